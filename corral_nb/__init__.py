@@ -1,0 +1,78 @@
+"""A Jupyter workbench for ablation studies of tool documentation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from corral_nb.agent.formats import parse_reply
+    from corral_nb.agent.models.model import Model
+    from corral_nb.analysis import plot
+    from corral_nb.analysis.load import load_results
+    from corral_nb.analysis.results import Results
+    from corral_nb.suites.router import CorralRouter
+    from corral_nb.compat.runner import CorralRunner, ReActAgent, ToolCallingAgent
+    from corral_nb.compat.tool_agent import ToolAgent
+    from corral_nb.study.study import Study
+    from corral_nb.suites import scorers
+    from corral_nb.suites.load import load_suite
+    from corral_nb.suites.read_tasks import read_tasks
+    from corral_nb.suites.suite import Suite
+    from corral_nb.suites.task import Task
+    from corral_nb.tools import designs
+    from corral_nb.tools.levels import ToolVerbosity, Variant
+    from corral_nb.tools.lint import lint
+    from corral_nb.tools.message import ToolMessage, WriteFileTool, XMLToolMessage
+    from corral_nb.tools.read_tools import read_tools
+    from corral_nb.tools.signature import Field, Verbatim, function_to_tool_schema
+    from corral_nb.tools.tool import Tool, tool
+    from corral_nb.widgets.explorer import explorer
+    from corral_nb.widgets.launcher import launcher
+    from corral_nb.widgets.preview import preview
+    from corral_nb.widgets.workbench import workbench
+
+__all__ = [
+    "CorralRouter", "CorralRunner", "Field", "Model", "ReActAgent", "Results", "Study", "Suite", "Task", "Tool",
+    "ToolAgent", "ToolCallingAgent", "ToolMessage", "ToolVerbosity", "Variant", "Verbatim", "WriteFileTool",
+    "XMLToolMessage", "designs", "explorer", "function_to_tool_schema", "launcher", "lint", "load_results",
+    "load_suite", "parse_reply", "plot", "preview", "read_tasks", "read_tools", "scorers", "tool", "workbench",
+]  # fmt: skip
+
+# Each name is imported on first use, so that writing a tool does not wait for pandas or litellm.
+_HOMES = {
+    "agent.formats": "parse_reply",
+    "agent.models.model": "Model",
+    "analysis.load": "load_results",
+    "analysis.results": "Results",
+    "suites.router": "CorralRouter",
+    "compat.runner": "CorralRunner ReActAgent ToolCallingAgent",
+    "compat.tool_agent": "ToolAgent",
+    "study.study": "Study",
+    "suites.load": "load_suite",
+    "suites.read_tasks": "read_tasks",
+    "suites.suite": "Suite",
+    "suites.task": "Task",
+    "tools.levels": "ToolVerbosity Variant",
+    "tools.lint": "lint",
+    "tools.message": "ToolMessage WriteFileTool XMLToolMessage",
+    "tools.read_tools": "read_tools",
+    "tools.signature": "Field Verbatim function_to_tool_schema",
+    "tools.tool": "Tool tool",
+    "widgets.explorer": "explorer",
+    "widgets.launcher": "launcher",
+    "widgets.preview": "preview",
+    "widgets.workbench": "workbench",
+}
+_MODULES = {"designs": "tools.designs", "plot": "analysis.plot", "scorers": "suites.scorers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

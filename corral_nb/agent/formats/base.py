@@ -1,0 +1,78 @@
+"""What the formats share. A format writes the request and reads the reply."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable
+from corral_nb.suites.task import Call
+from corral_nb.tools.levels import Level
+from corral_nb.tools.tool import Tool
+
+Message = dict[str, Any]
+Request = dict[str, Any]
+
+
+class Format(ABC):
+    name: str
+    # Part of each trial's key. Raise it when a change to reading or observing could change an outcome.
+    revision = 1
+
+    @abstractmethod
+    def preamble(self, tools: Sequence[Tool], level: Level) -> Request:
+        """The part of the first request that all tasks with these tools share."""
+
+    @abstractmethod
+    def documentation(self, tools: Sequence[Tool], level: Level) -> str:
+        """The text in the preamble that carries the tools' documentation."""
+
+    @abstractmethod
+    def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
+        """Read a reply, or raise Unreadable."""
+
+    @abstractmethod
+    def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
+        """The model's turn and the observations, as the next request carries them."""
+
+    @abstractmethod
+    def write(self, calls: Sequence[Call], tools: Mapping[str, Tool]) -> Message:
+        """The reply that makes these calls."""
+
+    def read(self, message: Message, tools: Mapping[str, Tool], *, cut_off: bool = False) -> Reply:
+        text = message.get("content") or ""
+        try:
+            arguments = [call["function"].get("arguments") for call in message.get("tool_calls") or []]
+            if len(text) + sum(len(str(each)) for each in arguments) > MAX_REPLY_CHARACTERS:
+                raise Unreadable(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.")
+            reply = self.scan(message, tools)
+            if not reply.calls:
+                if cut_off:
+                    raise Unreadable("The reply was cut off at the length limit.")
+                if reply.final is None:
+                    raise Unreadable("The reply has neither a tool call nor a final answer.")
+                if _is_call_in_another_notation(reply.final, tools):
+                    raise Unreadable("The tool call is not in the format asked for.")
+        except Unreadable as error:
+            return Reply(error=str(error), text=text[:MAX_REPLY_CHARACTERS])
+        reply.repairs = list(dict.fromkeys(reply.repairs))
+        return reply
+
+
+def _is_call_in_another_notation(text: str, tools: Mapping[str, Tool]) -> bool:
+    names = "|".join(map(re.escape, tools)) or "(?!)"
+    notations = (
+        rf"""(?:{names})(?:\(|\s*+\{{)|<(?:{names}|action|tool|tool_call|request)>|<function=|Action: *(?:{names})\b"""
+        rf"""|\{{\s*+["']?(?:name|tool)["']?\s*+:\s*+["'](?:{names})["']"""
+    )
+    return bool(re.match(rf"(?:```\w*+|[\s`\[])*+(?:{notations})", text))
+
+
+def first_request(preamble: Request, task_messages: Sequence[Message]) -> Request:
+    """Add a task to a preamble. Its own system message joins ours, since many models take only one."""
+    ours, theirs = list(preamble["messages"]), list(task_messages)
+    if ours and theirs[0]["role"] == "system" and isinstance(theirs[0]["content"], str):
+        ours[0] = {"role": "system", "content": f"{ours[0]['content']}\n\n{theirs.pop(0)['content']}"}
+    return {**preamble, "messages": ours + theirs}

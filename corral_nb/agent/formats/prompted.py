@@ -1,0 +1,106 @@
+"""The formats that put the tools in the prompt and read calls from the reply's text."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from corral_nb.agent.formats.base import Format, Message, Request
+from corral_nb.agent.formats.reply import Reply, Unreadable
+from corral_nb.suites.task import Call
+from corral_nb.tools.levels import Level
+from corral_nb.tools.tool import Tool
+
+# Small models copy placeholders, so each format shows the same worked example, on a tool that no study has.
+_EXAMPLE_TASK = (
+    'For example, with a made-up tool count_letters(word, letter), the reply to "How many times is o in lagoon?" is:'
+)
+_EXAMPLE_CALL = Call("count_letters", {"word": "lagoon", "letter": "o"})
+
+
+class PromptedFormat(Format):
+    instructions: str
+    opener: str  # A pattern for where a call or an answer may start.
+
+    @abstractmethod
+    def write_call(self, call: Call, tool: Tool | None) -> str: ...
+
+    @abstractmethod
+    def read_at(self, text: str, start: int, tools: Mapping[str, Tool], reply: Reply) -> int:
+        """Add to `reply` what starts here, and return where it ends."""
+
+    def show(self, tool: Tool, level: Level) -> str:
+        return tool.render(level)
+
+    def conclude(self, reply: Reply, prose: str, tools: Mapping[str, Tool]) -> None:
+        """Finish a reply, given its text outside calls and think blocks."""
+        if reply.calls:
+            reply.thought = re.sub(r"```\w*", "", prose).strip()
+        else:
+            reply.final = prose.strip() or None
+
+    def documentation(self, tools: Sequence[Tool], level: Level) -> str:
+        parts = [
+            "# Tools",
+            *(self.show(tool, level) for tool in tools),
+            "# How to reply",
+            self.instructions,
+            f"{_EXAMPLE_TASK}\n{self.write_call(_EXAMPLE_CALL, None)}",
+        ]
+        return "\n\n".join(parts)
+
+    def preamble(self, tools: Sequence[Tool], level: Level) -> Request:
+        return {"messages": [{"role": "system", "content": self.documentation(tools, level)}]}
+
+    def write(self, calls: Sequence[Call], tools: Mapping[str, Tool]) -> Message:
+        return {
+            "role": "assistant",
+            "content": "\n".join(self.write_call(call, tools.get(call.name)) for call in calls),
+        }
+
+    def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
+        observed = "\n".join(f"Observation: {each}" for each in observations)
+        return [
+            {"role": "assistant", "content": reply.text.strip() or "(empty)"},
+            {"role": "user", "content": observed},
+        ]
+
+    @cached_property
+    def _landmarks(self) -> re.Pattern[str]:
+        return re.compile(
+            rf"<(?P<think>think|thinking)>|(?P<thought_ends></think>)"
+            rf"|(?P<observation><observation>|<tool_response>|^Observation:)|{self.opener}",
+            re.MULTILINE | re.IGNORECASE,
+        )
+
+    def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
+        """One pass from left to right, so that a tag inside a value is never taken for structure."""
+        text = message.get("content") or ""
+        reply, prose, position = Reply(text=text), list[str](), 0
+        while match := self._landmarks.search(text, position):
+            prose.append(text[position : match.start()])
+            if match["think"]:
+                closer = re.compile(f"</{match['think']}>", re.IGNORECASE).search(text, match.end())
+                if not closer:
+                    raise Unreadable(f"{match[0]} is never closed.")
+                position = closer.end()
+            elif match["thought_ends"]:  # The model's template opened the think block.
+                reply, prose, position = Reply(text=text), [], match.end()
+            elif not match["observation"]:
+                calls = len(reply.calls)
+                position = self.read_at(text, match.start(), tools, reply)
+                if len(reply.calls) == calls:
+                    prose.append(text[match.start() : position])
+            elif reply.calls or self.name == "react":
+                reply.repairs.append("invented_observation")
+                reply.text, position = text[: match.start()], len(text)
+            else:
+                prose.append(match[0])
+                position = match.end()
+        outside = "".join([*prose, text[position:]])
+        if reply.calls and "```" in outside:
+            reply.repairs.append("code_fence")
+        self.conclude(reply, outside, tools)
+        return reply

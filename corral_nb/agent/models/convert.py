@@ -1,0 +1,60 @@
+"""Convert a SmolLM2 checkpoint from safetensors to GGUF, without torch."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
+import numpy as np
+from safetensors import safe_open
+from tqdm.auto import tqdm
+
+Quant = gguf.GGMLQuantizationType
+
+
+def convert(checkpoint: Path, target: Path) -> None:
+    config = json.loads((checkpoint / "config.json").read_text(encoding="utf-8"))
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    _add_tokenizer(writer, checkpoint)
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    # The smaller models lose too much at four bits, and are quick enough at eight.
+    quant = Quant.Q4_0 if config["hidden_size"] >= 2048 else Quant.Q8_0
+    with safe_open(checkpoint / "model.safetensors", "numpy") as tensors:
+        for name in tqdm(tensors.keys(), desc="Converting the model", unit="tensor"):
+            data = tensors.get_tensor(name).astype(np.float32)
+            if count := heads.get(name.split(".")[-2]):
+                # llama.cpp interleaves the two rotary halves of each head.
+                data = data.reshape(count, 2, -1, data.shape[1]).swapaxes(1, 2).reshape(data.shape)
+            kind = Quant.F32 if data.ndim == 1 else Quant.Q8_0 if "embed" in name else quant
+            gguf_name = names.get_name(name, try_suffixes=(".weight",))
+            writer.add_tensor(str(gguf_name), gguf.quants.quantize(data, kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_tokenizer(writer: Any, checkpoint: Path) -> None:
+    tokenizer = json.loads((checkpoint / "tokenizer.json").read_text(encoding="utf-8"))
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_add_bos_token(False)
+    gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer, quiet=True)

@@ -1,0 +1,76 @@
+"""An OpenAI-compatible server, called directly: a request through litellm costs many times the CPU."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from corral_nb.agent.models.backend import Backend, Completion, read_completion
+from corral_nb.agent.models.faults import ProviderFault, classify
+from corral_nb.background import describe_error
+
+_sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+
+def _session() -> aiohttp.ClientSession:
+    loop = asyncio.get_running_loop()
+    if loop not in _sessions:
+        _sessions[loop] = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))  # The scheduler limits.
+    return _sessions[loop]
+
+
+@atexit.register
+def _close_sessions() -> None:
+    for loop, session in _sessions.items():
+        with contextlib.suppress(Exception):
+            asyncio.run_coroutine_threadsafe(session.close(), loop).result(1)
+
+
+async def post_chat(
+    url: str, headers: Mapping[str, str], body: dict[str, Any], timeout: float | None
+) -> dict[str, Any]:
+    limit = aiohttp.ClientTimeout(total=timeout)
+    try:
+        async with _session().post(url, json=body, headers=headers, timeout=limit) as response:
+            raw = await response.read()
+    except TimeoutError:
+        raise ProviderFault(f"{body['model']} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise ProviderFault(f"The connection to {body['model']} failed: {describe_error(error)}") from None
+    if response.status != 200:
+        raise classify(response.status, raw.decode(errors="replace"), response.headers, body["model"])
+    try:
+        return json.loads(raw)
+    except ValueError:
+        raise ProviderFault(f"The response of {body['model']} is no JSON: {raw[:100]!r}") from None
+
+
+def address_without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+class EndpointBackend(Backend):
+    def __init__(self, name: str, api_base: str | None, secrets: Mapping[str, Any]) -> None:
+        parts = urlsplit(api_base or "")
+        if not name or parts.scheme not in ("http", "https"):
+            raise ValueError(
+                'An endpoint needs a name and an address: cn.Model("endpoint/NAME", api_base="http://.../v1").'
+            )
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self.name, self.url = name, parts._replace(path=path).geturl()
+        self.headers = {"Authorization": f"Bearer {secrets['api_key']}"} if secrets.get("api_key") else {}
+        self.headers |= secrets.get("extra_headers", {})
+
+    def identity(self) -> Any:
+        return [self.name, address_without_credentials(self.url)]
+
+    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+        return read_completion(await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout))

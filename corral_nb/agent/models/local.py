@@ -1,0 +1,123 @@
+"""The embedded model: llama.cpp's server in a child process, on loopback."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+
+from corral_nb.agent.models.backend import Backend, Completion, read_completion
+from corral_nb.agent.models.endpoint import post_chat
+from corral_nb.agent.models.faults import ModelError
+from corral_nb.agent.models.weights import cached_weights, fetch_weights, weights_digest
+from corral_nb.background import in_thread
+
+CONTEXT_TOKENS = 8192
+
+
+class Server:
+    def __init__(self, weights: Path) -> None:
+        key = secrets.token_hex(16)  # Other users of the machine can reach loopback too.
+        self.headers = {"Authorization": f"Bearer {key}"}
+        self.evaluated_tokens = 0
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        settings = {
+            "weights": str(weights),
+            "key": key,
+            "context": CONTEXT_TOKENS,
+            "threads": min(allowed, psutil.cpu_count(logical=False) or allowed),
+            "cache_mib": min(8192, psutil.virtual_memory().total // 3 >> 20),
+        }
+        with tempfile.TemporaryFile() as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("llama_server.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,  # Interrupting a cell must not stop it.
+            )
+            assert self.process.stdin and self.process.stdout
+            print(json.dumps(settings), file=self.process.stdin, flush=True)
+            self.url = self.process.stdout.readline().strip()
+            if not self.url:
+                self.process.communicate()
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip()[-500:]
+                raise ModelError(
+                    f"llama.cpp could not load {weights}. Check the file, or delete it to fetch it anew. {said}"
+                )
+
+    def ask(self, route: str, body: dict[str, Any]) -> Any:
+        with httpx.Client(trust_env=False, verify=False, timeout=600) as client:  # Plain HTTP: no certificates to load.
+            return client.post(self.url + route, json=body, headers=self.headers).raise_for_status().json()
+
+
+_servers: dict[str, Server] = {}
+_starting = threading.Lock()
+_one_at_a_time = asyncio.Lock()  # Two models on the same cores crawl.
+
+
+class LocalBackend(Backend):
+    concurrency = 1
+    shares_prefixes = True
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def server(self) -> Server:
+        """Started on first use, and again if it has died."""
+        weights = fetch_weights(self.source)
+        digest = weights_digest(weights)
+        with _starting:
+            if digest not in _servers or _servers[digest].process.poll() is not None:
+                _servers[digest] = Server(weights)
+            return _servers[digest]
+
+    def identity(self) -> Any:
+        """Before the download this matches no trial, so that an estimate need not start one."""
+        weights = cached_weights(self.source)
+        return [weights_digest(weights) if weights else self.source, CONTEXT_TOKENS]
+
+    def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
+        server = self.server()
+        probe = {
+            "messages": [{"role": "user", "content": "Hello"}],
+            "tools": [{"type": "function", "function": {"name": "probe", "description": "zq7", "parameters": {}}}],
+        }
+        if native and "zq7" not in server.ask("/apply-template", probe)["prompt"]:
+            raise ModelError(
+                f"The chat template of {self.source} ignores native tools, so the model would see no "
+                "documentation. Choose another format: json, react or xml."
+            )
+
+    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+        # No timeout: max_tokens bounds the work, and a slow CPU must not fail the longer levels alone.
+        async with _one_at_a_time:
+            server = await in_thread(self.server)
+            response = await post_chat(
+                f"{server.url}/v1/chat/completions", server.headers, {"model": "local", **body}, None
+            )
+        server.evaluated_tokens += response.get("timings", {}).get("prompt_n", 0)
+        return read_completion(response)
+
+    def price(self, input_tokens: float, output_tokens: float) -> float:
+        return 0.0
+
+    def count(self, request: dict[str, Any]) -> int:
+        if not cached_weights(self.source):
+            return super().count(request)
+        server = self.server()
+        prompt = server.ask("/apply-template", request)["prompt"]
+        return len(server.ask("/tokenize", {"content": prompt})["tokens"])

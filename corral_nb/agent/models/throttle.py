@@ -1,0 +1,66 @@
+"""Send a model's requests at a pace that it can take, and retry those that may yet work."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.faults import ProviderFault, RateLimited
+
+ATTEMPTS = 6
+FIRST_DELAY_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 300.0
+
+
+class Throttle:
+    """A 429 halves the requests allowed at once, and pauses them all. Each round of successes adds one back."""
+
+    def __init__(self, concurrency: int) -> None:
+        self.most = concurrency
+        self.limit = float(concurrency)
+        self._in_flight = 0
+        self._paused_until = 0.0
+        self._lowered_at = 0.0
+        self._freed = asyncio.Event()
+
+    async def send(self, request: Callable[[], Awaitable[Completion]]) -> Completion:
+        for attempt in range(ATTEMPTS):
+            delay = FIRST_DELAY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.5, 1)
+            sent_at = await self._take_turn()
+            try:
+                completion = await request()
+            except ProviderFault as fault:
+                if isinstance(fault, RateLimited):
+                    self._slow_down(sent_at)
+                    if (fault.wait or 0) > LONGEST_WAIT_SECONDS:
+                        raise
+                    pause, delay = delay if fault.wait is None else fault.wait, 0
+                    self._paused_until = max(self._paused_until, time.monotonic() + pause)
+                if not fault.retry or attempt == ATTEMPTS - 1:
+                    raise
+            else:
+                self.limit = min(self.most, self.limit + 1 / self.limit)
+                return completion
+            finally:
+                self._in_flight -= 1
+                self._freed.set()
+            await asyncio.sleep(delay)
+        raise AssertionError("The last attempt returns or raises.")
+
+    async def _take_turn(self) -> float:
+        while True:
+            if (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            elif self._in_flight >= int(self.limit):
+                self._freed.clear()
+                await self._freed.wait()
+            else:
+                self._in_flight += 1
+                return time.monotonic()
+
+    def _slow_down(self, sent_at: float) -> None:
+        if sent_at >= self._lowered_at:  # The requests of one burst count as one sign.
+            self.limit, self._lowered_at = max(1.0, self.limit / 2), time.monotonic()

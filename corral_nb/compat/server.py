@@ -1,0 +1,274 @@
+"""Serve a suite over Corral's protocol, as its later generation does."""
+
+from __future__ import annotations
+
+import asyncio
+import datetime
+import itertools
+import json
+import signal
+import sys
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+from corral_nb.agent.formats.coerce import make_call
+from corral_nb.agent.formats.reply import Unreadable
+from corral_nb.agent.models.faults import redact
+from corral_nb.background import wait_for
+from corral_nb.suites.session import Observation, ScorerFault, Session
+from corral_nb.suites.suite import Suite
+from corral_nb.suites.task import Call, Task
+from corral_nb.tools.levels import ToolVerbosity
+from corral_nb.tools.message import EnvironmentFault
+
+TOOL_TIMEOUT_SECONDS = 120
+_STATUSES = {None: "success", "unknown_tool": "invalid_tool", "bad_arguments": "invalid_args"}
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        self.status, self.detail = status, detail
+
+
+@dataclass
+class _Trial:
+    """`lock` keeps a trial's requests in turn, so that a surrender waits for a call under way."""
+
+    task: Task
+    id: str
+    session: Session | None = None
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    ending: dict[str, Any] = field(default_factory=dict)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def state(self) -> dict[str, Any]:
+        errors = Counter(call["status"] for call in self.calls if call["status"] != "success")
+        statistics = {
+            "total_calls": len(self.calls),
+            "successful_calls": len(self.calls) - errors.total(),
+            "failed_calls": errors.total(),
+            "tools_used": sorted({call["tool_name"] for call in self.calls}),
+            "error_types": errors,
+            "tool_calls": self.calls,
+        }
+        ending = {"score": None, "submitted_answer": None, "surrendered": False, **self.ending}
+        return {
+            "task_id": self.task.id,
+            "trial_id": self.id,
+            "is_attempted": bool(self.ending),
+            **ending,
+            "tool_statistics": statistics,
+        }
+
+    async def close(self) -> None:
+        session, self.session = self.session, None
+        if session:
+            await session.close()
+
+
+class Server:
+    def __init__(self, suite: Suite) -> None:
+        if suite.is_remote:
+            raise ValueError(f"{suite.name} is a server already. Give a bundled suite or a .py file.")
+        suite.check_runnable()
+        self.suite, self.tasks = suite, {task.id: task for task in suite.tasks}
+        self.numbers: defaultdict[str, Any] = defaultdict(itertools.count)
+        self.live = {task.id: self.new_trial(task) for task in suite.tasks}
+        self.beside: dict[str, _Trial] = {}
+        self.archive: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.room = asyncio.Semaphore(suite.max_concurrency or 1 << 30)
+
+    def app(self) -> web.Application:
+        app = web.Application(middlewares=[_as_json], client_max_size=16 << 20)
+        shared = {
+            "GET prompt": self.prompt, "GET guide": self.guide, "GET tools/guide": self.tools_guide,
+            "GET tools": self.tools, "GET status": self.status, "POST tools/execute": self.execute,
+            "POST configure": self.configure, "POST submit": self.submit, "POST surrender": self.surrender,
+        }  # fmt: skip
+        routes: dict[str, Any] = {
+            "GET /tasks": self.task_ids,
+            "GET /dependency_chain": self.dependency_chain,
+            "GET /tasks/{task}/last_score": self.last_score,
+            "GET /tasks/{task}/trials/{number}": self.archived,
+            "POST /tasks/{task}/trials": self.open_trial,
+            "DELETE /trials/{trial}": self.close_trial,
+        }
+        for prefix in (" /tasks/{task}/", " /trials/{trial}/"):
+            routes |= {route.replace(" ", prefix): handler for route, handler in shared.items()}
+        app.add_routes(web.route(*route.split(), handler) for route, handler in routes.items())
+        app.on_cleanup.append(self.close_all)
+        return app
+
+    def new_trial(self, task: Task) -> _Trial:
+        return _Trial(task, str(next(self.numbers[task.id])))
+
+    def find(self, request: web.Request) -> _Trial:
+        kind, trials = ("trial", self.beside) if "trial" in request.match_info else ("task", self.live)
+        if (name := request.match_info[kind]) not in trials:
+            raise _Refusal(404, f"No {kind} {name!r}.")
+        return trials[name]
+
+    async def session(self, trial: _Trial) -> Session:
+        if trial.ending:
+            raise _Refusal(400, "This trial has ended. Open another.")
+        if trial.session is None:
+            trial.session = Session(self.suite, trial.task, self.suite.tools_for(trial.task), TOOL_TIMEOUT_SECONDS)
+            try:
+                await trial.session.open()
+            except EnvironmentFault:
+                await trial.close()
+                raise
+        return trial.session
+
+    async def task_ids(self, request: web.Request) -> Any:
+        return list(self.tasks)
+
+    async def dependency_chain(self, request: web.Request) -> Any:
+        return {"dependency_chain": False}
+
+    async def prompt(self, request: web.Request) -> Any:
+        contents = [message["content"] for message in self.find(request).task.messages]
+        return {"prompt": contents[0] if len(contents) == 1 else "\n\n".join(map(str, contents))}
+
+    async def guide(self, request: web.Request) -> Any:
+        prompt, tools = await self.prompt(request), await self.tools_guide(request)
+        return {"prompt": f"Task: {prompt['prompt']}\n\n{tools['prompt']}"}
+
+    async def tools_guide(self, request: web.Request) -> Any:
+        tools, level = self.suite.tools_for(self.find(request).task), _level(request)
+        return {"prompt": "Available Tools:\n" + "\n\n".join(tool.render(level) for tool in tools)}
+
+    async def tools(self, request: web.Request) -> Any:
+        tools, level = self.suite.tools_for(self.find(request).task), _level(request)
+        return {"tools": [{"type": "function", "function": tool.schema(level)} for tool in tools]}
+
+    async def status(self, request: web.Request) -> Any:
+        return self.find(request).state()
+
+    async def configure(self, request: web.Request) -> Any:
+        async with (trial := self.find(request)).lock:
+            await self.session(trial)
+        return {"status": "configured", "task_id": trial.task.id, "trial_id": trial.id}
+
+    async def execute(self, request: web.Request) -> Any:
+        body, trial, started = await _body(request, "tool_name"), self.find(request), time.monotonic()
+        async with trial.lock, self.room:
+            session = await self.session(trial)
+            call = make_call(body["tool_name"], body.get("arguments"), session.tools, [])
+            if self.suite.mode == "agent":
+                outcome = await session.call(call)
+            else:
+                outcome = session.vet(call) or Observation("The call is recorded. Submit when you have made them all.")
+            record = {
+                "tool_name": call.name,
+                "arguments": call.arguments,
+                "result": None if outcome.error else outcome.text,
+                "status": _STATUSES.get(outcome.error, "execution_error"),
+                "error_message": outcome.text.removeprefix("Error: ") if outcome.error else None,
+                "duration": time.monotonic() - started,
+                "timestamp": datetime.datetime.now(datetime.UTC).isoformat(),
+            }
+            trial.calls.append(record)
+        return {"result": record}
+
+    async def submit(self, request: web.Request) -> Any:
+        return await self.end(request, (await _body(request, "answer"))["answer"])
+
+    async def surrender(self, request: web.Request) -> Any:
+        return await self.end(request, None)
+
+    async def end(self, request: web.Request, answer: str | None) -> Any:
+        async with (trial := self.find(request)).lock:
+            score, calls = 0.0, [Call(call["tool_name"], call["arguments"]) for call in trial.calls]
+            if answer is not None or trial.ending:
+                score = await (await self.session(trial)).score(answer or "", calls)
+            trial.ending = {"score": score, "submitted_answer": answer, "surrendered": answer is None}
+            self.archive[trial.task.id][trial.id] = trial.state()
+            if "task" in request.match_info:
+                self.live[trial.task.id] = self.new_trial(trial.task)
+            await trial.close()
+        following = self.live[trial.task.id].id
+        return {"score": score, "trial_id": following, "surrendered": answer is None, "state": trial.state()}
+
+    async def last_score(self, request: web.Request) -> Any:
+        if not (states := list(self.archive[self.find(request).task.id].values())):
+            raise _Refusal(404, "No trial of this task has ended.")
+        return {key: states[-1][key] for key in ("task_id", "trial_id", "score")}
+
+    async def archived(self, request: web.Request) -> Any:
+        if not (state := self.archive[self.find(request).task.id].get(request.match_info["number"])):
+            raise _Refusal(404, "No such trial of this task has ended.")
+        return {"trial_state": state}
+
+    async def open_trial(self, request: web.Request) -> Any:
+        task, name = self.find(request).task, f"tr_{uuid.uuid4().hex}"
+        self.beside[name] = self.new_trial(task)
+        return {"trial_runtime_id": name, "task_id": task.id, "workspace": None, "mcp_url": None}
+
+    async def close_trial(self, request: web.Request) -> Any:
+        trial, name = self.find(request), request.match_info["trial"]
+        del self.beside[name]
+        async with trial.lock:
+            trial.ending = trial.ending or {"surrendered": True}
+            await trial.close()
+        return {"status": "closed", "trial_runtime_id": name}
+
+    async def close_all(self, app: web.Application) -> None:
+        await asyncio.gather(*(trial.close() for trial in (*self.live.values(), *self.beside.values())))
+
+
+def _level(request: web.Request) -> str:
+    if (name := request.query.get("verbosity", "brief")) not in list(ToolVerbosity):
+        raise _Refusal(422, f"No verbosity {name!r}. Choose from: {', '.join(ToolVerbosity)}.")
+    return name
+
+
+async def _body(request: web.Request, field: str) -> dict[str, Any]:
+    try:
+        body = json.loads(await request.read())
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict) or not isinstance(body.get(field), str):
+        raise _Refusal(400, f"The body must be a JSON object in which {field} is text.")
+    return body
+
+
+@web.middleware
+async def _as_json(request: web.Request, handler: Callable[[web.Request], Awaitable[Any]]) -> web.StreamResponse:
+    try:
+        if "Origin" in request.headers:  # Or any web page could call the tools on loopback.
+            raise _Refusal(403, "Requests from web pages are refused.")
+        return web.json_response(await handler(request))
+    except _Refusal as refusal:
+        status, detail = refusal.status, refusal.detail
+    except web.HTTPException as error:
+        status, detail = error.status, error.reason
+    except Unreadable as error:
+        status, detail = 400, str(error)
+    except (EnvironmentFault, ScorerFault) as error:
+        status, detail = 500, redact(str(error))
+    return web.json_response({"detail": detail}, status=status)
+
+
+async def start(suite: Suite, host: str, port: int) -> web.AppRunner:
+    runner = web.AppRunner(Server(suite).app(), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    await web.TCPSite(runner, host, port).start()
+    return runner
+
+
+def serve(suite: Suite, host: str, port: int) -> None:
+    runner = wait_for(start(suite, host, port))
+    print(f"Serving {suite.name} at http://{host}:{runner.addresses[0][1]}", flush=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that teardowns run.
+    try:
+        while True:
+            time.sleep(3600)
+    finally:
+        wait_for(runner.cleanup())

@@ -1,0 +1,84 @@
+"""Promptulate's `ToolAgent`, as a thin door onto the one loop."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from corral_nb.agent.formats import get_format
+from corral_nb.agent.loop import Job
+from corral_nb.agent.models.model import as_model
+from corral_nb.agent.models.throttle import Throttle
+from corral_nb.background import submit
+from corral_nb.study.scheduler import Meter, run_job
+from corral_nb.suites.suite import Suite, require_count
+from corral_nb.suites.task import Call, Task
+from corral_nb.tools.levels import Level, as_variant
+from corral_nb.tools.tool import as_tools
+
+
+class ToolAgent:
+    """Answers questions with tools.
+
+    Args:
+        tools: Functions, tools or `ToolMessage` classes.
+        model: Anything that `cn.Model` takes, or a `cn.Model`.
+        format: By default xml if a tool is an `XMLToolMessage`, and otherwise react.
+        level: How much of the docstrings the model is shown.
+        setup: Gives the tools' hidden arguments, as a suite's does.
+        max_steps: Requests allowed for a question.
+        timeout: Seconds allowed for each request and each tool call.
+    """
+
+    def __init__(
+        self,
+        tools: Any,
+        *,
+        model: Any = "local",
+        format: str | None = None,
+        level: Level = "comprehensive",
+        setup: Callable[[Task], Any] | None = None,
+        max_steps: int = 10,
+        timeout: float = 120,
+    ) -> None:
+        require_count("max_steps", max_steps)
+        self.tools, self.model, self.level = as_tools(tools), as_model(model), as_variant(level)
+        self.format = get_format(format or ("xml" if any(tool.prefers_xml for tool in self.tools) else "react")).name
+        self.setup, self.max_steps, self.timeout = setup, max_steps, timeout
+
+    def run(self, question: str) -> str:
+        """Return the answer, printing each thought, action and observation on the way."""
+        task, format = Task("question", question), get_format(self.format)
+        suite = Suite("agent", tools=self.tools, tasks=[task], scorer=lambda attempt: 1.0, setup=self.setup)
+        suite.check_runnable()
+        self.model.prepare(native=self.format == "native")
+        # Printed from this thread: in Jupyter, another thread's output can land in the wrong cell.
+        events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        preamble = format.preamble(self.tools, self.level)
+        job = Job(suite, task, self.tools, format, preamble, self.max_steps, self.timeout, events.put)
+        _show("User", question)
+        future = submit(run_job(job, self.model, uuid.uuid4().hex, Throttle(1), Meter()))
+        try:
+            while not (future.done() and events.empty()):
+                with contextlib.suppress(queue.Empty):
+                    _show(*events.get(timeout=0.05))
+        finally:
+            future.cancel()
+        trial = future.result()
+        if trial.status != "ok":
+            reason = trial.error or f"It used all {self.max_steps} steps. Raise max_steps, or try a stronger model."
+            raise RuntimeError(f"The agent gave no answer ({trial.status}). {reason}")
+        _show("Agent Result", trial.answer)
+        return trial.answer
+
+
+def _show(kind: str, value: Any) -> None:
+    if value:
+        text = f"{value.name} args: {value.arguments}" if isinstance(value, Call) else value
+        print(
+            f"[{kind}]", re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", "", text)
+        )  # No terminal codes from a model.

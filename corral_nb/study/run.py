@@ -1,0 +1,80 @@
+"""A study's run, on the background loop."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import time
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from corral_nb.background import background_loop, in_thread, submit
+from corral_nb.store import SCORED, Store
+from corral_nb.study.plan import Plan
+from corral_nb.study.scheduler import Progress, Scheduler
+
+if TYPE_CHECKING:
+    from corral_nb.analysis.results import Results
+
+
+class Run:
+    """Made by `Study.start`. Await it or call `wait` for the results; `results` has those so far."""
+
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._store = store
+        self.progress = Progress(total=sum(store.status(slot.key) not in SCORED for slot in plan.trials()))
+        self._scheduler = Scheduler(plan, store, self.progress)
+        self._plan = store.record_plan(plan.design(), plan.digest(), plan.slots())
+        self._task: asyncio.Task[None] | None = None
+        self._cancelled = False
+        self._future = submit(self._run())
+
+    async def _run(self) -> None:
+        self.progress.started = time.monotonic()
+        try:
+            if not self._cancelled:
+                self._task = asyncio.ensure_future(self._scheduler.run())
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._task
+        finally:
+            await in_thread(self._store.close)
+
+    def cancel(self) -> None:
+        """Stop. Finished trials are kept, and those under way are dropped after their teardown."""
+
+        def stop() -> None:
+            if self._task and not self._task.cancelling():
+                self._task.cancel()
+
+        self._cancelled = True
+        background_loop().call_soon_threadsafe(stop)
+
+    @property
+    def done(self) -> bool:
+        return self._future.done()
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait for the end without reading the results, and return whether it came."""
+        return bool(concurrent.futures.wait([self._future], timeout).done)
+
+    def wait(self, timeout: float | None = None) -> Results:
+        """The results, once the run has ended. An error that stopped it is raised here."""
+        if not self.join(timeout):
+            raise TimeoutError(f"The run is still going after {timeout} seconds. Wait again, or cancel it.")
+        self._future.result()
+        return self.results
+
+    @property
+    def results(self) -> Results:
+        from corral_nb.analysis.load import read_store
+
+        with self._store.reader() as store:
+            return read_store(store, self._plan)
+
+    def __await__(self) -> Generator[Any, None, Results]:
+        yield from asyncio.shield(asyncio.wrap_future(self._future)).__await__()
+        return self.results
+
+    def __repr__(self) -> str:
+        return f"<Run: {self.progress.done} of {self.progress.total} trials, {'ended' if self.done else 'running'}>"

@@ -1,0 +1,170 @@
+"""A study: a suite, crossed with models, formats and levels."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from corral_nb.agent.formats import get_format
+from corral_nb.agent.models.model import as_model
+from corral_nb.store import Store
+from corral_nb.study.estimate import Estimate, estimate
+from corral_nb.study.plan import Plan
+from corral_nb.study.run import Run
+from corral_nb.suites.load import load_suite
+from corral_nb.suites.suite import Suite, require_count
+from corral_nb.tools.levels import Level, ToolVerbosity, Variant, as_variant
+from corral_nb.tools.lint import lint
+from corral_nb.tools.tool import require_unique
+
+if TYPE_CHECKING:
+    from corral_nb.analysis.results import Results
+
+
+class Study:
+    """Every model, in every format, at every level, on every task.
+
+    Args:
+        suite: A suite, or what `load_suite` takes.
+        models: `Model`s, names or functions.
+        levels: Levels and variants; by default all nine levels.
+        formats: Any of native, json, react and xml.
+        repeats: Trials of each task in each condition.
+        path: The study file. Trials already in it are not run again. None keeps the study in memory.
+        max_steps: Requests allowed in a trial.
+        timeout: Seconds allowed for each request and each tool call.
+        concurrency: Trials at once for each model; by default 8, or 1 for `local` and functions.
+        max_cost: Dollars after which a run sends no further request.
+        seed: Sets the order of tasks. Another seed draws every trial anew.
+        executor: A `dask.distributed.Client` to run the trials on.
+    """
+
+    def __init__(
+        self,
+        suite: Suite | str,
+        models: Any,
+        *,
+        levels: Iterable[Level] | Level | None = None,
+        formats: Iterable[str] | str = ("json",),
+        repeats: int = 3,
+        path: str | os.PathLike[str] | None = "study.db",
+        max_steps: int = 10,
+        timeout: float = 120,
+        concurrency: int | None = None,
+        max_cost: float | None = None,
+        seed: int = 0,
+        executor: Any = None,
+    ) -> None:
+        self.suite = suite if isinstance(suite, Suite) else load_suite(suite)
+        self.models = [as_model(model) for model in _as_list("models", models)]
+        self.levels = [as_variant(level) for level in _as_list("levels", ToolVerbosity if levels is None else levels)]
+        self.formats = [get_format(name).name for name in _as_list("formats", formats)]
+        for name, count in {"repeats": repeats, "max_steps": max_steps, "concurrency": concurrency}.items():
+            if count is not None or name != "concurrency":
+                require_count(name, count)
+        if not timeout > 0 or not (max_cost is None or max_cost >= 0):
+            raise ValueError(f"timeout must be above 0 and max_cost at least 0, not {timeout} and {max_cost}.")
+        self.repeats, self.path, self.max_steps, self.timeout = int(repeats), path, int(max_steps), timeout
+        self.concurrency, self.max_cost, self.seed, self.executor = concurrency, max_cost, int(seed), executor
+        require_unique("model label", [model.label for model in self.models])
+        require_unique("level or variant name", [level.name for level in self.levels])
+        require_unique("format", self.formats)
+        for level in self.levels:
+            _check_variant(level, self.suite)
+        self._memory = Store(None)
+        self._runs: list[Run] = []
+
+    def replace(self, **changes: Any) -> Study:
+        """The same study with other arguments. It shares the trials, also those in memory."""
+        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        study = Study(**{**arguments, **changes})
+        study._memory, study._runs = self._memory, self._runs
+        return study
+
+    def estimate(self) -> Estimate:
+        """The trials still to run, their tokens and cost, and the smallest effect that the design can detect."""
+        file = Path(self.path).expanduser() if self.path is not None else None
+        store = Store(None) if file else self._memory
+        with contextlib.closing(Store(file) if file and file.exists() and file.stat().st_size else store) as opened:
+            return estimate(Plan(self), opened)
+
+    def start(self) -> Run:
+        """Check the study, then run it in the background. A first use of `local` downloads the model here."""
+        if self.path is None and not all(run.done for run in self._runs):
+            raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
+        self.suite.check_runnable()
+        store = self._memory if self.path is None else Store(self.path, write=True)
+        try:
+            for model in self.models:
+                model.prepare(native="native" in self.formats)
+                if self.max_cost is not None and math.isnan(model.cost(1, 1)):
+                    raise ValueError(
+                        f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
+                        "cn.Model(..., price=(input, output)), in dollars for a million tokens."
+                    )
+            self._warn_of_lint()
+            self._runs[:] = [Run(Plan(copy.copy(self)), store)]
+        except BaseException:
+            store.close()
+            raise
+        return self._runs[0]
+
+    def run(self) -> Results:
+        """Run the trials that are not in the study file yet, with a progress bar, and return the results."""
+        from tqdm.auto import tqdm
+
+        run = self.start()
+        progress = run.progress
+        try:
+            with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
+                while not run.join(0.2):
+                    bar.update(progress.done - bar.n)
+                bar.update(progress.done - bar.n)
+        finally:
+            run.cancel()  # After Ctrl-C, this frees the file for the next run.
+            run.join()
+        results = run.wait()
+        if progress.stopped_because:
+            warnings.warn(f"The run stopped early: {progress.stopped_because}. Run again to go on.", stacklevel=2)
+        if progress.unscored:
+            from corral_nb.analysis.verdict import unscored_note
+
+            warnings.warn(unscored_note(results), stacklevel=2)
+        return results
+
+    def _warn_of_lint(self) -> None:
+        findings = [] if self.suite.is_remote else lint(self.suite)
+        findings = [each for each in findings if each.code != "long-description" or "native" in self.formats]
+        if findings:
+            warnings.warn(f"cn.lint(suite) has {len(findings)} finding(s). The first: {findings[0]}", stacklevel=3)
+
+    def __repr__(self) -> str:
+        sizes = {"model": self.models, "format": self.formats, "level": self.levels, "task": self.suite.tasks}
+        counts = [f"{len(each)} {name}{'s' * (len(each) > 1)}" for name, each in sizes.items()]
+        return f"<Study of {self.suite.name}: {' x '.join(counts)} x {self.repeats} repeats>"
+
+
+def _as_list(name: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not items:
+        raise ValueError(f"{name} is empty. Give at least one.")
+    return items
+
+
+def _check_variant(variant: Variant, suite: Suite) -> None:
+    if not variant.has_changes:
+        return
+    if suite.is_remote:
+        raise ValueError(f"A server renders {suite.name}, so it cannot show the variant {variant.name!r}. Use levels.")
+    tools = suite.all_tools
+    names = dict.fromkeys(tool.name for tool in tools)
+    if unknown := [name for name in (*(variant.only or ()), *variant.replace) if name not in names]:
+        raise ValueError(f"The variant {variant.name!r} names no tool {unknown[0]!r}. Choose from: {', '.join(names)}.")
+    if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
+        warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)

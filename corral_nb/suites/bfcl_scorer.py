@@ -1,0 +1,50 @@
+"""Score calls by BFCL's rules. docs/suites.md lists where this differs from the official checker, and why.
+
+The gold gives each argument a list of accepted values, in which "" means that it may be left out.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from corral_nb.suites.matching import all_matched
+from corral_nb.suites.task import Attempt, Call
+
+# Punctuation is ignored, except a number's sign and its decimal point.
+_IGNORED = re.compile(r"[ ,/_*^]|(?<=\w)-|-(?!\.?\d)|\.(?!\d)|(?<=[^\W\d])\.")
+
+
+def score(attempt: Attempt) -> float:
+    names = attempt.task.metadata["names"]
+    schemas = {tool.name: tool.parameters for tool in attempt.tools}
+
+    def fits(call: Call, gold: dict[str, Any]) -> bool:
+        if names.get(call.name) not in gold:
+            return False
+        schema = schemas[call.name]
+        is_valid = set(schema["required"]) <= set(call.arguments) <= set(schema["properties"])
+        return is_valid and _object_fits(call.arguments, gold[names[call.name]])
+
+    return float(all_matched(attempt.calls, attempt.task.target, fits))
+
+
+def _object_fits(given: dict[str, Any], accepted: dict[str, Any]) -> bool:
+    options = {name: values if isinstance(values, list) else [values] for name, values in accepted.items()}
+    if any("" not in values for name, values in options.items() if name not in given):
+        return False
+    return all(any(_fits(value, option) for option in options.get(name, [])) for name, value in given.items())
+
+
+def _fits(value: Any, option: Any) -> bool:
+    if isinstance(option, dict):
+        return isinstance(value, dict) and (value == option or _object_fits(value, option))
+    if isinstance(option, list):
+        return isinstance(value, list) and len(value) == len(option) and all(map(_fits, value, option))
+    if isinstance(option, str):
+        return (isinstance(value, str) and _standard(value) == _standard(option)) or (option == "" and value == [])
+    return isinstance(value, bool) == isinstance(option, bool) and bool(value == option)
+
+
+def _standard(text: str) -> str:
+    return _IGNORED.sub("", text).lower().replace("'", '"')

@@ -1,0 +1,61 @@
+"""Load a suite by name, path or address."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from pathlib import Path
+
+from corral_nb.files import bundled
+from corral_nb.suites.suite import Suite
+
+
+def load_suite(
+    name: str | os.PathLike[str], *, version: str | None = None, folder: str | os.PathLike[str] | None = None
+) -> Suite:
+    """Load a bundled suite, `bfcl/<category>`, a .py file (which is run), or a Corral server's URL.
+
+    Args:
+        name: Which suite.
+        version: Replaces the suite's version. A server's trials are reused only when one is given.
+        folder: For BFCL, where its data files are, if they are not to be downloaded.
+    """
+    name = os.fspath(name)
+    names = sorted(path.stem for path in bundled("tasks").glob("*.py"))
+    if name.startswith(("http://", "https://")):
+        from corral_nb.suites.remote import RemoteSuite
+
+        return RemoteSuite(name, version)
+    if name.partition("/")[0] == "bfcl" and not name.endswith(".py"):
+        from corral_nb.suites.bfcl import load_bfcl
+
+        suite = load_bfcl(name.partition("/")[2], folder)
+    elif name in names:
+        suite = _run_file(bundled("tasks") / f"{name}.py")
+    elif name.endswith(".py") and Path(name).expanduser().is_file():
+        suite = _run_file(Path(name).expanduser())
+    else:
+        raise ValueError(
+            f"No suite {name!r}. Choose from: {', '.join(names)}, bfcl/simple_python and BFCL's other categories, "
+            "the path of a .py file that exists, or a Corral server's URL."
+        )
+    suite.version = suite.version if version is None else version
+    return suite
+
+
+def _run_file(path: Path) -> Suite:
+    module = types.ModuleType(f"corral_nb_suite_{path.stem}")
+    module.__file__ = str(path.resolve())
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.resolve().parent))  # So that it can import the files beside it.
+    try:
+        # From source: cached bytecode misses an edit made within the same second.
+        exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.path.remove(str(path.resolve().parent))
+        del sys.modules[module.__name__]  # Its functions then go to Dask workers by value.
+    suites = {key: value for key, value in vars(module).items() if isinstance(value, Suite)}
+    if "suite" not in suites and len(suites) != 1:
+        raise ValueError(f"{path} defines {len(suites) or 'no'} suites. Write `suite = cn.Suite(...)` in it.")
+    return suites.get("suite") or suites.popitem()[1]

@@ -1,0 +1,171 @@
+"""A Corral server as a suite. Its setup opens a trial there, its tools call there, and its scorer submits."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from corral_nb.agent.models.faults import redact
+from corral_nb.suites.router import CorralRouter, ServerError, task_route
+from corral_nb.suites.session import Observation, clip
+from corral_nb.suites.suite import Suite
+from corral_nb.suites.task import Attempt, Task
+from corral_nb.tools.levels import Level, Variant
+from corral_nb.tools.message import EnvironmentFault
+from corral_nb.tools.schemas import Schema
+from corral_nb.tools.tool import Tool
+
+_KINDS = {"invalid_tool": "unknown_tool", "invalid_args": "bad_arguments"}
+_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "none": "null", "nonetype": "null"}
+_TYPES |= {"list": "array", "tuple": "array", "set": "array", "dict": "object"}
+
+
+@dataclass
+class _LiveTrial:
+    router: CorralRouter
+    route: str
+    prompt: Any = None
+    submitted: bool = False
+
+    def execute(self, name: str, arguments: dict[str, Any]) -> Observation:
+        with _not_the_agents_fault():
+            response = self.router._execute(self.route, name, arguments)
+        if not response.success:
+            return Observation(clip(f"Error: {response.error}"), _KINDS.get(response.status, "tool_error"))
+        return Observation(clip(response.result if isinstance(response.result, str) else json.dumps(response.result)))
+
+
+@contextlib.contextmanager
+def _not_the_agents_fault() -> Iterator[None]:
+    try:
+        yield
+    except (ServerError, KeyError, TypeError) as error:
+        raise EnvironmentFault(f"The server failed: {error}") from error
+
+
+class _RemoteTool(Tool):
+    """The server has rendered it already, and checks its arguments itself."""
+
+    def schema(self, level: Level) -> Schema:
+        return {"name": self.name, "description": self.docstring, "parameters": self.parameters}
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        pass
+
+    def bind(self, arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
+        return partial(state["trial"].execute, self.name, arguments)
+
+
+class RemoteSuite(Suite):
+    is_remote = True
+
+    def __init__(self, url: str, version: str | None = None) -> None:
+        self.router = router = CorralRouter(url)
+        ids = router.get_available_tasks()
+        if not isinstance(ids, list):
+            raise ValueError(f"{redact(url)} gave no list of tasks. Check that it is a Corral server.")
+        tasks = [Task(each, _messages(router.get_task_prompt(each))) for each in ids]
+        self.tasks_in_order = bool(
+            (router._send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
+        )
+        if self.tasks_in_order and version is not None:
+            raise ValueError("This server's tasks depend on each other, so no trial can be reused. Leave out version.")
+        probe = self._open_beside_others(ids[0]) if ids and not self.tasks_in_order else None
+        if probe:
+            router._send("DELETE", probe)
+        self.one_trial_per_task = not probe
+        self._tools: dict[str, list[Tool]] = {}
+        most = 1 if self.tasks_in_order else None
+        super().__init__(
+            redact(router.base_url),
+            tasks=tasks,
+            scorer=_submit,
+            setup=self._trial,
+            version=version,
+            max_concurrency=most,
+        )
+
+    def tools_for(self, task: Task) -> Sequence[Tool]:
+        return self.tools_at(task, Variant("full"))
+
+    def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
+        listed = self.router.get_available_tools_for_task(task.id, level.level)["tools"]
+        if (text := json.dumps(listed)) not in self._tools:
+            self._tools[text] = [
+                _RemoteTool.from_schema(_from_generation_a(each) if "arguments" in each else each) for each in listed
+            ]
+        return self._tools[text]
+
+    def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The trial's own prompt, which may name its workspace."""
+        return [*task.messages[:-1], *_messages(state["trial"].prompt)]
+
+    def check_runnable(self) -> None:
+        pass
+
+    def _open_beside_others(self, task_id: str) -> str | None:
+        opened = self.router._send_if_supported("POST", f"{task_route(task_id)}/trials", {})
+        return opened and f"/trials/{opened['trial_runtime_id']}"
+
+    def _trial(self, task: Task) -> Iterator[dict[str, Any]]:
+        router = self.router
+        own_route = None if self.one_trial_per_task else self._open_beside_others(task.id)
+        if not own_route and (router.get_task_status(task.id).get("tool_statistics") or {}).get("total_calls"):
+            router.surrender_task(task.id)  # A client crashed here, and its state would leak into this trial.
+        trial = _LiveTrial(router, own_route or task_route(task.id))
+        try:
+            router._send_if_supported("POST", f"{trial.route}/configure")
+            trial.prompt = router._send("GET", f"{trial.route}/prompt")["prompt"]
+            yield {"trial": trial}
+        finally:
+            if own_route:
+                router._send_if_supported("DELETE", own_route)
+            elif not trial.submitted:
+                router.surrender_task(task.id)
+
+
+def _submit(attempt: Attempt) -> float:
+    trial = attempt.state.get("trial")
+    assert trial
+    with _not_the_agents_fault():
+        score = trial.router._end(f"{trial.route}/submit", {"answer": attempt.answer}).score
+    trial.submitted = True
+    return score
+
+
+def _messages(prompt: Any) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": prompt}]
+
+
+def _from_generation_a(tool: dict[str, Any]) -> Schema:
+    properties = {}
+    for argument in tool["arguments"]:
+        given = {
+            "description": argument.get("description"),
+            "enum": argument.get("choices"),
+            "default": argument.get("default"),
+        }
+        present = {key: value for key, value in given.items() if value is not None and (value or key == "default")}
+        properties[argument["name"]] = {**_type_schema(str(argument.get("type"))), **present}
+    required = [argument["name"] for argument in tool["arguments"] if argument.get("required", True)]
+    return {**tool, "parameters": {"properties": properties, "required": required}}
+
+
+def _type_schema(text: str) -> Schema:
+    """A schema for a Python type's name, such as `list[str]` or `int | None`."""
+    text = text.strip().lower().replace("typing.", "")
+    if len(members := re.split(r"\|(?![^[]*\])", text)) > 1:
+        return {"anyOf": [_type_schema(member) for member in members]}
+    outer, _, inner = text.removesuffix("]").partition("[")
+    if outer == "optional":
+        return {"anyOf": [_type_schema(inner), {"type": "null"}]}
+    if (kind := _TYPES.get(outer, outer)) not in _TYPES.values():
+        return {}
+    return (
+        {"type": kind, "items": _type_schema(inner if outer != "tuple" else "")} if kind == "array" else {"type": kind}
+    )

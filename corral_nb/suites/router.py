@@ -1,0 +1,130 @@
+"""A client for Corral's REST protocol, of either generation. It never sends a request twice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from corral_nb.agent.models.faults import redact
+from corral_nb.tools.levels import ToolVerbosity
+
+
+class ServerError(OSError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(redact(message))
+        self.status = status
+
+    @property
+    def lacks_route(self) -> bool:
+        return self.status in (404, 405)
+
+
+@dataclass(frozen=True)
+class ToolResponse:
+    success: bool
+    result: Any
+    error: str | None
+    status: str
+
+
+@dataclass(frozen=True)
+class Submission:
+    score: float
+    trial_id: str | None  # Of the trial that was submitted, not the next.
+    surrendered: bool
+    state: dict[str, Any]
+
+
+@cache
+def _client(loopback: bool) -> httpx.Client:
+    # No kept connections: one that the server has closed would fail a request that must not be resent.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    return httpx.Client(timeout=httpx.Timeout(3600, connect=10), limits=limits, trust_env=not loopback)
+
+
+def task_route(task_id: str) -> str:
+    return f"/tasks/{quote(task_id, safe='')}"
+
+
+class CorralRouter:
+    """Corral's `CorralRouter`: the routes of a Corral server, as methods."""
+
+    def __init__(self, base_url: str = "http://localhost:8000", default_verbosity: str = "brief") -> None:
+        self.base_url, self.default_verbosity = base_url.rstrip("/"), ToolVerbosity(default_verbosity)
+
+    def get_available_tasks(self) -> list[str]:
+        return self._send("GET", "/tasks")
+
+    def get_task_prompt(self, task_id: str) -> Any:
+        return self._send("GET", f"{task_route(task_id)}/prompt")["prompt"]
+
+    def get_task_guide(self, task_id: str, verbosity: str | None = None) -> str:
+        return self._documentation(task_id, "guide", verbosity)["prompt"]
+
+    def get_tools_guide(self, task_id: str, verbosity: str | None = None) -> str:
+        return self._documentation(task_id, "tools/guide", verbosity)["prompt"]
+
+    def get_available_tools_for_task(self, task_id: str, verbosity: str | None = None) -> dict[str, Any]:
+        return self._documentation(task_id, "tools", verbosity)
+
+    def execute_tool(self, task_id: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
+        return self._execute(task_route(task_id), tool_name, arguments)
+
+    def submit_answer(self, task_id: str, answer: str) -> Submission:
+        return self._end(f"{task_route(task_id)}/submit", {"answer": answer})
+
+    def surrender_task(self, task_id: str) -> Submission:
+        try:
+            return self._end(f"{task_route(task_id)}/surrender", None)
+        except ServerError as error:
+            if not error.lacks_route:
+                raise
+            return self.submit_answer(task_id, "")  # The oldest servers have no other way to reset.
+
+    def get_task_status(self, task_id: str) -> dict[str, Any]:
+        status = self._send("GET", f"{task_route(task_id)}/status")
+        return {"is_attempted": status.get("is_completed"), **status}
+
+    def _documentation(self, task_id: str, route: str, verbosity: str | None) -> Any:
+        level = ToolVerbosity(verbosity or self.default_verbosity)
+        return self._send("GET", f"{task_route(task_id)}/{route}?verbosity={level}")
+
+    def _execute(self, route: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
+        call = self._send("POST", f"{route}/tools/execute", {"tool_name": tool_name, "arguments": arguments})["result"]
+        return ToolResponse(call["status"] == "success", call.get("result"), call.get("error_message"), call["status"])
+
+    def _end(self, route: str, body: Any) -> Submission:
+        reply = self._send("POST", route, body)
+        state = reply.get("state") or {}
+        return Submission(reply["score"], state.get("trial_id"), bool(reply.get("surrendered")), state)
+
+    def _send_if_supported(self, method: str, route: str, body: Any = None) -> Any:
+        try:
+            return self._send(method, route, body)
+        except ServerError as error:
+            if not error.lacks_route:
+                raise
+            return None
+
+    def _send(self, method: str, route: str, body: Any = None) -> Any:
+        url = self.base_url + route
+        try:
+            response = _client(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")).request(
+                method, url, json=body
+            )
+        except httpx.HTTPError as error:
+            raise ServerError(
+                f"No Corral server answered at {url} ({error}). Start one, as with corral-nb serve."
+            ) from None
+        if not response.is_success:
+            raise ServerError(
+                f"{method} {url} failed with HTTP {response.status_code}: {response.text[:300]}", response.status_code
+            )
+        try:
+            return response.json()
+        except ValueError:
+            raise ServerError(f"{url} did not answer with JSON. Check that it is a Corral server.") from None

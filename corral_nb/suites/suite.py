@@ -1,0 +1,119 @@
+"""A suite: tools, tasks and a scorer."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from corral_nb.suites.task import Attempt, Task
+from corral_nb.tools.levels import Variant
+from corral_nb.tools.tool import Tool, as_tools, require_unique
+
+MODES = ("agent", "first_reply")
+
+
+class Suite:
+    """Tools, tasks and a scorer.
+
+    Args:
+        name: Shown with the results.
+        tools: Tools, plain functions or `ToolMessage` classes.
+        tasks: The tasks.
+        scorer: Takes an attempt and returns a score from 0 to 1. See `cn.scorers`.
+        setup: Takes the task and returns or yields a dict of hidden arguments, fresh for each trial.
+            Code after a `yield` is the teardown, and always runs.
+        mode: `agent` runs the loop. `first_reply` makes one request, executes nothing, and scores its calls.
+        version: Change it when data that the code reads has changed, so that trials run again.
+        max_concurrency: The most trials that may run at once.
+    """
+
+    is_remote = False  # A server renders and scores, so its code cannot be hashed.
+    one_trial_per_task = False
+    tasks_in_order = False
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        tools: Any = (),
+        tasks: Iterable[Task],
+        scorer: Callable[[Attempt], Any],
+        setup: Callable[[Task], Any] | None = None,
+        mode: str = "agent",
+        version: str | int | None = None,
+        max_concurrency: int | None = None,
+    ) -> None:
+        self.name, self.tools, self.tasks = name, list(as_tools(tools)), list(tasks)
+        self.scorer, self.setup, self.mode = scorer, setup, mode
+        self.version, self.max_concurrency = version, max_concurrency
+        if mode not in MODES:
+            raise ValueError(f"No mode {mode!r}. Choose from: {', '.join(MODES)}.")
+        if not self.tasks:
+            raise ValueError(f"The suite {name!r} is empty. Give it tasks, from cn.Task or cn.read_tasks.")
+        if strays := [task for task in self.tasks if not isinstance(task, Task)]:
+            raise TypeError(f"{strays[0]!r} is no task. Make one with cn.Task(id, prompt, target=...).")
+        require_unique("task id", [task.id for task in self.tasks])
+        _require_one_argument(scorer, "The scorer", "the attempt, as in cn.scorers.exact or cn.scorers.number()")
+        if setup is not None:
+            _require_one_argument(setup, "The setup", "the task")
+        if max_concurrency is not None:
+            require_count("max_concurrency", max_concurrency)
+
+    @property
+    def all_tools(self) -> list[Tool]:
+        """Every tool that some task is offered."""
+        return list(dict.fromkeys(tool for task in self.tasks for tool in self.tools_for(task)))
+
+    def tools_for(self, task: Task) -> Sequence[Tool]:
+        return self.tools if task.tools is None else task.tools
+
+    def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
+        """The tools to render at a level. Only a remote suite's differ from level to level."""
+        return self.tools_for(task)
+
+    def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The task as it is put, once the trial is set up."""
+        return task.messages
+
+    def check_runnable(self) -> None:
+        """Raise for what would fail in every trial, before any is paid for."""
+        for tool in self.all_tools if self.mode == "agent" else []:
+            if tool.function is None:
+                raise ValueError(f'{tool.name} has no body to run. Give the function, or use mode="first_reply".')
+            if tool.required_hidden_args and self.setup is None and not hasattr(tool.message_class, "setup"):
+                names = ", ".join(tool.required_hidden_args)
+                raise ValueError(f"{tool.name} has hidden arguments ({names}). Give a setup that returns them.")
+
+    def sample(self, count: int, *, seed: int = 0) -> Self:
+        """The suite with a seeded sample of its tasks. A larger sample contains a smaller one."""
+        require_count("The number of tasks", count)
+        chosen = self.tasks if self.tasks_in_order else random.Random(seed).sample(self.tasks, len(self.tasks))
+        return self.select(task.id for task in chosen[:count])
+
+    def select(self, task_ids: Iterable[str]) -> Self:
+        """The suite with only these tasks."""
+        wanted, known = set(task_ids), [task.id for task in self.tasks]
+        if not wanted or not wanted <= set(known):
+            fault = f"No task {min(wanted - set(known))!r}" if wanted else "No task is chosen"
+            raise ValueError(f"{fault}. Choose from: {', '.join(known[:20])}{', ...' * (len(known) > 20)}.")
+        smaller = copy.copy(self)
+        smaller.tasks = [task for task in self.tasks if task.id in wanted]
+        return smaller
+
+    def __repr__(self) -> str:
+        return f"<Suite {self.name}: {len(self.tasks)} tasks, {len(self.all_tools)} tools, {self.mode} mode>"
+
+
+def require_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def _require_one_argument(function: Any, what: str, argument: str) -> None:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise TypeError(f"{what} must be a function of one argument: {argument}.") from None

@@ -1,0 +1,72 @@
+"""A task, and what an agent did about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from corral_nb.tools.tool import Tool, as_tools
+
+
+class Task:
+    """One thing to ask of an agent.
+
+    Args:
+        id: Its name in the results.
+        prompt: Text, or a list of OpenAI-style messages.
+        target: What the scorer compares with.
+        tools: These replace the suite's tools.
+        metadata: Anything else that the setup or the scorer needs.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        prompt: str | Sequence[Mapping[str, Any]],
+        *,
+        target: Any = None,
+        tools: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        is_messages = isinstance(prompt, list | tuple) and all(
+            isinstance(message, Mapping) and "role" in message and "content" in message for message in prompt
+        )
+        if not (prompt.strip() if isinstance(prompt, str) else is_messages and prompt):
+            raise ValueError(f"Task {id!r} needs a prompt: text, or a list of messages with role and content.")
+        self.id, self.prompt, self.target = str(id), prompt, target
+        self.tools = None if tools is None else as_tools(tools)
+        self.metadata = dict(metadata or {})
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        if isinstance(self.prompt, str):
+            return [{"role": "user", "content": self.prompt}]
+        return [dict(message) for message in self.prompt]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        metadata = f", metadata={self.metadata!r}" if self.metadata else ""
+        return f"Task({self.id!r}, {self.prompt!r}, target={self.target!r}{metadata})"
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a scorer sees. `answer` is empty if the agent gave none; `state` is what the setup made."""
+
+    task: Task
+    answer: str = ""
+    calls: Sequence[Call] = ()
+    state: Mapping[str, Any] = field(default_factory=dict)
+    tools: Sequence[Tool] = ()

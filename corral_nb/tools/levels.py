@@ -1,0 +1,164 @@
+"""The nine verbosity levels, and variants of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import Any
+
+
+class ToolVerbosity(StrEnum):
+    """How much of a docstring a model is shown. Each level includes the ones before it."""
+
+    MINIMAL = "minimal"
+    BRIEF = "brief"
+    DETAILED = "detailed"
+    PROCEDURAL = "procedural"
+    CONTEXTUAL = "contextual"
+    WORKFLOW = "workflow"
+    SYNTACTICAL = "syntactical"
+    COMPREHENSIVE = "comprehensive"
+    FULL = "full"
+
+    @classmethod
+    def _missing_(cls, value: object) -> ToolVerbosity:
+        if isinstance(value, str) and value.strip().upper() in cls.__members__:
+            return cls[value.strip().upper()]
+        raise ValueError(f"No verbosity level {value!r}. Choose from: {', '.join(cls)}.")
+
+
+# A tool's sections, in the order they are shown.
+SECTIONS = (
+    "brief", "detailed", "procedural", "contextual", "workflow", "syntactical", "examples", "raises", "limitations",
+    "returns",
+)  # fmt: skip
+ENTRY_SECTIONS = ("brief", "detailed", "syntactical", "examples")
+ARG_SECTIONS = tuple(f"args_{section}" for section in ENTRY_SECTIONS)
+SUBSECTIONS = {
+    **dict.fromkeys(("prerequisite", "current", "follow_up"), "workflow"),
+    **dict.fromkeys(("error_when", "error_details", "error_recovery"), "raises"),
+}
+
+_ADDED_BY = {
+    ToolVerbosity.BRIEF: ("brief",),
+    ToolVerbosity.DETAILED: ("detailed",),
+    ToolVerbosity.PROCEDURAL: ("procedural",),
+    ToolVerbosity.CONTEXTUAL: ("contextual",),
+    ToolVerbosity.WORKFLOW: ("workflow",),
+    ToolVerbosity.SYNTACTICAL: ("syntactical",),
+    ToolVerbosity.COMPREHENSIVE: ("examples", "raises", "limitations"),
+    ToolVerbosity.FULL: ("returns",),
+}
+
+
+def sections_of(level: ToolVerbosity) -> list[str]:
+    """The tool sections that a level shows."""
+    levels = list(ToolVerbosity)
+    return [section for lower in levels[1 : levels.index(level) + 1] for section in _ADDED_BY[lower]]
+
+
+def expand(sections: Iterable[str]) -> frozenset[str]:
+    """Add to each section its parts: `examples` brings `args_examples`, `raises` brings `error_when`."""
+    names = set(sections)
+    names |= {f"args_{name}" for name in ENTRY_SECTIONS if name in names or "args" in names}
+    return frozenset(names | {part for part, whole in SUBSECTIONS.items() if whole in names})
+
+
+def _section_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    choices = (*SECTIONS, "args", *ARG_SECTIONS, *SUBSECTIONS)
+    given = [names] if isinstance(names, str) else list(names)
+    cleaned = [str(name).lower().replace("workflow_integration", "workflow") for name in given]
+    for name, original in zip(cleaned, given, strict=True):
+        if name not in choices:
+            raise ValueError(f"No section {original!r}. Choose from: {', '.join(choices)}.")
+    return tuple(dict.fromkeys(cleaned))
+
+
+def _tool_name(tool: Any) -> str:
+    from corral_nb.tools.tool import as_tool  # Imported here because tools import levels.
+
+    return tool if isinstance(tool, str) else as_tool(tool).name
+
+
+class Variant:
+    """A level with changes. It takes a level's place anywhere.
+
+    Args:
+        level: The level to start from.
+        drop: Sections to leave out.
+        add: Sections to put in.
+        only: The tools to change; the others stay at `level`.
+        replace: Another docstring for each tool named.
+        pad_to: Add neutral filler until each tool is as long as at this level.
+        name: What the `level` column shows. By default it describes the changes.
+    """
+
+    def __init__(
+        self,
+        level: str,
+        *,
+        drop: str | Iterable[str] = (),
+        add: str | Iterable[str] = (),
+        only: Any = None,
+        replace: Mapping[Any, str] | None = None,
+        pad_to: str | Variant | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.level = ToolVerbosity(level)
+        self.drop, self.add = _section_names(drop), _section_names(add)
+        if both := set(self.drop) & set(self.add):
+            raise ValueError(f"A variant cannot both drop and add {', '.join(sorted(both))}. Keep one of the two.")
+        if isinstance(only, str) or callable(only):
+            only = [only]
+        self.only = None if only is None else tuple(_tool_name(tool) for tool in only)
+        self.replace = {_tool_name(tool): docstring for tool, docstring in (replace or {}).items()}
+        for tool, docstring in self.replace.items():
+            if not isinstance(docstring, str):
+                raise TypeError(f"replace gives {tool} a {type(docstring).__name__}. Give it a docstring, as text.")
+        self.pad_to = None if pad_to is None else as_variant(pad_to)
+        self.name = name or self._describe()
+        # What is named outright wins over what a wider name brings: drop="args" with add="args_brief".
+        self.dropped = expand(self.drop) - set(self.add)
+        self.shown = (expand(sections_of(self.level)) | expand(self.add)) - self.dropped
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.drop or self.add or self.replace or self.pad_to)
+
+    def _describe(self) -> str:
+        words = [self.level.value, *(f"-{name}" for name in self.drop), *(f"+{name}" for name in self.add)]
+        if self.replace:
+            words.append(f"with {', '.join(self.replace)} rewritten")
+        if self.pad_to:
+            words.append(f"padded to {self.pad_to.name}")
+        if self.only is not None:
+            words.append(f"({', '.join(self.only)})")
+        return " ".join(words)
+
+    def __repr__(self) -> str:
+        options = {"drop": list(self.drop), "add": list(self.add), "replace": self.replace}
+        arguments = [repr(self.level.value), *(f"{key}={value!r}" for key, value in options.items() if value)]
+        if self.only is not None:
+            arguments.append(f"only={list(self.only)!r}")
+        if self.pad_to:
+            arguments.append(f"pad_to={self.pad_to.code()}")
+        if self.name != self._describe():
+            arguments.append(f"name={self.name!r}")
+        return f"cn.Variant({', '.join(arguments)})"
+
+    def code(self) -> str:
+        """The shortest Python that stands for this level."""
+        return repr(self) if self.has_changes or self.name != self.level else repr(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Variant) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+Level = str | Variant
+
+
+def as_variant(level: Level) -> Variant:
+    return level if isinstance(level, Variant) else Variant(level)

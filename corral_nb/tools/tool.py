@@ -1,0 +1,226 @@
+"""A tool: a name, a docstring, typed parameters and, usually, a function."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, overload
+
+import pydantic
+
+from corral_nb.tools.docstring import Docstring, parse_docstring
+from corral_nb.tools.levels import Level, as_variant
+from corral_nb.tools.message import ToolMessage, XMLToolMessage
+from corral_nb.tools.render import render_schema, render_text
+from corral_nb.tools.schemas import Schema, inline_references, transform, without
+from corral_nb.tools.signature import (
+    arguments_model,
+    describe,
+    is_verbatim,
+    namespace_of,
+    schema_of,
+    visible_parameters,
+)
+
+
+class BadArguments(ValueError):
+    """The model's arguments do not fit the tool. The message quotes no documentation."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tool:
+    """Make one with `cn.tool` or `Tool.from_schema`."""
+
+    name: str
+    docstring: str
+    parameters: Schema
+    function: Callable[..., Any] | None = None
+    hidden_args: tuple[str, ...] = ()
+    verbatim: frozenset[str] = frozenset()
+    arguments_model: type[pydantic.BaseModel] | None = None
+    source_lines: tuple[int, ...] = field(default=())  # Of each docstring line, for a tool read from a file.
+
+    @classmethod
+    def from_schema(cls, schema: Mapping[str, Any]) -> Tool:
+        """A tool with no body, from an OpenAI, Anthropic, MCP or Promptulate tool schema."""
+        if isinstance(schema, Mapping):
+            schema = schema.get("function", schema)
+        if not isinstance(schema, Mapping) or not isinstance(schema.get("name"), str):
+            raise ValueError(f"A tool schema is an object with a name, but this is {str(schema)[:100]}.")
+        nested = [schema[key] for key in ("parameters", "inputSchema", "input_schema") if schema.get(key)]
+        given = (
+            nested[0] if nested else {key: schema[key] for key in ("properties", "required", "$defs") if key in schema}
+        )
+        properties = (given.get("properties") or {}) if isinstance(given, Mapping) else None
+        if not isinstance(properties, Mapping) or not all(isinstance(node, Mapping) for node in properties.values()):
+            raise ValueError(
+                f"The parameters of {schema['name']} must be a JSON schema, with a schema for each property."
+            )
+        parameters = {**given, "type": "object", "properties": properties, "required": given.get("required") or []}
+        parameters = inline_references(without(parameters, "title", "$schema"))
+        return cls(schema["name"], str(schema.get("description") or ""), parameters)
+
+    def schema(self, level: Level) -> Schema:
+        """The tool as the native format sends it: name, description and parameters."""
+        return render_schema(self, as_variant(level))
+
+    def render(self, level: Level) -> str:
+        """The tool as the json, react and xml formats show it."""
+        return render_text(self.schema(level))
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return (*self.parameters["properties"], *self.hidden_args)
+
+    @property
+    def doc(self) -> Docstring:
+        return parse_docstring(self.docstring, self.parameter_names)
+
+    @property
+    def message_class(self) -> type[ToolMessage] | None:
+        return self.function if isinstance(self.function, type) and issubclass(self.function, ToolMessage) else None
+
+    @property
+    def prefers_xml(self) -> bool:
+        return self.message_class is not None and issubclass(self.message_class, XMLToolMessage)
+
+    @property
+    def body(self) -> Callable[..., Any] | None:
+        """The function that runs, and takes the hidden arguments."""
+        return self.message_class.handle if self.message_class else self.function
+
+    @cached_property
+    def required_hidden_args(self) -> list[str]:
+        parameters = inspect.signature(self.body).parameters if self.body else {}
+        return [
+            name
+            for name in self.hidden_args
+            if name in parameters and parameters[name].default is inspect.Parameter.empty
+        ]
+
+    @cached_property
+    def _validator(self) -> Any:
+        import jsonschema
+
+        def closed(node: Schema) -> Schema:  # A misspelt argument must not fall back to its default in silence.
+            return {"additionalProperties": False, **node} if node.get("properties") is not None else node
+
+        schema = transform(without(self.schema("minimal")["parameters"], "description"), closed)
+        return jsonschema.Draft202012Validator(schema)
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        """Raise BadArguments unless the arguments fit the schema."""
+        faults = [
+            f"{'.'.join(map(str, error.absolute_path))}: {error.message[:200]}".removeprefix(": ")
+            for error in self._validator.iter_errors(arguments)
+        ]
+        if faults:
+            raise BadArguments("; ".join(faults[:5]))
+
+    def bind(self, arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
+        """A checked call, ready to make, with JSON values turned into the function's own types."""
+        assert self.function and self.arguments_model
+        try:
+            parsed = self.arguments_model.model_validate(copy.deepcopy(arguments))  # The tool may change them.
+        except pydantic.ValidationError as error:
+            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+            raise BadArguments("; ".join(faults[:5])) from None
+        values = {name: state[name] for name in self.hidden_args if name in state}
+        if isinstance(parsed, ToolMessage):
+            return partial(parsed.handle, **values)
+        values |= {str(info.alias): getattr(parsed, name) for name, info in type(parsed).model_fields.items()}
+        return partial(self.function, *(values.pop(name) for name in self._positional if name in values), **values)
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        parameters = inspect.signature(self.function).parameters.values() if self.function else []
+        return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.function is None:
+            raise TypeError(f"{self.name} was read from a description and has no body to call.")
+        return self.function(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_validator"}  # It cannot be pickled.
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.parameters['properties'])})>"
+
+
+def verbatim_fields(model: type[pydantic.BaseModel]) -> frozenset[str]:
+    return frozenset(info.alias or name for name, info in model.model_fields.items() if is_verbatim(info))
+
+
+def _from_message(message: type[ToolMessage]) -> Tool:
+    name, purpose = message.declared("request"), message.declared("purpose")
+    if not name:
+        raise TypeError(f'{message.__name__} has no name. Give it a field such as request: str = "my_tool".')
+    schema = schema_of(message)
+    schema["properties"] = {
+        key: node for key, node in schema["properties"].items() if key not in ("request", "purpose")
+    }
+    hidden = tuple(parameter.name for parameter in visible_parameters(message.handle)[1:])
+    return Tool(name, purpose, schema, message, hidden, verbatim_fields(message), message)
+
+
+@overload
+def tool(function: Callable[..., Any], *, hidden_args: Iterable[str] = (), name: str | None = None) -> Tool: ...
+@overload
+def tool(*, hidden_args: Iterable[str] = (), name: str | None = None) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | None = None) -> Any:
+    """Make a tool of a function, which stays callable. Use as `@tool` or `@tool(hidden_args=["db"])`.
+
+    Args:
+        function: A function, method, partial or `ToolMessage` class.
+        hidden_args: Parameters that the model never sees. The suite's `setup` gives their values.
+        name: What the model calls it, if not the function's name.
+    """
+    if function is None:
+        return partial(tool, hidden_args=hidden_args, name=name)
+    hidden = (hidden_args,) if isinstance(hidden_args, str) else tuple(hidden_args)
+    if isinstance(function, Tool) and function.function:
+        function, hidden, name = function.function, (*function.hidden_args, *hidden), name or function.name
+    if isinstance(function, type) and issubclass(function, ToolMessage):
+        return _from_message(function)
+    if not callable(function) or isinstance(function, Tool):
+        raise TypeError(f"{function!r} is no tool. Give a function, a ToolMessage class or cn.Tool.from_schema(...).")
+    own_name, docstring = describe(function)
+    name = name or own_name
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError(f"A model cannot call a tool named {name!r}. Name it with cn.tool(function, name=...).")
+    known = inspect.signature(function).parameters
+    if unknown := [argument for argument in hidden if argument not in known]:
+        raise ValueError(f"{name} has no parameter {unknown[0]!r} to hide. Choose from: {', '.join(known)}.")
+    model = arguments_model(name, visible_parameters(function, hidden), namespace_of(function))
+    bound = tuple(function.keywords) if isinstance(function, partial) else ()
+    made = Tool(name, docstring, schema_of(model), function, (*hidden, *bound), verbatim_fields(model), model)
+    vars(made).update(__name__=name, __doc__=docstring, __wrapped__=function)  # For help() and inspect.
+    return made
+
+
+def as_tool(given: Any) -> Tool:
+    return given if isinstance(given, Tool) else tool(given)
+
+
+def as_tools(given: Any) -> tuple[Tool, ...]:
+    """One tool, several, or a suite's, as tools with different names."""
+    if hasattr(given, "all_tools"):
+        return tuple(given.all_tools)
+    if isinstance(given, str):
+        raise TypeError(
+            f"{given!r} is text, not a tool. Read a file with cn.read_tools, or a suite with cn.load_suite."
+        )
+    tools = tuple(map(as_tool, [given] if callable(given) else given))
+    require_unique("tool name", [each.name for each in tools])
+    return tools
+
+
+def require_unique(what: str, names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Duplicate {what} {repeated[0]!r}. Give each its own.")
