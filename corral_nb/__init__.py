@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from corral_nb.analysis import plot
     from corral_nb.analysis.load import load_results
     from corral_nb.analysis.results import Results
-    from corral_nb.suites.router import CorralRouter
     from corral_nb.compat.runner import CorralRunner, ReActAgent, ToolCallingAgent
     from corral_nb.compat.tool_agent import ToolAgent
     from corral_nb.study.study import Study
     from corral_nb.suites import scorers
     from corral_nb.suites.load import load_suite
     from corral_nb.suites.read_tasks import read_tasks
+    from corral_nb.suites.router import CorralRouter
     from corral_nb.suites.suite import Suite
     from corral_nb.suites.task import Task
     from corral_nb.tools import designs

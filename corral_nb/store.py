@@ -30,7 +30,9 @@ CREATE TABLE trials (
     cost REAL, seconds REAL NOT NULL, error TEXT, finished REAL NOT NULL
 );
 CREATE INDEX trials_by_key ON trials (key);
-CREATE TABLE transcripts (trial INTEGER PRIMARY KEY REFERENCES trials, preamble INTEGER REFERENCES preambles, body BLOB);
+CREATE TABLE transcripts (
+    trial INTEGER PRIMARY KEY REFERENCES trials, preamble INTEGER NOT NULL REFERENCES preambles, body BLOB NOT NULL
+);
 CREATE TABLE plans (id INTEGER PRIMARY KEY, digest TEXT NOT NULL, design TEXT NOT NULL);
 CREATE TABLE planned (
     plan INTEGER REFERENCES plans, position INTEGER, condition INTEGER NOT NULL, task INTEGER NOT NULL,

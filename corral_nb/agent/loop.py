@@ -12,7 +12,8 @@ from typing import Any
 from corral_nb.agent.formats.base import Format, Request, first_request
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.models.backend import Completion
-from corral_nb.agent.models.faults import ContextOverflow, ProviderFault, redact
+from corral_nb.agent.models.faults import ContextOverflow, ProviderFault
+from corral_nb.credentials import redact
 from corral_nb.store import Trial
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite

@@ -127,7 +127,7 @@ class Results:
         return pd.DataFrame(rows, columns=[*CONDITION, "pass_at_k", "pass_hat_k", "tasks"])
 
     def failures(self) -> pd.DataFrame:
-        """By condition and kind: the `trials` short of full score that had it as first cause, and the `times` it occurred."""
+        """By condition and kind: the failed `trials` that had it as first cause, and the `times` that it occurred."""
         blamed: Counter[tuple[str, ...]] = Counter()
         times: Counter[tuple[str, ...]] = Counter()
         for row, errors in zip(self.trials.itertuples(), self._detail("errors"), strict=True):

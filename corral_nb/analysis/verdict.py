@@ -74,7 +74,7 @@ def _findings(results: Results) -> Iterator[str]:
             if named:
                 yield f"{word} than {baseline}, after Holm's adjustment: {'; '.join(named[:MOST_NAMED])}{more}."
         if len(rest):
-            count = f"{'the other ' * bool(len(found))}{len(rest)} comparison{'s' * (len(rest) > 1)}"
+            count = f"{len(rest)} of {len(tested)} comparison{'s' * (len(tested) > 1)}"
             yield (
                 f"No difference found against {baseline} in {count} by {by}. One may still exist: the 95% "
                 f"intervals reach from {rest['low'].min():+.2f} to {rest['high'].max():+.2f}."
@@ -86,7 +86,8 @@ def _findings(results: Results) -> Iterator[str]:
     for _, row in results.recommend().iterrows():
         line = " / ".join(row[name] for name in varying if name != "level")
         needs = f"; about {row['tasks_needed']:,} tasks would decide it" if pd.notna(row["tasks_needed"]) else ""
-        yield f"Cheapest level shown to be within 0.05 of every other{f' for {line}' * bool(line)}: {row['level']}{needs}."
+        scope = f" for {line}" if line else ""
+        yield f"Cheapest level shown to be within 0.05 of every other{scope}: {row['level']}{needs}."
 
 
 def _cautions(results: Results) -> Iterator[str]:
@@ -98,7 +99,7 @@ def _cautions(results: Results) -> Iterator[str]:
     if frozen and design["repeats"] > 1:
         yield f"Repeats at temperature 0 add next to nothing ({', '.join(frozen)}). Add tasks instead."
     if trials["score"].max() == 0 or trials["score"].min() == 1:
-        yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart. Read a transcript."
+        yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
     if repaired := int(((trials["repairs"] > 0) & (trials["score"] > 0)).sum()):
         yield f"{repaired:,} of the trials that scored had a repaired call; strict=True counts them as failures."
 

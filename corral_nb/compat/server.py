@@ -19,8 +19,8 @@ from aiohttp import web
 
 from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.reply import Unreadable
-from corral_nb.agent.models.faults import redact
 from corral_nb.background import wait_for
+from corral_nb.credentials import redact
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task

@@ -23,7 +23,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from corral_nb.agent.models.faults import is_secret_name
+from corral_nb.credentials import is_secret_name
 from corral_nb.tools.tool import Tool
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), decimal.Decimal, fractions.Fraction)

@@ -32,6 +32,7 @@ class Progress:
     done: int = 0
     unscored: int = 0
     cost: float = 0.0
+    unpriced: bool = False  # Whether `cost` lacks some request.
     started: float = field(default_factory=time.monotonic)
     stopped_because: str | None = None
 
@@ -91,7 +92,9 @@ class Scheduler(Meter):
     async def charge(self, cost: float) -> None:
         if not math.isnan(cost):
             self.progress.cost += cost
-        elif self.study.max_cost is not None:
+            return
+        self.progress.unpriced = True
+        if self.study.max_cost is not None:
             self._stop("a reply came without token counts, so max_cost cannot be kept")
 
     def stop_at_cap(self) -> None:

@@ -87,12 +87,17 @@ class Study:
         study._memory, study._runs = self._memory, self._runs
         return study
 
+    def _open(self) -> contextlib.closing[Store]:
+        """The study's store for reading; an empty one if nothing has run."""
+        file = None if self.path is None else Path(self.path).expanduser()
+        if file is None:
+            return contextlib.closing(self._memory)
+        return contextlib.closing(Store(file if file.exists() and file.stat().st_size else None))
+
     def estimate(self) -> Estimate:
         """The trials still to run, their tokens and cost, and the smallest effect that the design can detect."""
-        file = Path(self.path).expanduser() if self.path is not None else None
-        store = Store(None) if file else self._memory
-        with contextlib.closing(Store(file) if file and file.exists() and file.stat().st_size else store) as opened:
-            return estimate(Plan(self), opened)
+        with self._open() as store:
+            return estimate(Plan(self), store)
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""

@@ -1,4 +1,7 @@
-"""The Berkeley Function Calling Leaderboard (Huanzhi Mao, Shishir Patil and the Sky Computing Lab; Apache-2.0) as first-reply suites."""
+"""The Berkeley Function Calling Leaderboard as first-reply suites.
+
+The data is by Huanzhi Mao, Shishir Patil and the Sky Computing Lab, under Apache-2.0.
+"""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ The gold gives each argument a list of accepted values, in which "" means that i
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
@@ -12,7 +13,7 @@ from corral_nb.suites.matching import all_matched
 from corral_nb.suites.task import Attempt, Call
 
 # Punctuation is ignored, except a number's sign and its decimal point.
-_IGNORED = re.compile(r"[ ,/_*^]|(?<=\w)-|-(?!\.?\d)|\.(?!\d)|(?<=[^\W\d])\.")
+_IGNORED = re.compile(r"[ ,/_*^]|-(?!\.?\d)|\.(?!\d)|(?<=[^\W\d])\.")
 
 
 def score(attempt: Attempt) -> float:
@@ -24,9 +25,19 @@ def score(attempt: Attempt) -> float:
             return False
         schema = schemas[call.name]
         is_valid = set(schema["required"]) <= set(call.arguments) <= set(schema["properties"])
-        return is_valid and _object_fits(call.arguments, gold[names[call.name]])
+        accepted = {
+            name: _with_spellings(values, schema["properties"].get(name, {}))
+            for name, values in gold[names[call.name]].items()
+        }
+        return is_valid and _object_fits(call.arguments, accepted)
 
     return float(all_matched(attempt.calls, attempt.task.target, fits))
+
+
+def _with_spellings(values: list[Any], node: dict[str, Any]) -> list[Any]:
+    """Some gold has true or 2 where the schema asks for text. XML cannot tell those from "true" and "2"."""
+    misfits = [each for each in values if each is None or (node.get("type") == "string" and isinstance(each, int))]
+    return [*values, *map(json.dumps, misfits)]
 
 
 def _object_fits(given: dict[str, Any], accepted: dict[str, Any]) -> bool:
@@ -47,4 +58,4 @@ def _fits(value: Any, option: Any) -> bool:
 
 
 def _standard(text: str) -> str:
-    return _IGNORED.sub("", text).lower().replace("'", '"')
+    return _IGNORED.sub("", re.sub(r"(?<=[\w)]) *+-", "", text)).lower().replace("'", '"')

@@ -41,6 +41,7 @@ def load_suite(
             "the path of a .py file that exists, or a Corral server's URL."
         )
     suite.version = suite.version if version is None else version
+    suite.loaded_as = f"cn.load_suite({name!r})" if version is None and folder is None else None
     return suite
 
 

@@ -37,7 +37,7 @@ def read_tasks(source: Any) -> list[Task]:
             raise ValueError(f"{path} is in a format that is not read. Save it as CSV, TSV, xlsx, JSON or JSONL.")
         else:
             is_workbook = path.suffix.lower() in (".xlsx", ".xlsm") and path.is_file()
-            records = _records((workbook_rows if is_workbook else delimited_rows)(path, _is_header), where)
+            records = _records((workbook_rows if is_workbook else delimited_rows)(path, _known_columns), where)
     else:
         raise TypeError(f"Tasks are read from a path or a DataFrame, not a {type(source).__name__}.")
     return _tasks(list(records), where)
@@ -48,8 +48,9 @@ def _role(name: Any) -> str | None:
     return next((role for role, names in _NAMES.items() if cleaned in names), None)
 
 
-def _is_header(cells: list[Any]) -> bool:
-    return "prompt" in map(_role, cells)
+def _known_columns(cells: list[Any]) -> int:
+    roles = set(map(_role, cells)) - {None}
+    return len(roles) if "prompt" in roles else 0
 
 
 def _is_blank(value: Any) -> bool:
@@ -59,7 +60,7 @@ def _is_blank(value: Any) -> bool:
 def _records(rows: list[Row], where: str) -> Iterable[tuple[int, Any]]:
     rows = [row for row in rows if not all(map(_is_blank, row[1]))]
     # A title such as "Question" can look like a header, so the row that names the most columns wins.
-    named = [len({*map(_role, cells)} - {None}) * _is_header(cells) for _, cells in rows[:50]]
+    named = [_known_columns(cells) for _, cells in rows[:50]]
     if not any(named):
         found = f" Its first row is: {', '.join(map(str, rows[0][1]))[:200]}." if rows else " It is empty."
         raise ValueError(f"{where} has no prompt column.{found} Name the columns: {_COLUMNS}.")
@@ -71,7 +72,7 @@ def _records(rows: list[Row], where: str) -> Iterable[tuple[int, Any]]:
     for number, cells in rows[start + 1 :]:
         if not all(map(_is_blank, cells[width:])):
             raise ValueError(
-                f"{where}, row {number}: it has more cells than the header. Put a cell that holds the delimiter in quotes."
+                f"{where}, row {number}: it has more cells than the header. Quote cells that hold the delimiter."
             )
         if [str(cell).strip() for cell in cells[:width]] != header[:width]:  # Joined files repeat their header.
             yield number, {name: cell for name, cell in zip(header, [*cells, *[None] * width], strict=False) if name}
@@ -85,7 +86,8 @@ def _fields(record: Any, place: str) -> tuple[dict[str, Any], dict[str, Any]]:
         names = [name for name in record if _role(name) == role]
         if len(names) > 1:
             raise ValueError(f"{place}: both {names[0]!r} and {names[1]!r} could be the {role}. Rename one.")
-        chosen |= {role: record[name] for name in names}
+        if names:
+            chosen[role] = record[names[0]]
     metadata = {name: value for name, value in record.items() if not _role(name)}
     if isinstance(metadata.get("metadata"), dict):
         metadata |= metadata.pop("metadata")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from corral_nb.agent.models.faults import redact
+from corral_nb.credentials import redact
 from corral_nb.suites.router import CorralRouter, ServerError, task_route
 from corral_nb.suites.session import Observation, clip
 from corral_nb.suites.suite import Suite

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from corral_nb.agent.models.faults import redact
+from corral_nb.credentials import redact
 from corral_nb.tools.levels import ToolVerbosity
 
 

@@ -33,6 +33,7 @@ class Suite:
     is_remote = False  # A server renders and scores, so its code cannot be hashed.
     one_trial_per_task = False
     tasks_in_order = False
+    loaded_as: str | None = None  # The call that gives this suite, for showing code.
 
     def __init__(
         self,
@@ -91,7 +92,9 @@ class Suite:
         """The suite with a seeded sample of its tasks. A larger sample contains a smaller one."""
         require_count("The number of tasks", count)
         chosen = self.tasks if self.tasks_in_order else random.Random(seed).sample(self.tasks, len(self.tasks))
-        return self.select(task.id for task in chosen[:count])
+        smaller = self.select(task.id for task in chosen[:count])
+        smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.sample({count}{f', seed={seed}' * bool(seed)})"
+        return smaller
 
     def select(self, task_ids: Iterable[str]) -> Self:
         """The suite with only these tasks."""
@@ -100,6 +103,7 @@ class Suite:
             fault = f"No task {min(wanted - set(known))!r}" if wanted else "No task is chosen"
             raise ValueError(f"{fault}. Choose from: {', '.join(known[:20])}{', ...' * (len(known) > 20)}.")
         smaller = copy.copy(self)
+        smaller.loaded_as = None
         smaller.tasks = [task for task in self.tasks if task.id in wanted]
         return smaller
 

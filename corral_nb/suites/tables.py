@@ -9,30 +9,28 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from corral_nb.text_files import read_text
 
 Row = tuple[int, list[Any]]
-IsHeader = Callable[[list[Any]], bool]
+KnownColumns = Callable[[list[Any]], int]  # How many known columns a row names; 0 if it is no header.
 
 
-def delimited_rows(path: Path, is_header: IsHeader) -> list[Row]:
+def delimited_rows(path: Path, known_columns: KnownColumns) -> list[Row]:
     """The delimiter is the one that gives a header. Guessing from the data goes wrong on prose."""
     text = read_text(path)
     declared = re.match(r"sep=(.)\r?\n", text)
     delimiters = declared[1] if declared else ",;\t|"
     first_lines = re.split(r"\r\n|\r|\n", text, maxsplit=50)[:50]
 
-    def header_width(delimiter: str) -> int:
-        rows = csv.reader((line[:10_000] for line in first_lines), delimiter=delimiter, skipinitialspace=True)
-        return next((len(row) for row in rows if is_header(row)), 0)
+    def fit(delimiter: str, line: str) -> tuple[int, int]:
+        cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+        return (known := known_columns(cells)), len(cells) * bool(known)
 
-    delimiter = max(delimiters, key=header_width)
-    header = next(
-        (line for line in first_lines if is_header(next(csv.reader([line[:10_000]], delimiter=delimiter), []))), ""
-    )
+    delimiter, header = max(product(delimiters, first_lines), key=lambda pair: fit(*pair))
     padded = f"{delimiter} " in header
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=padded)
@@ -47,7 +45,7 @@ def delimited_rows(path: Path, is_header: IsHeader) -> list[Row]:
     return rows
 
 
-def workbook_rows(path: Path, is_header: IsHeader) -> list[Row]:
+def workbook_rows(path: Path, known_columns: KnownColumns) -> list[Row]:
     import openpyxl
 
     try:
@@ -58,7 +56,9 @@ def workbook_rows(path: Path, is_header: IsHeader) -> list[Row]:
         raise ValueError(f"{path} is no xlsx workbook. Save it as .xlsx or as CSV.") from None
     sheets = [sheet for sheet in values.worksheets if sheet.sheet_state == "visible"]
     with_tasks = [
-        sheet for sheet in sheets if any(is_header(list(row)) for row in sheet.iter_rows(max_row=50, values_only=True))
+        sheet
+        for sheet in sheets
+        if any(known_columns(list(row)) for row in sheet.iter_rows(max_row=50, values_only=True))
     ]
     if len(with_tasks) > 1:
         names = ", ".join(sheet.title for sheet in with_tasks)

@@ -78,6 +78,8 @@ def alternatives(node: Any, root: Schema) -> list[Schema]:
         return [{**node, "type": kind} for kind in node["type"]]
     if "type" not in node and (values := node.get("enum") or ([node["const"]] if "const" in node else [])):
         return [{"type": type_of(value), "enum": [value]} for value in values]
+    if "type" in node and node.get("default", ...) is None:  # Many schemas say "optional" this way.
+        return [node, {"type": "null"}]
     return [node]
 
 

@@ -110,7 +110,7 @@ def _portable(annotation: Any, made: dict[Any, Any]) -> Any:
     return (typing.Union if origin is types.UnionType else origin)[swapped if len(swapped) > 1 else swapped[0]]
 
 
-def _field(parameter: inspect.Parameter, namespace: dict[str, Any]) -> tuple[Any, Any]:
+def _field(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
     holder = types.SimpleNamespace(__annotations__={"value": annotation})
     annotation = _portable(typing.get_type_hints(holder, namespace, include_extras=True)["value"], {})
@@ -122,7 +122,7 @@ def _field(parameter: inspect.Parameter, namespace: dict[str, Any]) -> tuple[Any
         annotation, default = Annotated[annotation, copy.copy(default)], ...
     # The alias frees a parameter to be called `schema`, `json` or `_x`, which a model's field cannot be.
     naming = pydantic.Field(alias=parameter.name, **({"description": " ".join(notes)} if notes else {}))  # type: ignore[call-overload]
-    return Annotated[annotation, naming], default
+    return Annotated[annotation, naming] if default is ... else (Annotated[annotation, naming], default)
 
 
 def _takes_none(annotation: Any) -> bool:

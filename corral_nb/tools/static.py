@@ -22,9 +22,10 @@ from corral_nb.tools.source import Definition, docstring_node, lines_of
 from corral_nb.tools.tool import Tool, verbatim_fields
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_BUILTINS = "bool bytes dict float frozenset int list set str tuple"
 _TYPING = "Annotated Any Dict Iterable List Literal Mapping Optional Sequence Set Tuple Union"
 _KNOWN: dict[str, Any] = {
-    **{name: getattr(builtins, name) for name in ("bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")},
+    **{name: getattr(builtins, name) for name in _BUILTINS.split()},
     **{name: getattr(typing, name) for name in _TYPING.split()},
     **{kind.__name__: kind for kind in (pathlib.Path, datetime.date, datetime.datetime, decimal.Decimal, uuid.UUID)},
     "Verbatim": Verbatim,

@@ -108,10 +108,10 @@ class Tool:
         import jsonschema
 
         def closed(node: Schema) -> Schema:  # A misspelt argument must not fall back to its default in silence.
-            return {"additionalProperties": False, **node} if node.get("properties") is not None else node
+            return {"additionalProperties": False, **node} if node.get("properties") else node
 
         schema = transform(without(self.schema("minimal")["parameters"], "description"), closed)
-        return jsonschema.Draft202012Validator(schema)
+        return jsonschema.Draft202012Validator({"additionalProperties": False, **schema})
 
     def check(self, arguments: Mapping[str, Any]) -> None:
         """Raise BadArguments unless the arguments fit the schema."""

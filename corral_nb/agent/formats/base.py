@@ -30,6 +30,10 @@ class Format(ABC):
         """The text in the preamble that carries the tools' documentation."""
 
     @abstractmethod
+    def show(self, tool: Tool, level: Level) -> str:
+        """One tool's part of the documentation."""
+
+    @abstractmethod
     def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
         """Read a reply, or raise Unreadable."""
 

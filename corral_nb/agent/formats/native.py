@@ -27,6 +27,9 @@ class NativeFormat(Format):
     def documentation(self, tools: Sequence[Tool], level: Level) -> str:
         return json.dumps(self.preamble(tools, level).get("tools", []), indent=2, ensure_ascii=False)
 
+    def show(self, tool: Tool, level: Level) -> str:
+        return json.dumps(tool.schema(level), indent=2, ensure_ascii=False)
+
     def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
         text = message.get("content") or ""
         said = re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", text, count=1, flags=re.DOTALL).strip()

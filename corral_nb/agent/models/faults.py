@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import email.utils
-import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 
 class ProviderFault(Exception):
@@ -38,19 +37,6 @@ _NO_MODEL = re.compile(r"model.{0,80}(not[ _]found|does not exist)|(unknown|inva
 _BAD_PARAMETER = re.compile(
     r"(unsupported|unknown|unrecognized)[ _](parameter|value|request argument)|does not support", re.I
 )
-_SECRET_NAME = re.compile(r"(?i)api_?key|secret|password|credential|authorization|access_key|headers|(^|_)token$")
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
-
-
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Servers echo keys in their errors, and errors are stored and shown."""
-    for secret in [*secrets, *(value for name, value in os.environ.items() if is_secret_name(name))]:
-        if len(secret) >= 6:
-            text = text.replace(secret, "***")
-    return re.sub(r"(?<=://)[^/\s@]+@|\bsk-[\w*-]{6,}|(?<=[?&]key=)[^&\s]+", "***", text)
 
 
 def classify(status: int | None, detail: str, headers: Mapping[str, str], model: str) -> Exception:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from corral_nb.agent.models.backend import Backend, CallableBackend, Completion
-from corral_nb.agent.models.faults import ContextOverflow, ModelError, ProviderFault, is_secret_name, redact
+from corral_nb.agent.models.faults import ContextOverflow, ModelError, ProviderFault
+from corral_nb.credentials import is_secret_name, redact
 from corral_nb.tools.signature import describe
 
 LOCAL_MAX_TOKENS = 512

@@ -1,0 +1,141 @@
+"""A trial is identified by its content."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import corral_nb as cn
+
+from helpers import Scripted, make_study, make_suite
+
+SOURCE = '''
+import functools
+import corral_nb as cn
+
+FACTOR, API_KEY, NAMES = 2, "first-key", frozenset({"a", "b", "c"})
+calls = 0
+
+def helper(x):
+    return round(x * FACTOR, ndigits=1)
+
+def make(offset):
+    def scale(x: int, unit: str = "g") -> int:
+        """[BRIEF] Scales. [/BRIEF] [EXAMPLES] scale(1) [/EXAMPLES]"""
+        global calls
+        calls += 1
+        return [helper(each) + offset for each in (x,) if unit in NAMES or API_KEY]
+    return scale
+
+class Judge:
+    def __init__(self, bar):
+        self.bar, self.seen = bar, 0
+
+    def score(self, attempt, extra):
+        self.seen += 1
+        return float(len(attempt.answer) > self.bar)
+
+suite = cn.Suite("s", tools=[make(10)], tasks=[cn.Task("t", "Go.", target="42", metadata={"k": [1]})],
+                 scorer=functools.partial(Judge(0).score, extra=7), setup=lambda task: {"n": 1}, version="v1")
+'''
+
+
+def rerun_levels(old="", new="", file="suite.py", **options):
+    """The levels that need requests after an edit."""
+    model, levels = Scripted(), ["minimal", "syntactical", "comprehensive", "full"]
+    Path("suite.py").write_text(SOURCE)
+    before = make_study(model, cn.load_suite("suite.py"), levels=levels, path="s.db").run().trials
+    assert old in SOURCE
+    Path(file).write_text(SOURCE.replace(old, new, 1))
+    model.requests.clear()
+    after = make_study(model, cn.load_suite(file), levels=levels, path="s.db", **options).run().trials
+    changed = after[after["key"] != before["key"]]
+    assert len(model.requests) == changed["key"].nunique()
+    return changed["level"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ("def helper(x):", '# A comment.\n\n\ndef helper(x):\n    """A docstring."""'),
+        ("x * FACTOR, ", "\n x\n * FACTOR,\n"),
+        ("first-key", "second-key"),
+        ("calls = 0", "calls = 5"),
+        ('Suite("s"', 'Suite("renamed"'),
+    ],
+)
+def test_what_cannot_change_the_outcome_sends_no_request(old, new):
+    assert rerun_levels(old, new, file="moved.py", concurrency=3) == []
+
+
+def test_editing_one_section_reruns_only_the_levels_that_show_it():
+    assert rerun_levels("scale(1)", "scale(2)") == ["comprehensive", "full"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("+ offset", "- offset"), ("make(10)", "make(11)"), ("= 2,", "= 3,"), ("x * FACTOR", "x + FACTOR"),
+        ("ndigits=1", "digits=1"), ('"c"', '"d"'), ('= "g"', '= "kg"'), ("Judge(0)", "Judge(1)"), ("extra=7", "extra=8"),
+        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ("Go.", "Stop."), ('"42"', '"43"'), ("[1]", "[2]"),
+    ],
+)  # fmt: skip
+def test_changing_code_a_value_or_the_task_reruns(old, new):
+    assert len(rerun_levels(old, new)) == 4
+
+
+@pytest.mark.parametrize("options", [{"max_steps": 3}, {"timeout": 5}, {"seed": 1}, {"formats": ["xml"]}])
+def test_changing_a_limit_the_seed_or_the_format_reruns(options):
+    assert len(rerun_levels(**options)) == 4
+
+
+def test_the_models_parameters_and_address_count_but_not_its_label_or_key(llm):
+    def still_to_run(**options):
+        model = cn.Model("endpoint/mock", **{"api_base": llm.url, **options})
+        return make_study(model, path="s.db").estimate().trials
+
+    make_study(cn.Model("endpoint/mock", api_base=llm.url), path="s.db").run()
+    assert still_to_run(label="other", api_key="new") == 0
+    assert [still_to_run(**each) for each in ({"temperature": 0}, {"top_p": 0.5}, {"api_base": llm.url + "2"})] == [
+        2
+    ] * 3
+
+
+def test_a_scorers_tolerance_counts():
+    study = make_study(Scripted(), make_suite(scorer=cn.scorers.number(tolerance=1)))
+    study.run()
+    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=1))).estimate().trials == 0
+    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=2))).estimate().trials == 2
+
+
+def test_keys_are_the_same_in_another_process():
+    Path("suite.py").write_text(SOURCE)
+    code = "import corral_nb as cn; s = cn.Study('suite.py', lambda r: 'x', repeats=1); print(s.estimate().trials); s.run()"
+    totals = [
+        subprocess.run(
+            [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True
+        ).stdout
+        for seed in "12"
+    ]
+    assert [int(each) for each in totals] == [3, 0]
+
+
+def test_repeats_are_separate_requests_and_more_repeats_add_to_them(llm):
+    study = make_study(cn.Model("endpoint/mock", api_base=llm.url, seed=1), make_suite(1), repeats=3)
+    assert study.run().trials["key"].nunique() == 3
+    study.replace(repeats=5).run()
+    assert len({request["seed"] for request in llm.requests}) == len(llm.requests) == 5
+
+
+def test_levels_that_render_alike_share_their_trials(llm):
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 50_000))
+    results = make_study(model, levels=["workflow", "detailed", "brief"]).run()
+    assert len(llm.requests) == results.trials["cost"].sum() == 4
+    assert results.summary()[["level", "same_as", "cost"]].to_numpy().tolist() == [
+        ["brief", None, 1], ["detailed", None, 1], ["workflow", "detailed", 1]
+    ]  # fmt: skip
+    assert results.compare("detailed")["p"].isna().tolist() == [False, True]
+    assert "Identical to detailed" in repr(results)

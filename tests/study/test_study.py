@@ -1,0 +1,168 @@
+import asyncio
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import corral_nb as cn
+
+from benchmarks.soak import soak
+from helpers import DATA, Scripted, make_study, make_suite, wait_until
+
+
+@pytest.fixture
+def paused():
+    """A study whose model stops answering after seven requests, until it is released."""
+    release, requests = threading.Event(), []
+
+    def model(request):
+        requests.append(request)
+        return "42" if len(requests) <= 7 or release.wait() else ""
+
+    study = make_study(model, make_suite(10), levels=["minimal", "brief", "detailed"], path="s.db")
+    run = study.start()
+    wait_until(lambda: len(requests) > 7)
+    yield study, run, release
+    release.set()
+    run.join()
+
+
+def test_a_run_stopped_early_is_paired_and_interim_and_goes_on(paused):
+    study, run, release = paused
+    run.cancel()
+    results = run.wait()
+    assert sorted(Counter(results.trials["task"]).values()) == [1, 3, 3]
+    assert "interim: 7 of 30" in repr(results)
+    release.set()
+    assert study.estimate().trials == 23
+    assert "interim" not in repr(study.run())
+
+
+def test_a_reader_can_watch_and_a_second_writer_is_refused(paused):
+    study, run, _ = paused
+    assert len(cn.load_results("s.db").trials) == len(run.results.trials) == 7
+    with pytest.raises(RuntimeError, match="Another run is writing"):
+        study.run()
+    with pytest.raises(TimeoutError):
+        run.wait(0.01)
+
+
+def test_run_blocks_and_start_awaits_inside_a_running_loop():
+    async def notebook():
+        return make_study(Scripted()).run(), await make_study(Scripted()).start()
+
+    assert [results.trials["score"].sum() for results in asyncio.run(notebook())] == [2, 2]
+
+
+@pytest.mark.parametrize(("options", "peak"), [({}, 6), ({"max_concurrency": 2}, 2)])
+def test_concurrency_is_bounded(llm, options, peak):
+    make_study(cn.Model("endpoint/mock@latency=0.2", api_base=llm.url), make_suite(12, **options), concurrency=6).run()
+    assert max(llm.concurrent) == peak
+
+
+def test_load_results_shows_the_latest_plan_and_counts_the_rest():
+    for levels in (["minimal", "brief"], ["detailed"], ["minimal", "brief"], ["brief"]):
+        make_study(Scripted(), levels=levels, path="s.db").run()
+    results = cn.load_results("s.db")
+    assert set(results.trials["level"]) == {"brief"}
+    assert "4 earlier trials" in repr(results)
+    assert not Path("s.db-wal").exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: make_study(str, levels=["chatty"]), "'chatty'.*comprehensive"),
+        (lambda: make_study(str, formats=["yaml"]), "'yaml'.*native, json, react, xml"),
+        (lambda: make_study(str, levels=[]), "levels is empty"),
+        (lambda: make_study(str, levels=["brief", "BRIEF"]), "Duplicate level"),
+        (lambda: make_study(str, repeats=0), "repeats must be"),
+        (lambda: cn.Study("instrumnets", ["local"]), "'instrumnets'.*instruments"),
+        (lambda: cn.Study(make_suite(), ["local", "local"]), "Duplicate model label"),
+        (lambda: cn.Model("endpoint/x"), "api_base"),
+        (lambda: make_suite(0), "empty"),
+        (lambda: make_suite(mode="chat"), "'chat'.*first_reply"),
+        (lambda: make_suite(scorer=cn.scorers.number), r"number\(\)"),
+        (lambda: cn.Suite("s", tasks=[cn.Task("a", "x")] * 2, scorer=bool), "Duplicate task id"),
+        (lambda: make_study(str, make_suite(tools=[cn.Tool.from_schema({"name": "f"})])).run(), "first_reply"),
+        (lambda: make_study(str, make_suite(tools=[cn.tool(lambda db: 1, name="f", hidden_args="db")])).run(), "setup"),
+    ],
+)
+def test_bad_input_names_the_cause_and_the_choices(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+@pytest.mark.filterwarnings("always")
+def test_lint_warns_once_before_a_study():
+    with pytest.warns(UserWarning, match="cn.lint") as caught:
+        make_study(Scripted(), make_suite(tools=[cn.tool(lambda a, b: 1, name="f")])).run()
+    assert sum("cn.lint" in str(each.message) for each in caught) == 1
+
+
+def run_sql(path, script):
+    with sqlite3.connect(path) as db:
+        db.executescript(script)
+    db.close()
+
+
+@pytest.mark.parametrize("kind", ["text", "byte", "database", "newer"])
+def test_a_file_that_is_no_study_of_ours_is_refused_untouched(kind):
+    path = Path("s.db")
+    if kind == "newer":
+        shutil.copy(DATA / "study-v1.db", path)
+        run_sql(path, "PRAGMA user_version = 99")
+    elif kind == "database":
+        run_sql(path, "CREATE TABLE trials (x)")
+    else:
+        path.write_text("notes" * 500 if kind == "text" else "x")
+    before = path.read_bytes()
+    for use in (cn.load_results, lambda path: make_study(Scripted(), path=path).run()):
+        with pytest.raises(ValueError, match="newer" if kind == "newer" else "no study"):
+            use(path)
+    assert path.read_bytes() == before and list(Path().iterdir()) == [path]
+
+
+def test_a_version_1_file_opens_whole_and_can_be_extended():
+    shutil.copy(DATA / "study-v1.db", "s.db")
+    results = cn.load_results("s.db")
+    assert results.summary()[["level", "score", "trials"]].to_numpy().tolist() == [["minimal", 1, 4], ["brief", 1, 4]]
+    *_, asked, observed, answered = results.transcript(results.trials["key"][0])
+    assert (asked["repairs"], observed["content"], answered["content"]) == (["stringified_value"], "42", "42")
+    assert "8 earlier trials" in repr(make_study(Scripted(), path="s.db").run())
+
+
+SCRIPT = """
+import resource, signal, sys
+import corral_nb as cn
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if len(sys.argv) > 2:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+model = cn.Model("endpoint/mock@latency=0.02", api_base=sys.argv[1])
+cn.Study("instruments", model, levels=["minimal", "brief"], path="s.db", concurrency=2).run()
+"""
+
+
+@pytest.mark.parametrize("ending", ["kill", "interrupt", "full disk"])
+def test_after_any_ending_the_file_holds_each_finished_trial_once_and_the_same_call_finishes(llm, ending):
+    command = [sys.executable, "-c", SCRIPT, llm.url]
+    with subprocess.Popen(command + ["limit"] * (ending == "full disk"), stderr=subprocess.PIPE, text=True) as process:
+        if ending != "full disk":
+            wait_until(lambda: len(llm.requests) >= 20)
+            process.send_signal(signal.SIGKILL if ending == "kill" else signal.SIGINT)
+        said = process.communicate()[1]
+    assert ending != "full disk" or "free some space" in said
+    assert len(llm.requests) - 2 <= len(cn.load_results("s.db").trials) < 180
+    subprocess.run(command, check=True, capture_output=True)
+    assert cn.load_results("s.db").trials["key"].nunique() == 180
+    assert sqlite3.connect("s.db").execute("SELECT count(*) FROM trials").fetchone() == (180,)
+
+
+def test_a_small_soak_ends_with_the_scores_of_a_clean_run(tmp_path):
+    assert soak(300, tmp_path) == {"trials": 300, "stored twice": 0, "differ from a clean run": 0, "kills": 3}
