@@ -64,7 +64,7 @@ suite = cn.Suite(
     "search",
     tools=[web_search],
     tasks=[
-        cn.Task(f"search_task_{index + 1}" if index else "search_task", question, target=answer)
+        cn.Task(f"search_task_{index + 1}" if index else "search_task", f"Use web_search: {question}", target=answer)
         for index, (_, _, question, answer) in enumerate(PAGES)
     ],
     scorer=cn.scorers.contains,

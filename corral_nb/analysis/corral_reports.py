@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.text_files import read_text
+from corral_nb.tools.levels import ToolVerbosity
 
 
 def read_reports(path: Path) -> pd.DataFrame:
@@ -52,9 +53,10 @@ def _level(file: Path, report: dict[str, Any]) -> str:
     metrics = {
         key.lower().replace(" ", "_"): value for key, value in {**report, **(report.get("metrics") or {})}.items()
     }
-    if not isinstance(level := metrics.get("tool_verbosity"), str):
-        raise ValueError(f'{file} does not say its level. Add "tool_verbosity" to its metrics.')
-    return level.strip().lower()
+    try:
+        return ToolVerbosity(metrics.get("tool_verbosity", "")).value
+    except ValueError as error:
+        raise ValueError(f'{file} needs its level as "tool_verbosity" in its metrics. {error}') from None
 
 
 def _trial(trial: dict[str, Any]) -> dict[str, Any]:

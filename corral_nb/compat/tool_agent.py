@@ -50,9 +50,17 @@ class ToolAgent:
         self.format = get_format(format or ("xml" if any(tool.prefers_xml for tool in self.tools) else "react")).name
         self.setup, self.max_steps, self.timeout = setup, max_steps, timeout
 
+    def _hint(self) -> list[dict[str, str]]:
+        """Small models copy the worked example's dummy tool. This is no ablation, so it may show the real ones."""
+        if self.format == "native":
+            return []
+        calls = [Call(tool.name, dict.fromkeys(tool.parameters["required"], "...")) for tool in self.tools]
+        shapes = get_format(self.format).write(calls, {tool.name: tool for tool in self.tools})["content"]
+        return [{"role": "system", "content": f"That tool is not real. Call a real one, with your own values:\n{shapes}"}]
+
     def run(self, question: str) -> str:
         """Return the answer, printing each thought, action and observation on the way."""
-        task, format = Task("question", question), get_format(self.format)
+        task, format = Task("question", [*self._hint(), *Task("question", question).messages]), get_format(self.format)
         suite = Suite("agent", tools=self.tools, tasks=[task], scorer=lambda attempt: 1.0, setup=self.setup)
         suite.check_runnable()
         self.model.prepare(native=self.format == "native")

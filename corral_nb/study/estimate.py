@@ -31,10 +31,10 @@ class Estimate:
     def __repr__(self) -> str:
         cost = "cost unknown" if math.isnan(self.cost) else f"${self.cost:,.{4 if 0 < self.cost < 0.01 else 2}f}"
         effect = f"a difference of about {self.detectable_effect:.2f}"
-        return (
-            f"{self.trials:,} trials to run: about {self.input_tokens:,} input and {self.output_tokens:,} output "
-            f"tokens, {cost}. This design can detect {effect if self.detectable_effect <= 1 else 'no difference'}."
-        )
+        tokens = f"about {self.input_tokens:,} input and {self.output_tokens:,} output tokens"
+        work = f"{self.trials:,} trials to run: {tokens}, {cost}." if self.trials else "No trial is left to run."
+        power = f"can detect {effect}" if self.detectable_effect <= 1 else "has too few tasks to detect any effect"
+        return f"{work} This design {power}."
 
 
 def estimate(plan: Plan, store: Store) -> Estimate:

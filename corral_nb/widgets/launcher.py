@@ -31,7 +31,8 @@ class _Choices(widgets.Box):
     """A labelled row of check boxes that can grow."""
 
     def __init__(self, label: str, on_change: Callable[[], None]) -> None:
-        super().__init__([widgets.HTML(f"<b>{label}</b>", layout={"width": "70px"})], layout={"flex_flow": "row wrap"})
+        self._boxes = row()
+        super().__init__([widgets.HTML(f"<b>{label}</b>", layout={"min_width": "70px"}), self._boxes])
         self.options: dict[str, tuple[Any, widgets.Checkbox]] = {}
         self._on_change = on_change
 
@@ -41,7 +42,7 @@ class _Choices(widgets.Box):
         box = checkbox(name, chosen)
         box.observe(lambda _: self._on_change(), "value")
         self.options[name] = value, box
-        self.children += (box,)
+        self._boxes.children += (box,)
 
     @property
     def chosen(self) -> list[Any]:

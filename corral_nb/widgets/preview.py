@@ -37,7 +37,7 @@ class Preview(View):
             options=[each.value for each in LEVELS],
             value=start.level.value,
             description="Level",
-            layout={"width": "440px"},
+            layout={"width": "600px"},
         )
         self._picker = widgets.Dropdown(
             options=[(whole, None), *((tool.name, tool.name) for tool in self._tools)],

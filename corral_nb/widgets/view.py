@@ -16,10 +16,12 @@ _STYLE = """<style>
 .cn-view .widget-html-content { line-height: 1.45; color: var(--jp-content-font-color1); min-width: 0; }
 .cn-view .cn-text { background: var(--jp-layout-color1); border: 1px solid var(--jp-border-color2); padding: 6px 8px;
   margin: 2px 0; max-height: 380px; overflow: auto; font-family: var(--jp-code-font-family); font-size: 12px; }
+.cn-view .cn-levels > * { flex: 1; }
+.cn-view .widget-html-content code { overflow-wrap: anywhere; white-space: normal; font-size: 11px; }
 .cn-view mark { color: inherit; }
 .cn-view .cn-error { border-left: 4px solid var(--jp-error-color1); padding: 4px 8px; }
 .cn-view textarea { font-family: var(--jp-code-font-family); font-size: 12px; }
-.cn-view .widget-readout { min-width: 110px; text-align: left; }
+.cn-view .widget-readout { min-width: 100px; text-align: left; }
 .cn-view table { border-collapse: collapse; font-size: 12px; }
 .cn-view td, .cn-view th { padding: 1px 7px; text-align: right; border-bottom: 1px solid var(--jp-border-color2); }
 .cn-view .widget-html { overflow-x: auto; }

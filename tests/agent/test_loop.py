@@ -20,7 +20,7 @@ def test_a_call_is_executed_and_its_result_goes_back(format):
     results = make_study(model, make_suite(1), formats=[format]).run()
     (trial,) = results.trials.itertuples()
     assert (trial.score, trial.status, trial.steps, trial.calls, trial.errors) == (1, "ok", 2, 1, 0)
-    assert model.requests[1]["messages"][-1]["content"].endswith("42")
+    assert "42" in model.requests[1]["messages"][-1]["content"]
     assert ("tools" in model.requests[0]) == (format == "native")
     assert [each["role"] for each in results.transcript(trial.key)] == [
         "system",

@@ -25,7 +25,7 @@ def test_the_pages_example_runs_against_corral_nb_serve_search():
     def model(request):
         seen = request["messages"][-1]["content"]
         if seen.startswith("Observation"):
-            return f"<final_answer>{seen}</final_answer>"
+            return f"<final_answer>{seen.splitlines()[0]}</final_answer>"
         keyword = "Varnholm" if "Give a name" in request["messages"][0]["content"] else "tall"
         return f'<action>web_search</action><action_input>{{"keyword": "{keyword}"}}</action_input>'
 

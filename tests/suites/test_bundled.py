@@ -22,7 +22,7 @@ def scores(suite, reply, **options):
 
     def model(request):
         prompt, *observed = [each["content"] for each in request["messages"] if each["role"] == "user"]
-        return reply(tasks[prompt], [each.removeprefix("Observation: ") for each in observed])
+        return reply(tasks[prompt], [each.removeprefix("Observation: ").rpartition("\n\n")[0] for each in observed])
 
     return set(make_study(model, suite, **options).run().trials["score"])
 

@@ -73,7 +73,7 @@ def test_a_function_gets_its_own_types_and_field_defaults():
     model = Scripted(call("everything", **arguments, options=[{"depth": 1}], schema=2), "42")
     make_study(model, make_suite(1, tools=[everything])).run()
     expected = (Colour.RED, Point(title="p"), Box(2.0), [{"depth": 1}], 2, None, 3, "x")
-    assert model.requests[-1]["messages"][-1]["content"] == f"Observation: {expected!r}"
+    assert model.requests[-1]["messages"][-1]["content"].startswith(f"Observation: {expected!r}\n")
 
 
 def test_structure_shows_at_every_level_and_prose_inside_a_schema_follows_the_levels():

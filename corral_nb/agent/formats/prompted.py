@@ -22,6 +22,8 @@ _EXAMPLE_CALL = Call("count_letters", {"word": "lagoon", "letter": "o"})
 
 class PromptedFormat(Format):
     instructions: str
+    # Follows each observation. Without it, small models repeat their last call until the steps run out.
+    reminder = "If that answers the question, give the answer now in plain text. If not, call the next tool."
     opener: str  # A pattern for where a call or an answer may start.
 
     @abstractmethod
@@ -62,9 +64,10 @@ class PromptedFormat(Format):
 
     def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
         observed = "\n".join(f"Observation: {each}" for each in observations)
+        reminder = "Mend the call and try again." if observations[-1].startswith("Error: ") else self.reminder
         return [
             {"role": "assistant", "content": reply.text.strip() or "(empty)"},
-            {"role": "user", "content": observed},
+            {"role": "user", "content": f"{observed}\n\n{reminder}"},
         ]
 
     @cached_property

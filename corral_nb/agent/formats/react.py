@@ -28,6 +28,7 @@ class ReActFormat(PromptedFormat):
         "<action_input>. To make several calls, write one pair for each. Then stop and wait for the result. When "
         "you have the final answer, put that alone in <final_answer>."
     )
+    reminder = "If that answers the question, give the answer now in <final_answer></final_answer>. If not, act again."
     opener = "<(?:thought|action|action_input|final_answer)>"
 
     def write_call(self, call: Call, tool: Tool | None) -> str:
