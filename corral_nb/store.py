@@ -165,12 +165,14 @@ class Store:
         """A connection of its own, which outlives this one."""
         return contextlib.closing(self if self.path is None else Store(self.path))
 
+    def find_plan(self, digest: str) -> int:
+        """A plan's number, or 0 if it has never been started."""
+        return self._one("SELECT coalesce(max(id), 0) FROM plans WHERE digest = ?", digest)[0]
+
     def record_plan(self, design: dict[str, Any], digest: str, rows: Iterable[tuple[int, int, int, str]]) -> int:
         """Note a start. `rows` is (condition, task, repeat, key), and is read only if the plan is new."""
         with self._writing(), self._db:
-            if known := self._db.execute("SELECT id FROM plans WHERE digest = ?", (digest,)).fetchone():
-                plan = known[0]
-            else:
+            if not (plan := self.find_plan(digest)):
                 plan = self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, json.dumps(design))).lastrowid
                 numbered = ((plan, position, *row) for position, row in enumerate(rows))
                 self._db.executemany("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?)", numbered)

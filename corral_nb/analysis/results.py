@@ -195,8 +195,8 @@ class Results:
     def _original(self) -> dict[Condition, Condition]:
         """For each condition, the first that has the very same trials."""
         keys: defaultdict[Any, Any] = defaultdict(object)
-        for each, group in self.trials.groupby(CONDITION)["key"]:
-            if group.notna().all():
+        for each, group in self.trials.groupby(CONDITION)[["key", "score"]]:
+            if group["key"].notna().all():
                 keys[each] = (len(group), int(pd.util.hash_pandas_object(group, index=False).sum()))
         first: dict[Any, Condition] = {}
         return {each: first.setdefault(keys[each], each) for each in self._conditions}

@@ -56,7 +56,9 @@ class ToolAgent:
             return []
         calls = [Call(tool.name, dict.fromkeys(tool.parameters["required"], "...")) for tool in self.tools]
         shapes = get_format(self.format).write(calls, {tool.name: tool for tool in self.tools})["content"]
-        return [{"role": "system", "content": f"That tool is not real. Call a real one, with your own values:\n{shapes}"}]
+        return [
+            {"role": "system", "content": f"That tool is not real. Call a real one, with your own values:\n{shapes}"}
+        ]
 
     def run(self, question: str) -> str:
         """Return the answer, printing each thought, action and observation on the way."""

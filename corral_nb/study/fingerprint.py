@@ -30,6 +30,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), d
 _BY_TEXT = (*_PLAIN, PurePath, datetime.date, datetime.time, datetime.timedelta)
 _LAYOUT = ("NOP", "EXTENDED_ARG", "RESUME", "NOT_TAKEN")
 _ASSIGNS = ("STORE_GLOBAL", "STORE_DEREF")
+_MUTATORS = ("append", "add", "extend", "insert", "pop", "remove", "setdefault", "update", "clear")
 _MUTABLE = "mutable"
 
 
@@ -114,10 +115,17 @@ class _Reader:
             if name not in state and cell != types.CellType():
                 read[name] = cell.cell_contents
         hints = [inner for hint in function.__annotations__.values() for inner in _classes_in(hint)]
+        mutates = any(each.opname == "STORE_SUBSCR" or each.argval in _MUTATORS for each in instructions)
+
+        def frozen(default: Any) -> Any:
+            """A default is part of the code even as a list, unless the function may use it as its memory."""
+            is_data = isinstance(default, list | dict | set) and not mutates
+            return json.dumps(data_print(default)) if is_data else default
+
         return [
             self.code(code),
-            self.value(function.__defaults__),
-            self.named(function.__kwdefaults__ or {}),
+            self.value(function.__defaults__ and tuple(map(frozen, function.__defaults__))),
+            self.named({name: frozen(value) for name, value in (function.__kwdefaults__ or {}).items()}),
             self.named({**read, **{name: getattr(value, "__name__", "") for name, value in foreign.items()}}),
             [self.value(hint) for hint in hints if not _is_foreign(hint, function.__module__)],
         ]

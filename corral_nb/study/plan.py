@@ -7,6 +7,7 @@ import random
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -98,39 +99,36 @@ class Plan:
 
     def slots(self) -> Iterator[Slot]:
         """Every slot. Tasks go in seeded blocks, each across all conditions, so an early stop is still paired."""
-        order = list(range(len(self._tasks)))
-        if not self.suite.tasks_in_order:
-            random.Random(self.study.seed).shuffle(order)
-        models = self.study.models
-        reuses_prefixes = any(model.backend.shares_prefixes for model in models) and not self.suite.one_trial_per_task
-        size = BLOCK_OF_TASKS if reuses_prefixes or self.suite.one_trial_per_task else 1
-        size = len(order) if self.suite.tasks_in_order else size
-        per_model, repeats = len(self.conditions) // len(models), range(self.study.repeats)
-        # Models take turns, so that all are busy at once, unless each must have a whole round to itself.
-        groups = [range(first, len(self.conditions), per_model) for first in range(per_model)]
-        groups = (
-            [range(each, each + 1) for each in range(len(self.conditions))] if self.suite.tasks_in_order else groups
-        )
-        for start in range(0, len(order), size):
-            block = order[start : start + size]
-            pairs = (
-                list(product(block, repeats)) if reuses_prefixes else [pair[::-1] for pair in product(repeats, block)]
-            )
-            for group, (task, repeat) in product(groups, pairs):
-                for condition in group:
-                    yield Slot(condition, task, repeat, digest(*self._stem(condition, task), repeat))
+        for condition, task, repeat in self._order():
+            yield Slot(condition, task, repeat, digest(*self._stem(condition, task), repeat))
+
+    def _order(self) -> Iterator[tuple[int, int, int]]:
+        suite, count, repeats = self.suite, len(self.conditions), range(self.study.repeats)
+        tasks = list(range(len(suite.tasks)))
+        if suite.tasks_in_order:
+            yield from ((each, task, repeat) for repeat, each, task in product(repeats, range(count), tasks))
+            return
+        random.Random(self.study.seed).shuffle(tasks)
+        # A local model wants one prefix many times running. A server with one trial a task wants different tasks.
+        is_local = any(model.backend.shares_prefixes for model in self.study.models)
+        size = BLOCK_OF_TASKS if is_local or suite.one_trial_per_task else 1
+        per_model = count // len(self.study.models)
+        for start in range(0, len(tasks), size):
+            pairs = list(product(tasks[start : start + size], repeats))
+            if suite.one_trial_per_task:
+                pairs.sort(key=lambda pair: pair[1])
+            for first, (task, repeat) in product(range(per_model), pairs):
+                # Models take turns, so that all are busy at once.
+                yield from ((each, task, repeat) for each in range(first, count, per_model))
 
     def trials(self) -> Iterator[Slot]:
         """One slot for each key."""
-        first: dict[int, dict[Any, int]] = {}
-        for slot in self.slots():
-            if slot.task not in first:
-                if len(first) > max(BLOCK_OF_TASKS, self.suite.tasks_in_order * len(self._tasks)):
-                    del first[next(iter(first))]
-                numbers = reversed(range(len(self.conditions)))
-                first[slot.task] = {self._stem(condition, slot.task): condition for condition in numbers}
-            if first[slot.task][self._stem(slot.condition, slot.task)] == slot.condition:
-                yield slot
+
+        @lru_cache(BLOCK_OF_TASKS)
+        def distinct(task: int) -> set[int]:
+            return set({self._stem(each, task): each for each in reversed(range(len(self.conditions)))}.values())
+
+        return (slot for slot in self.slots() if slot.condition in distinct(slot.task))
 
     def design(self) -> dict[str, Any]:
         """What results need to know of the study, without its code."""

@@ -14,6 +14,7 @@ from typing import Any
 import pydantic_core
 
 from corral_nb.background import Hung, Worker, describe_error
+from corral_nb.credentials import redact
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.message import EnvironmentFault
@@ -101,7 +102,7 @@ class Session:
         except EnvironmentFault:
             raise
         except Exception as error:
-            return Observation(clip(f"Error: {call.name} raised {describe_error(error)}"), "tool_error")
+            return Observation(redact(clip(f"Error: {call.name} raised {describe_error(error)}")), "tool_error")
 
     async def score(self, answer: str, calls: Sequence[Call]) -> float:
         attempt = Attempt(self.task, answer, list(calls), self.state, tuple(self.tools.values()))

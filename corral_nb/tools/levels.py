@@ -117,6 +117,8 @@ class Variant:
                 raise TypeError(f"replace gives {tool} a {type(docstring).__name__}. Give it a docstring, as text.")
         self.pad_to = None if pad_to is None else as_variant(pad_to)
         self.name = name or self._describe()
+        if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
+            raise ValueError(f"A variant cannot be named {self.name!r}, as a level is. Give it another name.")
         # What is named outright wins over what a wider name brings: drop="args" with add="args_brief".
         self.dropped = expand(self.drop) - set(self.add)
         self.shown = (expand(sections_of(self.level)) | expand(self.add)) - self.dropped
@@ -131,7 +133,7 @@ class Variant:
             words.append(f"with {', '.join(self.replace)} rewritten")
         if self.pad_to:
             words.append(f"padded to {self.pad_to.name}")
-        if self.only is not None:
+        if self.only is not None and self.has_changes:
             words.append(f"({', '.join(self.only)})")
         return " ".join(words)
 

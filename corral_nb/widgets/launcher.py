@@ -18,6 +18,7 @@ from corral_nb.agent.formats import FORMATS
 from corral_nb.agent.models.model import Model
 from corral_nb.analysis.load import read_store
 from corral_nb.analysis.results import Results
+from corral_nb.study.plan import Plan
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.tools.levels import ToolVerbosity, Variant
@@ -144,11 +145,11 @@ class Launcher(View):
 
     @property
     def results(self) -> Results:
-        """Those of the latest run; before any, what the study file holds."""
+        """Those of the latest run; before any, what the study file holds of this very study."""
         if self.run:
             return self.run.results
         with self._base._open() as store:
-            return read_store(store, None)
+            return read_store(store, store.find_plan(Plan(self._base).digest()))
 
     def add_level(self, level: Variant) -> None:
         self._levels.add(level.name, level, True)

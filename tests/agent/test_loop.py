@@ -130,7 +130,7 @@ def test_teardown_runs_after_a_cancel(moment):
     wait_until(lambda: moment in events)
     run.cancel()
     threading.Timer(0.2, release.set).start()
-    assert run.wait().trials.empty
+    assert "interim: 0 of 1" in repr(run.wait())
     assert events[-1] == "teardown"
 
 

@@ -35,12 +35,12 @@ def ours(route, url, latency, trials, folder):
 
 
 def scale(route, url, latency, trials, folder):
-    """A thousand tasks, and more repeats for more trials."""
+    """A thousand tasks of one request each, and more repeats for more trials."""
     import corral_nb as cn
 
     model = cn.Model("endpoint/mock", api_base=url)
     repr(study(model, 2, path=None).run())
-    work, seconds = study(model, 1000, repeats=trials // 1000, path=folder / "study.db"), {}
+    work, seconds = study(model, 1000, formats="json", repeats=trials // 1000, path=folder / "study.db"), {}
     phases = {"run": work.run, "resume": work.run, "load and summary": lambda: cn.load_results(work.path).summary()}
     for name, phase in phases.items():
         start = clock()

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 import timeit
-from os.path import commonprefix
 
 import corral_nb as cn
 
@@ -105,6 +104,10 @@ def parsing():
     report("Parsing 200 kB against 20 kB, worst case", 1000 * large, 1000 * small, "ms")
 
 
+def shared_tokens(first, second):
+    return next((index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first))
+
+
 def local():
     """Perfect reuse evaluates each distinct prefix once: the size of the trie of all prompts."""
     model = cn.Model("local/HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=4)
@@ -115,8 +118,7 @@ def local():
         prompts.append(server.ask("/tokenize", {"content": prompt})["tokens"])
     prompts.sort()
     needed = sum(
-        len(prompt) - len(commonprefix([before, prompt]))
-        for before, prompt in zip([[], *prompts], prompts, strict=False)
+        len(prompt) - shared_tokens(before, prompt) for before, prompt in zip([[], *prompts], prompts, strict=False)
     )
     report("Prompt tokens evaluated, against perfect reuse", server.evaluated_tokens, needed, "tokens")
 

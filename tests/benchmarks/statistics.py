@@ -46,8 +46,8 @@ def found(rng, tasks, repeats, means, correlation, studies):
 def wrongly_recommended(rng, tasks, repeats, mean, correlation, studies):
     """The hardest cases: every cheaper level, or one, lies just outside the margin of the best."""
     rates = []
-    for means in ([mean - 0.051] * 8 + [mean], [mean - 0.051, mean]):
-        levels = simulate(rng, tasks, repeats, means, correlation, studies).recommend()["level"]
+    for means, count in (([mean - 0.051] * 8 + [mean], studies // 10), ([mean - 0.051, mean], studies)):
+        levels = simulate(rng, tasks, repeats, means, correlation, count).recommend()["level"]
         rates.append(levels.isin(LEVELS[: len(means) - 1]).mean())
     return max(rates)
 
@@ -57,8 +57,8 @@ def main(studies):
     print("| Tasks x repeats | Mean covered | Difference covered | False finding | Wrong recommendation |")
     for design in DESIGNS:
         covered = np.min([coverage(rng, *design, *each, studies) for each in SCENARIOS], axis=0)
-        false = max(found(rng, *design, [mean] * 9, rho, studies // 4) for mean, rho in SCENARIOS)
-        wrong = max(wrongly_recommended(rng, *design, *each, studies // 2) for each in SCENARIOS)
+        false = np.mean([found(rng, *design, [mean] * 9, rho, studies // 4) for mean, rho in SCENARIOS])
+        wrong = max(wrongly_recommended(rng, *design, *each, studies) for each in SCENARIOS)
         print(
             f"| {design[0]} x {design[1]} | {covered[0]:.1%} | {covered[1]:.1%} | {false:.1%} | {wrong:.1%} |",
             flush=True,
@@ -70,4 +70,4 @@ def main(studies):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

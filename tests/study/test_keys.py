@@ -33,7 +33,7 @@ class Judge:
     def __init__(self, bar):
         self.bar, self.seen = bar, 0
 
-    def score(self, attempt, extra):
+    def score(self, attempt, extra, weights=[1, 1]):
         self.seen += 1
         return float(len(attempt.answer) > self.bar)
 
@@ -80,7 +80,8 @@ def test_editing_one_section_reruns_only_the_levels_that_show_it():
     [
         ("+ offset", "- offset"), ("make(10)", "make(11)"), ("= 2,", "= 3,"), ("x * FACTOR", "x + FACTOR"),
         ("ndigits=1", "digits=1"), ('"c"', '"d"'), ('= "g"', '= "kg"'), ("Judge(0)", "Judge(1)"), ("extra=7", "extra=8"),
-        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ("Go.", "Stop."), ('"42"', '"43"'), ("[1]", "[2]"),
+        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ("Go.", "Stop."), ('"42"', '"43"'), ("[1]}", "[2]}"),
+        ("[1, 1]", "[1, 2]"),
     ],
 )  # fmt: skip
 def test_changing_code_a_value_or_the_task_reruns(old, new):
@@ -102,6 +103,11 @@ def test_the_models_parameters_and_address_count_but_not_its_label_or_key(llm):
     assert [still_to_run(**each) for each in ({"temperature": 0}, {"top_p": 0.5}, {"api_base": llm.url + "2"})] == [
         2
     ] * 3
+
+
+def test_two_functions_that_differ_only_in_their_data_are_two_models():
+    models = [cn.Model(Scripted(answer), label=answer) for answer in ("42", "41")]
+    assert cn.Study(make_suite(), models, levels="brief", path=None).run().summary()["score"].tolist() == [1, 0]
 
 
 def test_a_scorers_tolerance_counts():

@@ -82,6 +82,7 @@ def test_load_results_shows_the_latest_plan_and_counts_the_rest():
         (lambda: make_study(str, formats=["yaml"]), "'yaml'.*native, json, react, xml"),
         (lambda: make_study(str, levels=[]), "levels is empty"),
         (lambda: make_study(str, levels=["brief", "BRIEF"]), "Duplicate level"),
+        (lambda: cn.Variant("full", drop="examples", name="Brief"), "as a level is"),
         (lambda: make_study(str, repeats=0), "repeats must be"),
         (lambda: cn.Study("instrumnets", ["local"]), "'instrumnets'.*instruments"),
         (lambda: cn.Study(make_suite(), ["local", "local"]), "Duplicate model label"),

@@ -52,6 +52,14 @@ def test_clicks_build_a_variant_and_the_code_gives_the_same_study(llm):
     assert (len(llm.requests), bench.study.estimate().trials) == (4, 0)
 
 
+def test_the_launcher_shows_stored_results_of_its_own_study_only():
+    study = make_study(Scripted(), path="s.db")
+    study.run()
+    assert len(cn.launcher(study).results.trials) == 2
+    other = cn.workbench(study.replace(suite=make_suite(3)))
+    assert other.results.trials.empty and "<img" not in other._repr_mimebundle_()["text/html"]
+
+
 def test_an_error_shows_in_the_launcher():
     launcher = cn.launcher(make_study(cn.Model("openai/gpt-4o", api_base="http://127.0.0.1:9")))
     launcher._run_button.click()

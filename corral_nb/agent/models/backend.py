@@ -77,11 +77,11 @@ class Backend(ABC):
 class CallableBackend(Backend):
     concurrency = 1  # The function may not be safe in threads.
 
-    def __init__(self, function: Callable[[dict[str, Any]], Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[[dict[str, Any]], Any], label: str) -> None:
+        self.function, self.label = function, label
 
     def identity(self) -> Any:
-        return self.function
+        return [self.function, self.label]  # Two functions may differ only in data that their code does not show.
 
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         try:

@@ -64,6 +64,8 @@ class EndpointBackend(Backend):
             raise ValueError(
                 'An endpoint needs a name and an address: cn.Model("endpoint/NAME", api_base="http://.../v1").'
             )
+        if unused := set(secrets) - {"api_key", "extra_headers"}:
+            raise ValueError(f"An endpoint has no use for {min(unused)}. Give api_key or extra_headers.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self.name, self.url = name, parts._replace(path=path).geturl()
         self.headers = {"Authorization": f"Bearer {secrets['api_key']}"} if secrets.get("api_key") else {}

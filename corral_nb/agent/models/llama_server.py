@@ -21,7 +21,9 @@ def main() -> None:
     params.n_ctx = settings["context"]
     params.n_parallel = 1  # More slots split the prefixes between them, and evaluate more tokens.
     params.cache_ram_mib = settings["cache_mib"]
-    params.slot_prompt_similarity = 0.0  # Or a prompt that half matches the last one skips the store of prefixes.
+    # A prompt less like the last one than this goes through the store of past prefixes. Lower, and another level
+    # overwrites this one's prefix; higher, and every task saves a copy, which crowds the other levels out.
+    params.slot_prompt_similarity = 0.8
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.verbosity = 1
     server = xllamacpp.Server(params)

@@ -46,7 +46,11 @@ class Model:
             raise ValueError(f"price is dollars for a million input and output tokens, as (2.5, 10), not {price!r}.")
         self.name, self.temperature, self.api_base, self.price = name, temperature, api_base, price
         self.label = label or (name if isinstance(name, str) else describe(name)[0])
-        self._secrets = {key: value for key, value in parameters.items() if is_secret_name(key)}
+        self._secrets = {
+            key: value
+            for key, value in parameters.items()
+            if is_secret_name(key) and not isinstance(value, int | float)
+        }
         self._given = {key: value for key, value in parameters.items() if key not in self._secrets}
         self.backend = self._make_backend()
         defaults = {"max_tokens": LOCAL_MAX_TOKENS, "seed": 0} if self.backend.shares_prefixes else {}
@@ -55,7 +59,7 @@ class Model:
 
     def _make_backend(self) -> Backend:
         if callable(self.name):
-            return CallableBackend(self.name)
+            return CallableBackend(self.name, self.label)
         kind, _, rest = self.name.partition("/")
         if kind == "local":
             from corral_nb.agent.models.local import LocalBackend
