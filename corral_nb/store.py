@@ -173,7 +173,8 @@ class Store:
         """Note a start. `rows` is (condition, task, repeat, key), and is read only if the plan is new."""
         with self._writing(), self._db:
             if not (plan := self.find_plan(digest)):
-                plan = self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, json.dumps(design))).lastrowid
+                self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, json.dumps(design)))
+                plan = self.find_plan(digest)
                 numbered = ((plan, position, *row) for position, row in enumerate(rows))
                 self._db.executemany("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?)", numbered)
             self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?)", (plan, time.time()))
@@ -221,7 +222,8 @@ class Store:
             raise KeyError(f"No trial has the key {key!r}. Take one from results.trials['key'].")
         status, score, error, errors, repairs, *usage, body, preamble = row
         score, *usage = (math.nan if value is None else value for value in (score, *usage))
-        return Trial(status, score, error, errors.split(), repairs.split(), *usage, **_unpack(body)), _unpack(preamble)
+        columns = (status, score, error, errors.split(), repairs.split(), *usage)
+        return Trial(*columns, **_unpack(body)), _unpack(preamble)
 
     def design(self, plan: int | None = None) -> tuple[int, dict[str, Any]]:
         """A plan's number and design; by default those of the latest start."""

@@ -101,7 +101,9 @@ class Server:
         }
         for prefix in (" /tasks/{task}/", " /trials/{trial}/"):
             routes |= {route.replace(" ", prefix): handler for route, handler in shared.items()}
-        app.add_routes(web.route(*route.split(), handler) for route, handler in routes.items())
+        for route, handler in routes.items():
+            method, path = route.split()
+            app.router.add_route(method, path, handler)
         app.on_cleanup.append(self.close_all)
         return app
 

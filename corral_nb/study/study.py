@@ -150,9 +150,8 @@ class Study:
             warnings.warn(f"cn.lint(suite) has {len(findings)} finding(s). The first: {findings[0]}", stacklevel=3)
 
     def __repr__(self) -> str:
-        sizes = {"model": self.models, "format": self.formats, "level": self.levels, "task": self.suite.tasks}
-        counts = [f"{len(each)} {name}{'s' * (len(each) > 1)}" for name, each in sizes.items()]
-        return f"<Study of {self.suite.name}: {' x '.join(counts)} x {self.repeats} repeats>"
+        conditions = len(self.models) * len(self.formats) * len(self.levels)
+        return f"<Study of {self.suite.name}: {conditions} conditions x {len(self.suite.tasks)} tasks x {self.repeats}>"
 
 
 def _as_list(name: str, given: Any) -> list[Any]:
