@@ -222,7 +222,7 @@ class Store:
             raise KeyError(f"No trial has the key {key!r}. Take one from results.trials['key'].")
         status, score, error, errors, repairs, *usage, body, preamble = row
         score, *usage = (math.nan if value is None else value for value in (score, *usage))
-        columns = (status, score, error, errors.split(), repairs.split(), *usage)
+        columns: Any = (status, score, error, errors.split(), repairs.split(), *usage)
         return Trial(*columns, **_unpack(body)), _unpack(preamble)
 
     def design(self, plan: int | None = None) -> tuple[int, dict[str, Any]]:

@@ -149,9 +149,9 @@ class Results:
     def flips(self, before: Level, after: Level) -> pd.DataFrame:
         """The tasks whose mean score differs between two levels, the largest gain first."""
         inference.pairs_with(level_name(after), "level", self._conditions)
-        table, rows = self._table(False), []
+        table, rows = self._table(False), list[list[Any]]()
         for each, base in inference.pairs_with(level_name(before), "level", self._conditions):
-            changed = np.flatnonzero(abs(table[each] - table[base]) > 1e-9) if each[2] == level_name(after) else []
+            changed = np.flatnonzero((abs(table[each] - table[base]) > 1e-9) & (each[2] == level_name(after)))
             rows += [[*each[:2], self._tasks[index], table[base][index], table[each][index]] for index in changed]
         rows.sort(key=lambda row: row[3] - row[4])
         return pd.DataFrame(rows, columns=["model", "format", "task", "before", "after"])

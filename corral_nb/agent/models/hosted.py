@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import difflib
+import json
 import math
 import os
 from collections.abc import Mapping
@@ -72,11 +72,13 @@ class LiteLLMBackend(Backend):
 
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         litellm = _litellm()
+        # Some providers' adapters change these in place. A copy through JSON is several times cheaper than deepcopy.
+        body = {**body, **json.loads(json.dumps({key: body[key] for key in ("messages", "tools") if key in body}))}
         try:
             async with asyncio.timeout(timeout):
                 response = await litellm.acompletion(
                     model=self.name,
-                    **copy.deepcopy(body),  # Some providers' adapters change messages and tools in place.
+                    **body,
                     **self.connection,
                     timeout=timeout,
                     max_retries=0,  # Ours honour Retry-After, and do not retry a 401.
@@ -92,7 +94,7 @@ class LiteLLMBackend(Backend):
         except Exception as error:
             headers = getattr(error, "litellm_response_headers", None) or {}
             raise classify(getattr(error, "status_code", None), str(error), headers, self.name) from None
-        completion = read_completion(response.model_dump(warnings=False))
+        completion = read_completion(response.model_dump(include={"choices", "usage"}, warnings=False))
         if not completion.input_tokens:  # litellm reports missing usage as 0.
             completion.input_tokens = completion.output_tokens = math.nan
         else:  # Its own figure knows of cached tokens. It too is 0 where unknown.
