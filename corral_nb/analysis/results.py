@@ -131,8 +131,10 @@ class Results:
         blamed: Counter[tuple[str, ...]] = Counter()
         times: Counter[tuple[str, ...]] = Counter()
         for row, errors in zip(self.trials.itertuples(), self._detail("errors"), strict=True):
-            kinds = [*([] if row.status == "ok" else [row.status]), *errors.split()]
-            kinds = kinds or ["wrong_answer"] * (row.score != 1)
+            status = [] if row.status == "ok" else [row.status]
+            # Running out of steps is often the result of the errors before it. An outage never is.
+            kinds = errors.split() + status if row.status == "max_steps" else status + errors.split()
+            kinds = kinds or ["no_call" if row.calls == 0 else "wrong_answer"] * (row.score != 1)
             times.update((row.model, row.format, row.level, kind) for kind in kinds)
             blamed.update((row.model, row.format, row.level, kind) for kind in kinds[: int(row.score != 1)])
         order = sorted(times, key=lambda each: (self._conditions.index(each[:3]), each[3]))  # type: ignore[arg-type]

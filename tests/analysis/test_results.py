@@ -101,6 +101,15 @@ def test_strict_counts_a_repaired_call_as_a_failure():
         results_of(brief=[1]).summary(strict=True)
 
 
+@pytest.mark.parametrize(
+    ("replies", "kind"),
+    [(["7"], "no_call"), ([call("weigh", item="a"), "7"], "wrong_answer"), ([call("weigh")], "bad_arguments"), ([call("weigh", item="a")], "max_steps")],
+)
+def test_a_failed_trial_is_put_down_to_its_first_cause(replies, kind):
+    failures = make_study(Scripted(*replies), max_steps=2).run().failures()
+    assert failures.query("trials > 0")[["kind", "trials"]].to_numpy().tolist() == [[kind, 2]]
+
+
 def test_tasks_that_never_vary_and_tasks_that_flip():
     results = results_of(minimal=[0, 1, 0], brief=[0, 1, 1])
     assert results.tasks()["outcome"].tolist() == ["fails everywhere", "passes everywhere", "varies"]
