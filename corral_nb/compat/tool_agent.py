@@ -11,7 +11,7 @@ from typing import Any
 
 from corral_nb.agent.formats import get_format
 from corral_nb.agent.loop import Job
-from corral_nb.agent.models.model import as_model
+from corral_nb.agent.models.model import Model, as_model
 from corral_nb.agent.models.throttle import Throttle
 from corral_nb.background import submit
 from corral_nb.study.scheduler import Meter, run_job
@@ -20,13 +20,15 @@ from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level, as_variant
 from corral_nb.tools.tool import as_tools
 
+_TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
 
 class ToolAgent:
     """Answers questions with tools.
 
     Args:
         tools: Functions, tools or `ToolMessage` classes.
-        model: Anything that `cn.Model` takes, or a `cn.Model`.
+        model: Anything that `cn.Model` takes, or a `cn.Model`. `local` runs at temperature 0 here.
         format: By default xml if a tool is an `XMLToolMessage`, and otherwise react.
         level: How much of the docstrings the model is shown.
         setup: Gives the tools' hidden arguments, as a suite's does.
@@ -46,6 +48,8 @@ class ToolAgent:
         timeout: float = 120,
     ) -> None:
         require_count("max_steps", max_steps)
+        if model == "local":  # One answer is wanted and no sample, and at 0.7 it often strays from the format.
+            model = Model("local", temperature=0)
         self.tools, self.model, self.level = as_tools(tools), as_model(model), as_variant(level)
         self.format = get_format(format or ("xml" if any(tool.prefers_xml for tool in self.tools) else "react")).name
         self.setup, self.max_steps, self.timeout = setup, max_steps, timeout
@@ -89,6 +93,4 @@ class ToolAgent:
 def _show(kind: str, value: Any) -> None:
     if value:
         text = f"{value.name} args: {value.arguments}" if isinstance(value, Call) else value
-        print(
-            f"[{kind}]", re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", "", text)
-        )  # No terminal codes from a model.
+        print(f"[{kind}]", _TERMINAL_CODES.sub("", text))

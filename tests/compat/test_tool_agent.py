@@ -35,7 +35,7 @@ def test_tool_agent_returns_the_answer_and_prints_the_trace(capsys):
         "[User] Weather?", "[Thought] Look.", "[Action] web_search args: {'keyword': 'Oslo'}",
         "[Observation] Oslo: sunny", "[Agent Result] Sunny.",
     ]  # fmt: skip
-    assert cn.ToolAgent(tools=[web_search]).model.name == "local"
+    assert repr(cn.ToolAgent(tools=[web_search]).model) == "cn.Model('local', temperature=0)"
 
 
 def test_tool_agent_raises_rather_than_make_up_an_answer():
