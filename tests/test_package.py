@@ -74,7 +74,8 @@ def test_lab_copies_the_bundle_but_never_over_an_edit(monkeypatch):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path):
+def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")  # The kernel would inherit it, and show no plot.
     notebook = nbformat.read(path, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)

@@ -103,7 +103,12 @@ def test_strict_counts_a_repaired_call_as_a_failure():
 
 @pytest.mark.parametrize(
     ("replies", "kind"),
-    [(["7"], "no_call"), ([call("weigh", item="a"), "7"], "wrong_answer"), ([call("weigh")], "bad_arguments"), ([call("weigh", item="a")], "max_steps")],
+    [
+        (["7"], "no_call"),
+        ([call("weigh", item="a"), "7"], "wrong_answer"),
+        ([call("weigh")], "bad_arguments"),
+        ([call("weigh", item="a")], "max_steps"),
+    ],
 )
 def test_a_failed_trial_is_put_down_to_its_first_cause(replies, kind):
     failures = make_study(Scripted(*replies), max_steps=2).run().failures()
