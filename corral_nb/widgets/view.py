@@ -18,6 +18,9 @@ _STYLE = """<style>
   margin: 2px 0; max-height: 380px; overflow: auto; font-family: var(--jp-code-font-family); font-size: 12px; }
 .cn-view .cn-levels > * { flex: 1; }
 .cn-view .widget-html-content code { overflow-wrap: anywhere; white-space: normal; font-size: 11px; }
+.cn-view pre.cn-text { word-break: normal; }
+.cn-view .widget-dropdown > select { appearance: auto; background-image: none; padding-right: 0; }
+.cn-view .widget-slider .noUi-handle { border-color: var(--jp-brand-color1); background: var(--jp-brand-color1); }
 .cn-view mark { color: inherit; }
 .cn-view .cn-error { border-left: 4px solid var(--jp-error-color1); padding: 4px 8px; }
 .cn-view textarea { font-family: var(--jp-code-font-family); font-size: 12px; }
@@ -25,7 +28,7 @@ _STYLE = """<style>
 .cn-view table { border-collapse: collapse; font-size: 12px; }
 .cn-view td, .cn-view th { padding: 1px 7px; text-align: right; border-bottom: 1px solid var(--jp-border-color2); }
 .cn-view .widget-html { overflow-x: auto; }
-.cn-view button:focus-visible, .cn-view .noUi-handle:focus-visible { outline: 2px solid var(--jp-brand-color1); }
+.cn-view :is(button, .noUi-handle):focus-visible { outline: 2px solid var(--jp-brand-color1); outline-offset: 1px; }
 </style>"""
 
 

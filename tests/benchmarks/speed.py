@@ -1,6 +1,6 @@
 """Speed and size, as ratios in one run. From tests/: python -m benchmarks.speed [PART...]
 
-The part `cpu` needs `pip install inspect-ai`. Run it on a quiet machine.
+The part `cpu` needs `pip install inspect-ai openai`. Run it on a quiet machine.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import timeit
+import warnings
 
 import corral_nb as cn
 
@@ -29,12 +30,10 @@ def report(what, ours, other, unit):
 
 
 def cpu(trials=300):
-    runs = [
-        measure("inspect_ai", trials),
-        measure("bare_litellm", trials),
-        measure("ours", trials),
-        measure("ours", trials, route="openai"),
-    ]
+    """Each contestant's median of three rounds."""
+    contestants = [("inspect_ai", "endpoint"), ("bare_litellm", "openai"), ("ours", "endpoint"), ("ours", "openai")]
+    rounds = [[measure(name, trials, route=route) for name, route in contestants] for _ in range(3)]
+    runs = [sorted(each, key=lambda run: run["cpu"])[1] for each in zip(*rounds, strict=True)]
     peer, bare, endpoint, litellm = (1000 * run["cpu"] / trials for run in runs)
     report("CPU a trial on an endpoint, against Inspect AI", endpoint, peer, "ms")
     report("CPU a trial through litellm, against Inspect AI", litellm, peer, "ms")
@@ -148,5 +147,6 @@ def cluster():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "cn.lint")
     for part in sys.argv[1:] or ["cpu", "wall", "imports", "scale", "parsing", "local", "cluster"]:
         globals()[part]()

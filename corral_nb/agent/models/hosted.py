@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from corral_nb.agent.models.backend import Backend, Completion, read_completion
@@ -38,6 +38,7 @@ class LiteLLMBackend(Backend):
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
         litellm = _litellm()
+        vars(self).pop("_prices", None)  # The user may have registered others since the last run.
         try:
             model, provider, found_key, _ = litellm.get_llm_provider(self.name, api_base=self.api_base)
         except Exception:
@@ -102,9 +103,13 @@ class LiteLLMBackend(Backend):
         return completion
 
     def price(self, input_tokens: float, output_tokens: float) -> float:
+        return input_tokens * self._prices[0] + output_tokens * self._prices[1]
+
+    @cached_property
+    def _prices(self) -> tuple[float, float]:
+        """Dollars for an input and an output token. Kept, since litellm is slow to find that it has none."""
         try:
-            prices = _litellm().get_model_info(self.name)
-            cost = input_tokens * prices["input_cost_per_token"] + output_tokens * prices["output_cost_per_token"]
+            known = _litellm().get_model_info(self.name)
+            return known["input_cost_per_token"] or math.nan, float(known["output_cost_per_token"])
         except Exception:  # It raises a bare Exception for a model that it does not know.
-            return math.nan
-        return cost if prices["input_cost_per_token"] else math.nan
+            return math.nan, math.nan

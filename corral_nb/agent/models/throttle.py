@@ -13,6 +13,7 @@ from corral_nb.agent.models.faults import ProviderFault, RateLimited
 ATTEMPTS = 6
 FIRST_DELAY_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 300.0
+_jitter = random.Random()  # Its own, so that a user's seeded draws are left alone.
 
 
 class Throttle:
@@ -28,7 +29,7 @@ class Throttle:
 
     async def send(self, request: Callable[[], Awaitable[Completion]]) -> Completion:
         for attempt in range(ATTEMPTS):
-            delay = FIRST_DELAY_SECONDS * 2**attempt * random.SystemRandom().uniform(0.5, 1)
+            delay = FIRST_DELAY_SECONDS * 2**attempt * _jitter.uniform(0.5, 1)
             sent_at = await self._take_turn()
             try:
                 completion = await request()
