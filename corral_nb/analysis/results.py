@@ -153,7 +153,9 @@ class Results:
         inference.pairs_with(level_name(after), "level", self._conditions)
         table, rows = self._table(False), list[list[Any]]()
         for each, base in inference.pairs_with(level_name(before), "level", self._conditions):
-            changed = np.flatnonzero((abs(table[each] - table[base]) > 1e-9) & (each[2] == level_name(after)))
+            if each[2] != level_name(after):
+                continue
+            changed = np.flatnonzero(abs(table[each] - table[base]) > 1e-9)
             rows += [[*each[:2], self._tasks[index], table[base][index], table[each][index]] for index in changed]
         rows.sort(key=lambda row: row[3] - row[4])
         return pd.DataFrame(rows, columns=["model", "format", "task", "before", "after"])

@@ -31,7 +31,7 @@ class Explorer(View):
         self._beside = widgets.Dropdown(description="Beside", layout=narrow)
         self._flipped = checkbox("only tasks that flipped between Level and Beside", False)
         self._page = widgets.BoundedIntText(1, min=1, description="Page", layout={"width": "170px"})
-        self._list = widgets.Select(rows=7, layout={"width": "98%"}, tooltip="Trials").add_class("cn-trials")
+        self._list = widgets.Select(rows=7, layout={"width": "98%"}, tooltip="Trials")
         self._count, self._flips, self._transcripts = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._transcripts.add_class("cn-transcripts")
         super().__init__(

@@ -144,13 +144,13 @@ class Preview(View):
 
     def _show_levels(self) -> None:
         texts = [self._text(Variant(level)) for level in LEVELS]
+        tokens = self._tokens = [count_text(text) for text in texts]
         for index, (pane, text) in enumerate(zip(self._panes, texts, strict=True)):
-            before = texts[max(index - 1, 0)]
-            change = f"{count_text(text) - count_text(before):+,} on" if text != before else "the same as"
-            note = f", {change} {LEVELS[index - 1]}" if index else ""
-            pane.value = (
-                f"<b>{LEVELS[index]}</b>: about {count_text(text):,} tokens{note}{block(highlight(text, before))}"
-            )
+            earlier = max(index - 1, 0)
+            before = texts[earlier]
+            change = f"{tokens[index] - tokens[earlier]:+,} on" if text != before else "the same as"
+            note = f", {change} {LEVELS[earlier]}" if index else ""
+            pane.value = f"<b>{LEVELS[index]}</b>: about {tokens[index]:,} tokens{note}{block(highlight(text, before))}"
         self._show_variant()
 
     def _reset_sections(self) -> None:
@@ -184,7 +184,7 @@ class Preview(View):
             self._message.value = error_note(error)
 
     def static_html(self) -> str:
-        counts = ", ".join(f"{level} {count_text(self._text(Variant(level))):,}" for level in LEVELS)
+        counts = ", ".join(f"{level} {count:,}" for level, count in zip(LEVELS, self._tokens, strict=True))
         pane = self._variant_pane if self._start else self._panes[self._slider.index]
         return f"<div>{pane.value}Tokens at each level: {counts}.{self._findings.value}</div>"
 

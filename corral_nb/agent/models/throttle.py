@@ -29,11 +29,11 @@ class Throttle:
 
     async def send(self, request: Callable[[], Awaitable[Completion]]) -> Completion:
         for attempt in range(ATTEMPTS):
-            delay = FIRST_DELAY_SECONDS * 2**attempt * _jitter.uniform(0.5, 1)
             sent_at = await self._take_turn()
             try:
                 completion = await request()
             except ProviderFault as fault:
+                delay = FIRST_DELAY_SECONDS * 2**attempt * _jitter.uniform(0.5, 1)
                 if isinstance(fault, RateLimited):
                     self._slow_down(sent_at)
                     if (fault.wait or 0) > LONGEST_WAIT_SECONDS:
