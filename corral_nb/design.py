@@ -1,0 +1,129 @@
+"""Plain data that a study, its file and its results share."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+SCORED = ("ok", "max_steps", "context_overflow", "refusal")
+UNSCORED = ("provider_error", "setup_error", "scorer_error")
+
+
+class Condition(NamedTuple):
+    """By name: a model's label, a format, and a level or variant."""
+
+    model: str
+    format: str
+    level: str
+
+
+@dataclass
+class Trial:
+    """One repeat of one task in one condition. Usage is that of its replies, whenever they were bought."""
+
+    status: str = "ok"
+    score: float = math.nan
+    reason: str | None = None  # The scorer's.
+    error: str | None = None  # Why it has no score, or why it overflowed or was refused.
+    errors: list[str] = field(default_factory=list)  # The kind of each of the agent's failures.
+    repairs: list[str] = field(default_factory=list)
+    input_tokens: float = math.nan
+    output_tokens: float = math.nan
+    cached_tokens: float = math.nan
+    reasoning_tokens: float = math.nan
+    cost: float = math.nan
+    seconds: float = 0.0
+    diverged: bool = False  # Whether it left the stored replies and bought others.
+    prompt: list[dict[str, Any]] = field(default_factory=list)
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    answer: str = ""
+    ended: bool = False  # By the agent, and not by the step limit.
+
+    def turns(self) -> list[dict[str, Any]]:
+        """What followed the prompt: each reply with the calls read from it, then each call's result."""
+        messages = []
+        for step in self.steps:
+            calls = [{"name": call["name"], "arguments": call["arguments"]} for call in step["calls"]]
+            messages.append({**step["reply"], "calls": calls, "repairs": step["repairs"], "error": step["error"]})
+            messages += [
+                {"role": "tool", "name": call["name"], "content": call["observation"], "error": call["error"]}
+                for call in step["calls"]
+                if "observation" in call
+            ]
+        return messages
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    """A task as JSON data. An object that JSON cannot hold is a dict of its fields, or the name of its type."""
+
+    id: str
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    target: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    toolset: int | None = None  # An index into `Design.toolsets`.
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that a reader needs to know of a plan, without its code.
+
+    A plan from a version-1 file has only the suite, the conditions, the tasks' ids, the repeats and each model's
+    temperature. The rest is None or empty.
+    """
+
+    suite: str
+    conditions: list[Condition]  # In the study's own order.
+    tasks: list[TaskRecord]
+    repeats: int
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label: what `Model.record` gives.
+    levels: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name: the arguments of its `Variant`.
+    toolsets: list[dict[str, dict[str, str]]] = field(default_factory=list)  # Each: by level, by tool, its text.
+    order: list[int] = field(default_factory=list)  # Indexes into `tasks`, as they are run.
+    mode: str | None = None
+    system: str | None = None
+    scorer: str | None = None  # Its name.
+    suite_version: str | None = None
+    seed: int | None = None
+    max_steps: int | None = None
+    timeout: float | None = None
+    early_stop: float | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
+
+    @property
+    def planned_trials(self) -> int:
+        return len(self.conditions) * len(self.tasks) * self.repeats
+
+    @cached_property
+    def _tasks_by_id(self) -> dict[str, TaskRecord]:
+        return {task.id: task for task in self.tasks}
+
+    def task(self, task_id: str) -> TaskRecord:
+        return self._tasks_by_id[task_id]
+
+    def documentation(self, task_id: str, level: str) -> Mapping[str, str]:
+        """The text of each tool that a task is offered, as the prompt formats show it at this level."""
+        toolset = self.task(task_id).toolset
+        return {} if toolset is None else self.toolsets[toolset][level]
+
+    def to_json(self) -> str:
+        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return json.dumps({**fields, "tasks": [vars(task) for task in self.tasks]})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Design:
+        given = json.loads(text)
+        if "temperatures" in given:  # Version 1.
+            given["tasks"] = [{"id": task_id} for task_id in given["tasks"]]
+            given["models"] = {
+                label: {"label": label, "parameters": {"temperature": temperature}}
+                for label, temperature in given.pop("temperatures").items()
+            }
+        given["conditions"] = [Condition(*each) for each in given["conditions"]]
+        given["tasks"] = [TaskRecord(**each) for each in given["tasks"]]
+        return cls(**given)
