@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from corral_nb.tools.levels import ToolVerbosity, Variant
     from corral_nb.tools.lint import lint
     from corral_nb.tools.message import ToolMessage, WriteFileTool, XMLToolMessage
-    from corral_nb.tools.read_tools import read_tools
     from corral_nb.tools.signature import Field, Verbatim, function_to_tool_schema
+    from corral_nb.tools.sources.files import read_tools
     from corral_nb.tools.tool import Tool, tool
     from corral_nb.widgets.explorer import explorer
     from corral_nb.widgets.launcher import launcher
@@ -54,7 +54,7 @@ _HOMES = {
     "tools.levels": "ToolVerbosity Variant",
     "tools.lint": "lint",
     "tools.message": "ToolMessage WriteFileTool XMLToolMessage",
-    "tools.read_tools": "read_tools",
+    "tools.sources.files": "read_tools",
     "tools.signature": "Field Verbatim function_to_tool_schema",
     "tools.tool": "Tool tool",
     "widgets.explorer": "explorer",

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
+from corral_nb.tools.sources.objects import declare
+
 
 class ToolVerbosity(StrEnum):
     """How much of a docstring a model is shown. Each level includes the ones before it."""
@@ -75,9 +77,7 @@ def _section_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _tool_name(tool: Any) -> str:
-    from corral_nb.tools.tool import as_tool  # Imported here because tools import levels.
-
-    return tool if isinstance(tool, str) else as_tool(tool).name
+    return tool if isinstance(tool, str) else declare(tool).name
 
 
 class Variant:
@@ -101,7 +101,7 @@ class Variant:
         add: str | Iterable[str] = (),
         only: Any = None,
         replace: Mapping[Any, str] | None = None,
-        pad_to: str | Variant | None = None,
+        pad_to: str | Variant | Mapping[str, Any] | None = None,
         name: str | None = None,
     ) -> None:
         self.level = ToolVerbosity(level)
@@ -115,6 +115,8 @@ class Variant:
         for tool, docstring in self.replace.items():
             if not isinstance(docstring, str):
                 raise TypeError(f"replace gives {tool} a {type(docstring).__name__}. Give it a docstring, as text.")
+        if isinstance(pad_to, Mapping):
+            pad_to = Variant(**pad_to)
         self.pad_to = None if pad_to is None else as_variant(pad_to)
         self.name = name or self._describe()
         if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
@@ -152,11 +154,23 @@ class Variant:
         """The shortest Python that stands for this level."""
         return repr(self) if self.has_changes or self.name != self.level else repr(self.name)
 
+    def arguments(self) -> dict[str, Any]:
+        """The variant as JSON data, from which `Variant(**arguments)` builds an equal one."""
+        return {
+            "level": self.level.value,
+            "drop": list(self.drop),
+            "add": list(self.add),
+            "only": None if self.only is None else list(self.only),
+            "replace": dict(self.replace),
+            "pad_to": self.pad_to and self.pad_to.arguments(),
+            "name": self.name,
+        }
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Variant) and repr(self) == repr(other)
+        return isinstance(other, Variant) and self.arguments() == other.arguments()
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(self.name)
 
 
 Level = str | Variant

@@ -11,7 +11,7 @@ from typing import Any
 
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.schemas import json_literal
-from corral_nb.tools.source import line_at
+from corral_nb.tools.sources.lines import line_at
 from corral_nb.tools.tags import Issue
 from corral_nb.tools.tool import BadArguments, Tool, as_tools
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import pydantic
 
+from corral_nb.tools.outage import Outage
 from corral_nb.tools.signature import Field
 
-
-class EnvironmentFault(Exception):
-    """A fault in the trial's surroundings and not of the agent, so the trial gets no score."""
+EnvironmentFault = Outage
 
 
 class ToolMessage(pydantic.BaseModel):
@@ -41,7 +40,7 @@ class ToolMessage(pydantic.BaseModel):
         return {**declared, **values} if isinstance(values, dict) else values
 
     def handle(self) -> Any:
-        raise EnvironmentFault(f"{type(self).__name__} was called, but has no handle() method. Write one.")
+        raise Outage(f"{type(self).__name__} was called, but has no handle() method. Write one.")
 
 
 class XMLToolMessage(ToolMessage):

@@ -8,14 +8,12 @@ from __future__ import annotations
 import json
 import re
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, Piece, parse_docstring
 from corral_nb.tools.levels import ARG_SECTIONS, SECTIONS, ToolVerbosity, Variant
 from corral_nb.tools.schemas import Schema, alternatives, json_literal, transform
-
-if TYPE_CHECKING:
-    from corral_nb.tools.tool import Tool
 
 # Says nothing of any tool, in short words so that it has about as many tokens a character as documentation.
 _FILLER = (
@@ -25,14 +23,14 @@ _FILLER = (
 CHOICES = re.compile(r"\s*\(choices: *(\[.*?\])\)", re.DOTALL)
 
 
-def render_schema(tool: Tool, variant: Variant) -> Schema:
+def render_schema(tool: Declaration, variant: Variant) -> Schema:
     if variant.only is not None and tool.name not in variant.only:
         variant = Variant(variant.level)
     doc = parse_docstring(variant.replace.get(tool.name, tool.docstring), tool.parameter_names)
     parameters = transform(tool.parameters, lambda node: _with_own_prose(node, variant))
     for name, node in parameters["properties"].items():
         # Allowed values are structure, so they come from the tool's own docstring at every level.
-        node.update(_choices(tool.doc, name, node))
+        node.update(_choices(parse_docstring(tool.docstring, tool.parameter_names), name, node))
         if variant.level != ToolVerbosity.FULL:
             documented = _argument_prose(doc, [piece for piece in doc.pieces if name in piece.arguments], variant)
             own = node.pop("description", "")
@@ -40,7 +38,10 @@ def render_schema(tool: Tool, variant: Variant) -> Schema:
                 node["description"] = CHOICES.sub("", prose) if "enum" in node else prose
     description = _full(doc, tool, variant) if variant.level == ToolVerbosity.FULL else _description(doc, variant)
     schema = {"name": tool.name, "description": description, "parameters": parameters}
-    if variant.pad_to and (missing := len(tool.render(variant.pad_to)) - len(render_text(schema))) > 2:
+    if (
+        variant.pad_to
+        and (missing := len(render_text(render_schema(tool, variant.pad_to))) - len(render_text(schema))) > 2
+    ):
         filler = (_FILLER * (missing // len(_FILLER) + 1))[: missing - 1 - bool(description)]
         schema["description"] = f"{description}\n\n{filler}".lstrip()
     return schema
@@ -98,7 +99,7 @@ def _choices(doc: Docstring, name: str, node: Schema) -> Schema:
         return {}
 
 
-def _full(doc: Docstring, tool: Tool, variant: Variant) -> str:
+def _full(doc: Docstring, tool: Declaration, variant: Variant) -> str:
     def is_gone(piece: Piece) -> bool:
         is_hidden = bool(piece.arguments) and set(piece.arguments) <= set(tool.hidden_args)
         return is_hidden or bool({piece.section, piece.subsection} & variant.dropped)

@@ -30,7 +30,7 @@ def Field(default: Any = ..., *, verbatim: bool = False, **options: Any) -> Any:
     return pydantic.Field(default, **options)
 
 
-def is_verbatim(field: FieldInfo) -> bool:
+def _is_verbatim(field: FieldInfo) -> bool:
     def marked(annotation: Any) -> bool:
         return (
             annotation is Verbatim or isinstance(annotation, Verbatim) or any(map(marked, typing.get_args(annotation)))
@@ -40,6 +40,10 @@ def is_verbatim(field: FieldInfo) -> bool:
     return any(map(marked, [field.annotation, *field.metadata])) or (
         isinstance(extra, dict) and bool(extra.get("verbatim"))
     )
+
+
+def verbatim_fields(model: type[pydantic.BaseModel]) -> frozenset[str]:
+    return frozenset(info.alias or name for name, info in model.model_fields.items() if _is_verbatim(info))
 
 
 def underlying(function: Any) -> Any:

@@ -4,46 +4,29 @@ from __future__ import annotations
 
 import copy
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any, overload
 
 import pydantic
 
+from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, parse_docstring
 from corral_nb.tools.levels import Level, as_variant
 from corral_nb.tools.message import ToolMessage, XMLToolMessage
 from corral_nb.tools.render import render_schema, render_text
 from corral_nb.tools.schemas import Schema, inline_references, transform, without
-from corral_nb.tools.signature import (
-    arguments_model,
-    describe,
-    is_verbatim,
-    namespace_of,
-    schema_of,
-    visible_parameters,
-)
+from corral_nb.tools.sources.objects import declare, each_tool
 
 
 class BadArguments(ValueError):
     """The model's arguments do not fit the tool. The message quotes no documentation."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Tool:
+class Tool(Declaration):
     """Make one with `cn.tool` or `Tool.from_schema`."""
-
-    name: str
-    docstring: str
-    parameters: Schema
-    function: Callable[..., Any] | None = None
-    hidden_args: tuple[str, ...] = ()
-    verbatim: frozenset[str] = frozenset()
-    arguments_model: type[pydantic.BaseModel] | None = None
-    source_lines: tuple[int, ...] = field(default=())  # Of each docstring line, for a tool read from a file.
 
     @classmethod
     def from_schema(cls, schema: Mapping[str, Any]) -> Tool:
@@ -72,10 +55,6 @@ class Tool:
     def render(self, level: Level) -> str:
         """The tool as the json, react and xml formats show it."""
         return render_text(self.schema(level))
-
-    @property
-    def parameter_names(self) -> tuple[str, ...]:
-        return (*self.parameters["properties"], *self.hidden_args)
 
     @property
     def doc(self) -> Docstring:
@@ -153,22 +132,6 @@ class Tool:
         return f"<Tool {self.name}({', '.join(self.parameters['properties'])})>"
 
 
-def verbatim_fields(model: type[pydantic.BaseModel]) -> frozenset[str]:
-    return frozenset(info.alias or name for name, info in model.model_fields.items() if is_verbatim(info))
-
-
-def _from_message(message: type[ToolMessage]) -> Tool:
-    name, purpose = message.declared("request"), message.declared("purpose")
-    if not name:
-        raise TypeError(f'{message.__name__} has no name. Give it a field such as request: str = "my_tool".')
-    schema = schema_of(message)
-    schema["properties"] = {
-        key: node for key, node in schema["properties"].items() if key not in ("request", "purpose")
-    }
-    hidden = tuple(parameter.name for parameter in visible_parameters(message.handle)[1:])
-    return Tool(name, purpose, schema, message, hidden, verbatim_fields(message), message)
-
-
 @overload
 def tool(function: Callable[..., Any], *, hidden_args: Iterable[str] = (), name: str | None = None) -> Tool: ...
 @overload
@@ -184,23 +147,10 @@ def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | N
     if function is None:
         return partial(tool, hidden_args=hidden_args, name=name)
     hidden = (hidden_args,) if isinstance(hidden_args, str) else tuple(hidden_args)
-    if isinstance(function, Tool) and function.function:
-        function, hidden, name = function.function, (*function.hidden_args, *hidden), name or function.name
-    if isinstance(function, type) and issubclass(function, ToolMessage):
-        return _from_message(function)
-    if not callable(function) or isinstance(function, Tool):
-        raise TypeError(f"{function!r} is no tool. Give a function, a ToolMessage class or cn.Tool.from_schema(...).")
-    own_name, docstring = describe(function)
-    name = name or own_name
-    if not re.fullmatch(r"[\w.-]+", name):
-        raise ValueError(f"A model cannot call a tool named {name!r}. Name it with cn.tool(function, name=...).")
-    known = inspect.signature(function).parameters
-    if unknown := [argument for argument in hidden if argument not in known]:
-        raise ValueError(f"{name} has no parameter {unknown[0]!r} to hide. Choose from: {', '.join(known)}.")
-    model = arguments_model(name, visible_parameters(function, hidden), namespace_of(function))
-    bound = tuple(function.keywords) if isinstance(function, partial) else ()
-    made = Tool(name, docstring, schema_of(model), function, (*hidden, *bound), verbatim_fields(model), model)
-    vars(made).update(__name__=name, __doc__=docstring, __wrapped__=function)  # For help() and inspect.
+    declared = declare(function, hidden, name)
+    made = Tool(*(getattr(declared, each.name) for each in fields(declared)))
+    if not made.message_class:
+        vars(made).update(__name__=made.name, __doc__=made.docstring, __wrapped__=made.function)  # For help().
     return made
 
 
@@ -210,14 +160,9 @@ def as_tool(given: Any) -> Tool:
 
 def as_tools(given: Any) -> tuple[Tool, ...]:
     """One tool, several, or a suite's, as tools with different names."""
-    if hasattr(given, "all_tools"):
-        return tuple(given.all_tools)
-    if isinstance(given, str):
-        raise TypeError(
-            f"{given!r} is text, not a tool. Read a file with cn.read_tools, or a suite with cn.load_suite."
-        )
-    tools = tuple(map(as_tool, [given] if callable(given) else given))
-    require_unique("tool name", [each.name for each in tools])
+    tools = tuple(map(as_tool, each_tool(given)))
+    if not hasattr(given, "all_tools"):  # A suite's tasks may each have their own tool of one name.
+        require_unique("tool name", [each.name for each in tools])
     return tools
 
 

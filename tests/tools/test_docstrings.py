@@ -154,6 +154,12 @@ def test_a_variant_drops_just_what_it_names(variant, gone):
     assert eval(repr(variant)) == variant
 
 
+def test_a_variant_is_rebuilt_from_its_json():
+    padding = cn.Variant("full", drop="raises", name="long")
+    variant = cn.Variant("brief", add="examples", only=weigh, replace={weigh: "New.", "b": ""}, pad_to=padding)
+    assert cn.Variant(**json.loads(json.dumps(variant.arguments(), sort_keys=True))) == variant != padding
+
+
 def test_a_variant_adds_replaces_and_pads():
     tool = documented(TAGGED)
     assert marks(tool, cn.Variant("minimal", add=["returns", "error_when"])) == ["s_raises", "s_returns"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from corral_nb.text_files import read_text
-from corral_nb.tools.static import read_python
+from corral_nb.tools.sources.python_file import read_python
 from corral_nb.tools.tool import Tool, require_unique
 
 

@@ -17,9 +17,9 @@ from typing import Any
 
 import pydantic
 
-from corral_nb.tools.signature import Field, Verbatim, arguments_model, schema_of
-from corral_nb.tools.source import Definition, docstring_node, lines_of
-from corral_nb.tools.tool import Tool, verbatim_fields
+from corral_nb.tools.signature import Field, Verbatim, arguments_model, schema_of, verbatim_fields
+from corral_nb.tools.sources.lines import Definition, docstring_node, lines_of
+from corral_nb.tools.tool import Tool
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BUILTINS = "bool bytes dict float frozenset int list set str tuple"
