@@ -12,7 +12,7 @@ from typing import Any
 from corral_nb.agent.formats.base import Format, Request, first_request
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.models.backend import Completion
-from corral_nb.agent.models.faults import ContextOverflow, ProviderFault
+from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.credentials import redact
 from corral_nb.store import Trial
 from corral_nb.suites.session import Observation, ScorerFault, Session
@@ -46,8 +46,6 @@ async def run_trial(job: Job, ask: Ask) -> Trial:
         await session.open()
         readable = await _converse(job, ask, session, trial)
         trial.score = await session.score(trial.answer, _calls(trial)) if readable else 0.0
-    except ContextOverflow as error:
-        trial.status, trial.score, trial.error = "context_overflow", 0.0, str(error)
     except ProviderFault as error:
         trial.status, trial.error = "provider_error", str(error)
     except EnvironmentFault as error:
@@ -64,11 +62,16 @@ async def run_trial(job: Job, ask: Ask) -> Trial:
 
 
 async def _converse(job: Job, ask: Ask, session: Session, trial: Trial) -> bool:
-    """Fill in the trial. Return False for a first reply that cannot be read, which scores 0."""
+    """Fill in the trial. Return False for an overflow, a refusal or an unreadable first reply, which score 0."""
     trial.prompt = job.suite.messages_for(job.task, session.state)
     request = first_request(job.preamble, trial.prompt)
     for _ in range(job.max_steps):
         completion = await ask(request)
+        if completion.status != "ok":
+            trial.status, trial.error = completion.status, completion.detail
+            if completion.status == "refusal":  # It may have been paid for. An overflow is never read.
+                _record(trial, completion, Reply())
+            return False
         reply = job.format.read(completion.message, session.tools, cut_off=completion.cut_off)
         step = _record(trial, completion, reply)
         job.on_event(("Thought", reply.thought))
@@ -79,7 +82,7 @@ async def _converse(job: Job, ask: Ask, session: Session, trial: Trial) -> bool:
             trial.errors += [fault.error for call in reply.calls if (fault := session.vet(call)) and fault.error]
             trial.ended = True
             return reply.error is None
-        observations = [Observation(f"Error: {reply.error}")] if reply.error else []
+        observations = [Observation(f"Error: {reply.error}", "unreadable_reply")] if reply.error else []
         job.on_event(("Observation", reply.error and observations[0].text))
         for call, record in zip(reply.calls, step["calls"], strict=True):
             job.on_event(("Action", call))
@@ -87,7 +90,7 @@ async def _converse(job: Job, ask: Ask, session: Session, trial: Trial) -> bool:
             job.on_event(("Observation", observation.text))
             record.update(observation=observation.text, error=observation.error)
             trial.errors += [observation.error] if observation.error else []
-        turn = job.format.follow_up(completion.message, reply, [each.text for each in observations])
+        turn = job.format.follow_up(completion.message, reply, observations)
         request = {**request, "messages": request["messages"] + turn}
     trial.status = "max_steps"
     return True

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable
+from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
 from corral_nb.tools.tool import Tool
@@ -38,7 +39,7 @@ class Format(ABC):
         """Read a reply, or raise Unreadable."""
 
     @abstractmethod
-    def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
+    def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
         """The model's turn and the observations, as the next request carries them."""
 
     @abstractmethod
@@ -48,6 +49,8 @@ class Format(ABC):
     def read(self, message: Message, tools: Mapping[str, Tool], *, cut_off: bool = False) -> Reply:
         text = message.get("content") or ""
         try:
+            if "malformed_call" in message:
+                raise Unreadable("The tool call is malformed, or does not fit the tool's schema.")
             arguments = [call["function"].get("arguments") for call in message.get("tool_calls") or []]
             if len(text) + sum(len(str(each)) for each in arguments) > MAX_REPLY_CHARACTERS:
                 raise Unreadable(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.")

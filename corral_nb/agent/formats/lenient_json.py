@@ -86,7 +86,10 @@ def _string(token: str, repairs: list[str], end: int) -> str:
     repairs += [name for name, present in found.items() if present]
 
     def mend(match: re.Match[str]) -> str:
-        return '\\"' if match[1] is None else "'" if match[1] == "'" else "\\" * (match[1] in invalid) + match[0]
+        if match[1] == "'":
+            return "'"
+        is_bare_quote = match[1] is None
+        return f"\\{match[0]}" if is_bare_quote or match[1] in invalid else match[0]
 
     return f'"{_ESCAPE.sub(mend, body)}"'
 

@@ -10,6 +10,7 @@ from corral_nb.agent.formats.base import Format, Message, Request
 from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.lenient_json import read_whole_json
 from corral_nb.agent.formats.reply import Reply
+from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
 from corral_nb.tools.tool import Tool
@@ -52,18 +53,18 @@ class NativeFormat(Format):
         ]
         return {"role": "assistant", "content": None, "tool_calls": written}
 
-    def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
+    def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
         if not reply.calls:
             # Providers refuse a history with arguments that are no JSON, so a broken call goes back as text.
             broken = [json.dumps(call["function"])[:2000] for call in message.get("tool_calls") or []]
             said = "\n".join([reply.text, *broken]).strip() or "(empty)"
-            return [{"role": "assistant", "content": said}, {"role": "user", "content": observations[0]}]
+            return [{"role": "assistant", "content": said}, {"role": "user", "content": observations[0].text}]
         calls = [
             {**sent, **clean, "id": sent.get("id") or clean["id"]}
             for sent, clean in zip(message["tool_calls"], self.write(reply.calls, {})["tool_calls"], strict=True)
         ]
         results = [
-            {"role": "tool", "tool_call_id": call["id"], "content": observation}
+            {"role": "tool", "tool_call_id": call["id"], "content": observation.text}
             for call, observation in zip(calls, observations, strict=True)
         ]
         return [{**message, "tool_calls": calls}, *results]

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from corral_nb.agent.formats.base import Format, Message, Request
 from corral_nb.agent.formats.reply import Reply, Unreadable
+from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
 from corral_nb.tools.tool import Tool
@@ -62,9 +63,9 @@ class PromptedFormat(Format):
             "content": "\n".join(self.write_call(call, tools.get(call.name)) for call in calls),
         }
 
-    def follow_up(self, message: Message, reply: Reply, observations: list[str]) -> list[Message]:
-        observed = "\n".join(f"Observation: {each}" for each in observations)
-        reminder = "Mend the call and try again." if observations[-1].startswith("Error: ") else self.reminder
+    def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
+        observed = "\n".join(f"Observation: {each.text}" for each in observations)
+        reminder = "Mend the call and try again." if observations[-1].error else self.reminder
         return [
             {"role": "assistant", "content": reply.text.strip() or "(empty)"},
             {"role": "user", "content": f"{observed}\n\n{reminder}"},

@@ -61,7 +61,10 @@ class ReActFormat(PromptedFormat):
                 arguments, end = read_json(text, end, reply.repairs)
             if not (ending := _INPUT_END.match(text, end)):
                 raise Unreadable("<action_input> must hold one JSON object and nothing else.")
-            reply.repairs += ["code_fence"] * bool(opening["fence"]) + ["unclosed_tag"] * (not ending["closer"])
+            if opening["fence"]:
+                reply.repairs.append("code_fence")
+            if not ending["closer"]:
+                reply.repairs.append("unclosed_tag")
             end = ending.end()
         elif name not in tools or tools[name].parameters["properties"]:
             raise Unreadable("<action> must be followed by <action_input>.")

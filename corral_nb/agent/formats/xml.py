@@ -184,7 +184,8 @@ class _Reader:
         while opening := self.take(_OPEN):
             key = opening["name"]
             if arrays and not fields and (key == "item" or not objects):
-                self.repairs += ["call_shape"] * (key != "item")
+                if key != "item":
+                    self.repairs.append("call_shape")
                 node = {"anyOf": [member_schema(option, len(items)) for option in arrays]}
                 items.append(self.value(opening, node, depth + 1))
             else:

@@ -7,22 +7,32 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.agent.models.tokens import count_request
 from corral_nb.background import describe_error, in_thread
+from corral_nb.credentials import address_without_credentials, is_credential_field
+
+Price = tuple[float, float, float]  # Dollars for a million input, output and cached input tokens.
 
 
 @dataclass
 class Completion:
-    """Tokens and cost are NaN where they are unknown."""
+    """The outcome of one request, as JSON data. Tokens and cost are NaN where they are unknown."""
 
     message: dict[str, Any]
     cut_off: bool = False
     input_tokens: float = math.nan
     output_tokens: float = math.nan
     cost: float = math.nan
+    cached_tokens: float = math.nan  # A part of input_tokens.
+    reasoning_tokens: float = math.nan  # A part of output_tokens.
+    status: str = "ok"  # Or context_overflow or refusal, which end the trial with a score of 0.
+    detail: str = ""  # What the provider said of those.
+    seconds: float = 0.0
 
 
 def read_completion(body: Any) -> Completion:
@@ -31,12 +41,31 @@ def read_completion(body: Any) -> Completion:
         choice, usage = body["choices"][0], body.get("usage") or {}
         if choice.get("finish_reason") == "error":
             raise ValueError
-        tokens = [
-            math.nan if usage.get(key) is None else usage[key] + 0 for key in ("prompt_tokens", "completion_tokens")
-        ]
-        return Completion(_assistant_message(choice["message"]), choice.get("finish_reason") == "length", *tokens)
+        return Completion(
+            _assistant_message(choice["message"]),
+            cut_off=choice.get("finish_reason") == "length",
+            input_tokens=_count(usage, "prompt_tokens"),
+            output_tokens=_count(usage, "completion_tokens"),
+            cached_tokens=_count(usage.get("prompt_tokens_details"), "cached_tokens"),
+            reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+        )
     except (KeyError, IndexError, TypeError, AttributeError, ValueError):
-        raise ProviderFault(f"The response holds no reply: {str(body)[:200]}") from None
+        raise ProviderFault(f"The response holds no reply: {body}") from None
+
+
+def _count(usage: Mapping[str, Any] | None, name: str) -> float:
+    return math.nan if not usage or usage.get(name) is None else int(usage[name])
+
+
+def route(address: str | None, secrets: Mapping[str, Any]) -> list[Any]:
+    """Where a request goes: the address, with those fields of its query and headers that are no credentials."""
+    fields = parse_qsl(urlsplit(address or "").query, keep_blank_values=True)
+    for option, headers in secrets.items():
+        if option.endswith("headers") and headers:
+            fields += [(name.lower(), str(value)) for name, value in headers.items()]
+    # As digests, in case a credential goes by a name that we do not know.
+    routing = [[name, sha256(value.encode()).hexdigest()] for name, value in fields if not is_credential_field(name)]
+    return [address and address_without_credentials(address), sorted(routing)]
 
 
 def _assistant_message(message: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,13 +91,13 @@ class Backend(ABC):
 
     @abstractmethod
     def identity(self) -> Any:
-        """What tells this model from another in a trial's key."""
+        """What tells this model from another: its whole route, less credentials."""
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:  # noqa: B027
         """Get ready, and raise ModelError for what is known to fail, before any request."""
 
-    def price(self, input_tokens: float, output_tokens: float) -> float:
-        return math.nan
+    def list_price(self) -> Price | None:
+        return None
 
     def count(self, request: dict[str, Any]) -> int:
         return count_request(request)
@@ -91,6 +120,6 @@ class CallableBackend(Backend):
         try:
             message = _assistant_message(reply if isinstance(reply, Mapping) else {"content": reply})
         except (KeyError, TypeError, AttributeError, ValueError):
-            advice = "Return text, or an OpenAI-style assistant message."
-            raise ProviderFault(f"The model function returned {reply!r:.100}. {advice}", retry=False) from None
+            advice = "A model function must return text, or an OpenAI-style assistant message."
+            raise ProviderFault(f"{advice} It returned {reply!r}", retry=False) from None
         return Completion(message, False, count_request(body), count_request({"messages": [message]}))

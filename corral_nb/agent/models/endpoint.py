@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from corral_nb.agent.models.backend import Backend, Completion, read_completion
+from corral_nb.agent.models.backend import Backend, Completion, read_completion, route
 from corral_nb.agent.models.faults import ProviderFault, classify
 from corral_nb.background import describe_error
 
@@ -49,12 +49,7 @@ async def post_chat(
     try:
         return json.loads(raw)
     except ValueError:
-        raise ProviderFault(f"The response of {body['model']} is no JSON: {raw[:100]!r}") from None
-
-
-def address_without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        raise ProviderFault(f"The response of {body['model']} is no JSON: {raw.decode(errors='replace')}") from None
 
 
 class EndpointBackend(Backend):
@@ -72,7 +67,7 @@ class EndpointBackend(Backend):
         self.headers |= secrets.get("extra_headers", {})
 
     def identity(self) -> Any:
-        return [self.name, address_without_credentials(self.url)]
+        return [self.name, *route(self.url, {"headers": self.headers})]
 
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         return read_completion(await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout))

@@ -22,8 +22,15 @@ class RateLimited(ProviderFault):
         self.wait = wait
 
 
-class ContextOverflow(Exception):
-    """The conversation is too long for the model. Documentation can cause that, so it is scored."""
+class AgentFault(Exception):
+    """The provider gave the agent's outcome as an error. `Model.complete` turns it into a completion, which counts.
+
+    `kind` is context_overflow, refusal or malformed_call.
+    """
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class ModelError(RuntimeError):
@@ -41,7 +48,7 @@ _BAD_PARAMETER = re.compile(
 
 def classify(status: int | None, detail: str, headers: Mapping[str, str], model: str) -> Exception:
     """The fault that an HTTP error stands for, alike for litellm and for an endpoint."""
-    said = f"It said: {' '.join(detail.split())[:400]}"
+    said = f"It said: {detail}"
     if status in (401, 403):
         return ModelError(f"{model} refused the API key (HTTP {status}). Set a valid key and run again. {said}")
     if status == 402 or "insufficient_quota" in detail or "exceeded your current quota" in detail:
@@ -50,7 +57,7 @@ def classify(status: int | None, detail: str, headers: Mapping[str, str], model:
         return RateLimited(f"{model} is rate limited (HTTP 429). {said}", _retry_after(headers))
     refused = status is not None and 400 <= status < 500 and status not in (408, 409, 425)
     if refused and _OVERFLOW.search(detail):
-        return ContextOverflow(said)
+        return AgentFault("context_overflow", said)
     if status == 404 or (refused and _NO_MODEL.search(detail)):
         return ModelError(f"The model {model} was not found (HTTP {status}). Check its name and api_base. {said}")
     if refused and _BAD_PARAMETER.search(detail):
@@ -58,7 +65,9 @@ def classify(status: int | None, detail: str, headers: Mapping[str, str], model:
             f"{model} does not take a parameter of the request. Leave it out, as with temperature=None, "
             f'or for tools use formats=["json"]. {said}'
         )
-    return ProviderFault(f"{model} failed{f' (HTTP {status})' * bool(status)}. {said}", retry=not refused)
+    return ProviderFault(
+        f"{model} failed (HTTP {status}). {said}" if status else f"{model} failed. {said}", retry=not refused
+    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

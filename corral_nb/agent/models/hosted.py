@@ -11,9 +11,8 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
-from corral_nb.agent.models.backend import Backend, Completion, read_completion
-from corral_nb.agent.models.endpoint import address_without_credentials
-from corral_nb.agent.models.faults import ContextOverflow, ModelError, ProviderFault, classify
+from corral_nb.agent.models.backend import Backend, Completion, Price, read_completion, route
+from corral_nb.agent.models.faults import AgentFault, ModelError, ProviderFault, classify
 
 # These find their credentials in files and metadata too, so a missing variable proves nothing.
 _OWN_CREDENTIALS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
@@ -34,11 +33,11 @@ class LiteLLMBackend(Backend):
         self.connection = {**secrets, **({"api_base": api_base} if api_base else {})}
 
     def identity(self) -> Any:
-        return [self.name, self.api_base and address_without_credentials(self.api_base)]
+        return [self.name, *route(self.api_base, self.connection)]
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
         litellm = _litellm()
-        vars(self).pop("_prices", None)  # The user may have registered others since the last run.
+        vars(self).pop("_price", None)  # The user may have registered others since the last run.
         try:
             model, provider, found_key, _ = litellm.get_llm_provider(self.name, api_base=self.api_base)
         except Exception:
@@ -89,7 +88,7 @@ class LiteLLMBackend(Backend):
         except TimeoutError:
             raise ProviderFault(f"{self.name} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
         except litellm.ContextWindowExceededError as error:
-            raise ContextOverflow(str(error)) from None
+            raise AgentFault("context_overflow", f"It said: {error}") from None
         except litellm.UnsupportedParamsError as error:
             raise self._refusal(error) from None
         except Exception as error:
@@ -102,14 +101,17 @@ class LiteLLMBackend(Backend):
             completion.cost = response._hidden_params.get("response_cost") or math.nan
         return completion
 
-    def price(self, input_tokens: float, output_tokens: float) -> float:
-        return input_tokens * self._prices[0] + output_tokens * self._prices[1]
+    def list_price(self) -> Price | None:
+        return self._price
 
     @cached_property
-    def _prices(self) -> tuple[float, float]:
-        """Dollars for an input and an output token. Kept, since litellm is slow to find that it has none."""
+    def _price(self) -> Price | None:
+        """Kept, since litellm is slow to find that it has none."""
         try:
             known = _litellm().get_model_info(self.name)
-            return known["input_cost_per_token"] or math.nan, float(known["output_cost_per_token"])
         except Exception:  # It raises a bare Exception for a model that it does not know.
-            return math.nan, math.nan
+            return None
+        if not (each_input := known["input_cost_per_token"]):  # It gives 0 for unknown too.
+            return None
+        each_cached = known.get("cache_read_input_token_cost") or each_input
+        return round(each_input * 1e6, 9), round(known["output_cost_per_token"] * 1e6, 9), round(each_cached * 1e6, 9)

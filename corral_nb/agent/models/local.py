@@ -10,14 +10,16 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import httpx
 import psutil
 
-from corral_nb.agent.models.backend import Backend, Completion, read_completion
+from corral_nb.agent.models.backend import Backend, Completion, Price, read_completion
 from corral_nb.agent.models.endpoint import post_chat
 from corral_nb.agent.models.faults import ModelError
 from corral_nb.agent.models.weights import cached_weights, fetch_weights, weights_digest
@@ -106,14 +108,15 @@ class LocalBackend(Backend):
         # No timeout: max_tokens bounds the work, and a slow CPU must not fail the longer levels alone.
         async with _one_at_a_time:
             server = await in_thread(self.server)
+            started = time.monotonic()  # Loading, and the wait for another model, are no part of the reply's time.
             response = await post_chat(
                 f"{server.url}/v1/chat/completions", server.headers, {"model": "local", **body}, None
             )
         server.evaluated_tokens += response.get("timings", {}).get("prompt_n", 0)
-        return read_completion(response)
+        return replace(read_completion(response), seconds=time.monotonic() - started)
 
-    def price(self, input_tokens: float, output_tokens: float) -> float:
-        return 0.0
+    def list_price(self) -> Price:
+        return 0.0, 0.0, 0.0
 
     def count(self, request: dict[str, Any]) -> int:
         if not cached_weights(self.source):
