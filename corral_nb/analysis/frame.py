@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from corral_nb.design import UNSCORED
 from corral_nb.tools.levels import ToolVerbosity
 
 CONDITION = ["model", "format", "level"]
@@ -23,7 +24,6 @@ COLUMNS = [
     *USAGE,
     "seconds",
 ]
-UNSCORED = ("provider_error", "setup_error", "scorer_error")
 LEVELS = [level.value for level in ToolVerbosity]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from corral_nb.analysis import inference, stats, verdict
 from corral_nb.analysis.frame import CONDITION, USAGE, complete, in_order, level_name
 from corral_nb.analysis.inference import Condition
 from corral_nb.analysis.transcript import read_transcript
+from corral_nb.design import Design
 from corral_nb.store import Store
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
@@ -25,10 +26,13 @@ from corral_nb.tools.levels import Level
 class Origin:
     """What a study file knows beyond its trials' columns."""
 
-    store: Store | None = None
-    design: dict[str, Any] = field(default_factory=dict)
-    outside: int = 0  # Trials in the file that the plan does not use.
-    details: pd.DataFrame | None = None  # For each trial: the kinds of its errors and repairs, and its fault.
+    store: Store
+    design: Design
+    outside: int  # Trials in the file that the plan does not use.
+    details: pd.DataFrame  # For each trial: its key, the kinds of its errors and repairs, and its fault.
+
+    def transcript(self, key: str) -> list[dict[str, Any]]:
+        return read_transcript(self.store, key)
 
 
 class Results:
@@ -37,9 +41,10 @@ class Results:
     Wherever `strict=True` is taken, a trial with a repaired call counts as a failure.
     """
 
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, *, origin: Origin | None = None) -> None:
         self.trials = complete(frame)
-        self._origin = Origin()
+        self.design = origin.design if origin else None
+        self._origin = origin
 
     def summary(self, *, strict: bool = False) -> pd.DataFrame:
         """A row for each condition: the mean over tasks with its 95% interval, and tokens and cost for one trial."""
@@ -162,9 +167,9 @@ class Results:
 
     def transcript(self, key: str) -> list[dict[str, Any]]:
         """A trial's messages. Each reply also has the `calls` read from it, its `repairs` and its `error`."""
-        if self._origin.store is None:
+        if self._origin is None:
             raise ValueError("These results were not read from a study, so they have no transcripts.")
-        return read_transcript(self._origin.store, key)
+        return self._origin.transcript(key)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write `trials`. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
@@ -184,7 +189,7 @@ class Results:
     @cached_property
     def _as_given(self) -> list[Condition]:
         """The conditions in the study's own order, with those that have no trial yet."""
-        planned = self._origin.design.get("conditions") or self.trials[CONDITION].drop_duplicates().to_numpy()
+        planned = self.design.conditions if self.design else self.trials[CONDITION].drop_duplicates().to_numpy()
         return [(model, format, level_name(level)) for model, format, level in planned]
 
     @cached_property
@@ -206,8 +211,7 @@ class Results:
         return {each: first.setdefault(keys[each], each) for each in self._conditions}
 
     def _detail(self, name: str) -> list[str]:
-        details = self._origin.details
-        return [""] * len(self.trials) if details is None else details[name].tolist()
+        return self._origin.details[name].tolist() if self._origin else [""] * len(self.trials)
 
     def _scores(self, strict: bool) -> pd.Series:
         scores, repairs = self.trials["score"], self.trials["repairs"]

@@ -25,8 +25,7 @@ def default_baseline(results: Results, by: str) -> str:
 
 
 def planned_trials(results: Results) -> int:
-    design = results._origin.design
-    return len(design["conditions"]) * len(design["tasks"]) * design["repeats"] if design else len(results.trials)
+    return results.design.planned_trials if results.design else len(results.trials)
 
 
 def unscored_note(results: Results) -> str:
@@ -49,7 +48,7 @@ def sentences(results: Results) -> Iterator[str]:
         yield "There are no trials."
     if trials["score"].isna().any():
         yield unscored_note(results)
-    if outside := results._origin.outside:
+    if results._origin and (outside := results._origin.outside):
         yield f"{outside:,} earlier trials in the file lie outside this plan, and are not shown."
 
 
@@ -91,12 +90,12 @@ def _findings(results: Results) -> Iterator[str]:
 
 
 def _cautions(results: Results) -> Iterator[str]:
-    trials, design = results.trials, results._origin.design
+    trials, design = results.trials, results.design
     twins = results.summary().dropna(subset="same_as").drop_duplicates(["level", "same_as"])
     for original, levels in twins.groupby("same_as", sort=False)["level"]:
         yield f"Identical to {original}, so they share its trials and are not tested against it: {', '.join(levels)}."
-    frozen = [label for label, temperature in design.get("temperatures", {}).items() if temperature == 0]
-    if frozen and design["repeats"] > 1:
+    models = design.models if design and design.repeats > 1 else {}
+    if frozen := [label for label, model in models.items() if model["parameters"].get("temperature") == 0]:
         yield f"Repeats at temperature 0 add next to nothing ({', '.join(frozen)}). Add tasks instead."
     if trials["score"].max() == 0 or trials["score"].min() == 1:
         yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
