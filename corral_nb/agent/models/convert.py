@@ -1,4 +1,4 @@
-"""Convert a SmolLM2 checkpoint from safetensors to GGUF, without torch."""
+"""Convert a SmolLM2 or SmolLM3 checkpoint from safetensors to GGUF, without torch."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from safetensors import safe_open
 from tqdm.auto import tqdm
 
 Quant = gguf.GGMLQuantizationType
+Token = gguf.TokenType
 
 
 def convert(checkpoint: Path, target: Path) -> None:
     config = json.loads((checkpoint / "config.json").read_text(encoding="utf-8"))
-    writer = gguf.GGUFWriter(target, "llama")
+    is_smollm3 = config["model_type"] == "smollm3"
+    writer = gguf.GGUFWriter(target, "smollm3" if is_smollm3 else "llama")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -26,14 +28,25 @@ def convert(checkpoint: Path, target: Path) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    _add_tokenizer(writer, checkpoint)
+    _add_tokenizer(writer, checkpoint, is_smollm3)
+    if is_smollm3:
+        writer.add_vocab_size(config["vocab_size"])
+        writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    for shard in sorted(checkpoint.glob("model*.safetensors")):
+        _add_tensors(writer, shard, config)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
+
+def _add_tensors(writer: Any, shard: Path, config: dict[str, Any]) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     # The smaller models lose too much at four bits, and are quick enough at eight.
     quant = Quant.Q4_0 if config["hidden_size"] >= 2048 else Quant.Q8_0
-    with safe_open(checkpoint / "model.safetensors", "numpy") as tensors:
-        for name in tqdm(tensors.keys(), desc="Converting the model", unit="tensor"):
+    with safe_open(shard, "numpy") as tensors:
+        for name in tqdm(tensors.keys(), desc=f"Converting {shard.name}", unit="tensor"):
             data = tensors.get_tensor(name).astype(np.float32)
             if count := heads.get(name.split(".")[-2]):
                 # llama.cpp interleaves the two rotary halves of each head.
@@ -41,20 +54,21 @@ def convert(checkpoint: Path, target: Path) -> None:
             kind = Quant.F32 if data.ndim == 1 else Quant.Q8_0 if "embed" in name else quant
             gguf_name = names.get_name(name, try_suffixes=(".weight",))
             writer.add_tensor(str(gguf_name), gguf.quants.quantize(data, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
-def _add_tokenizer(writer: Any, checkpoint: Path) -> None:
+def _add_tokenizer(writer: Any, checkpoint: Path, is_smollm3: bool) -> None:
     tokenizer = json.loads((checkpoint / "tokenizer.json").read_text(encoding="utf-8"))
-    vocabulary = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    added = tokenizer["added_tokens"]
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+    # A control token is left out of the reply's text, so <tool_call> must not be one.
+    kinds = {token["content"]: Token.CONTROL if token["special"] else Token.USER_DEFINED for token in added}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("smaug-bpe" if is_smollm3 else "smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_types([kinds.get(token, Token.NORMAL) for token in tokens])
     writer.add_add_bos_token(False)
-    gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer, quiet=True)
+    special = gguf.SpecialVocab(checkpoint, load_merges=True)
+    if is_smollm3:
+        special.chat_template = Path(__file__).with_name("smollm3.jinja").read_text(encoding="utf-8")
+    special.add_to_gguf(writer, quiet=True)

@@ -12,7 +12,7 @@ from filelock import FileLock
 from corral_nb.files import cache
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-(135M|360M|1\.7B)-Instruct", re.IGNORECASE)
+_CONVERTIBLE = re.compile(r"HuggingFaceTB/(SmolLM2-(135M|360M|1\.7B)-Instruct|SmolLM3-3B)", re.IGNORECASE)
 _CHOICES = "Give local/<path>.gguf, local/<owner>/<repo> with GGUF files, or local/<owner>/<repo>/<file>.gguf."
 
 
@@ -49,7 +49,7 @@ def _download(source: str, target: Path) -> None:
         if _CONVERTIBLE.fullmatch(source):
             from corral_nb.agent.models.convert import convert
 
-            files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+            files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors"]
             convert(Path(hub.snapshot_download(repo, allow_patterns=files)), partial)
         else:
             file = inside[0] if inside else _pick(repo, hub.list_repo_files(repo))
