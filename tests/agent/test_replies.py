@@ -44,6 +44,8 @@ def native(arguments):
         ("json", f'{{"tool_calls": [{call("lookup", keyword="007")}]}}', {"keyword": "007"}, ["call_shape"]),
         ("json", f"{call('lookup', keyword='x')}</think>{call('lookup', keyword='y')}", {"keyword": "y"}, []),
         ("json", f"{call('lookup', keyword='x')}\nObservation: 1\n{call('lookup')}", {"keyword": "x"}, ["invented_observation"]),
+        ("native", call("lookup", keyword="a"), {"keyword": "a"}, ["call_as_text"]),
+        ("native", f"On it.\n<tool_call>\n{call('lookup', keyword='</think>')}\n</tool_call>", {"keyword": "</think>"}, ["call_as_text"]),
         ("native", native(""), {}, ["empty_arguments"]),
         ("native", native(json.dumps('{"limit": "3"}')), {"limit": 3}, ["double_encoded", "stringified_value"]),
         ("native", native('{"limit": 2.5}'), {"limit": 2.5}, []),
@@ -71,7 +73,6 @@ def test_each_repair_is_recorded(format, reply, arguments, repairs):
         ("xml", "<tool><request>lookup</request><keyword>a</keyword><keyword>b</keyword></tool>"),
         ("xml", "<tool><request>lookup</request><keyword>a</tool><tool><keyword>b</keyword></tool>"),
         ("react", "It is 12."),
-        ("native", call("lookup", keyword="a")),
         ("native", native('{"keyword": "a')),
         ("json", "x" * 1_000_001),
         ("json", '{"a":' * 100_000),
@@ -84,7 +85,8 @@ def test_a_reply_without_one_reading_is_an_error(format, reply):
     assert (bool(read.error), read.calls, read.final) == (True, [], None)
 
 
-@pytest.mark.parametrize("answer", ['{"name": "Ada", "age": 3}', "Use {a: it's} here", "a < b", "I used lookup(x)."])
+@pytest.mark.parametrize("answer", ['{"name": "Ada", "age": 3}', "Use {a: it's} here", "a < b", "I used lookup(x).",
+                                    "lookup(tin) = 4", "It took no <tool_call> at all.", "[think] is a tag"])  # fmt: skip
 @pytest.mark.parametrize("format", ["json", "xml", "native"])
 def test_an_answer_that_resembles_a_call_is_an_answer(format, answer):
     assert cn.parse_reply(answer, TOOLS, format).final == answer

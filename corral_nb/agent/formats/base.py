@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable
+from corral_nb.agent.formats.foreign import holds_call
+from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable, text_of
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
@@ -35,8 +35,8 @@ class Format(ABC):
         """One tool's part of the documentation."""
 
     @abstractmethod
-    def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
-        """Read a reply, or raise Unreadable."""
+    def scan(self, text: str, message: Message, tools: Mapping[str, Tool]) -> Reply:
+        """Read a reply, whose content is `text`, or raise Unreadable."""
 
     @abstractmethod
     def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
@@ -47,34 +47,25 @@ class Format(ABC):
         """The reply that makes these calls."""
 
     def read(self, message: Message, tools: Mapping[str, Tool], *, cut_off: bool = False) -> Reply:
-        text = message.get("content") or ""
+        text = text_of(message.get("content"))
         try:
             if "malformed_call" in message:
                 raise Unreadable("The tool call is malformed, or does not fit the tool's schema.")
             arguments = [call["function"].get("arguments") for call in message.get("tool_calls") or []]
             if len(text) + sum(len(str(each)) for each in arguments) > MAX_REPLY_CHARACTERS:
                 raise Unreadable(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.")
-            reply = self.scan(message, tools)
+            reply = self.scan(text, message, tools)
             if not reply.calls:
                 if cut_off:
                     raise Unreadable("The reply was cut off at the length limit.")
                 if reply.final is None:
                     raise Unreadable("The reply has neither a tool call nor a final answer.")
-                if _is_call_in_another_notation(reply.final, tools):
+                if holds_call(reply.final, tools):
                     raise Unreadable("The tool call is not in the format asked for.")
         except Unreadable as error:
             return Reply(error=str(error), text=text[:MAX_REPLY_CHARACTERS])
         reply.repairs = list(dict.fromkeys(reply.repairs))
         return reply
-
-
-def _is_call_in_another_notation(text: str, tools: Mapping[str, Tool]) -> bool:
-    names = "|".join(map(re.escape, tools)) or "(?!)"
-    notations = (
-        rf"""(?:{names})(?:\(|\s*+\{{)|<(?:{names}|action|tool|tool_call|request)>|<function=|Action: *(?:{names})\b"""
-        rf"""|\{{\s*+["']?(?:name|tool)["']?\s*+:\s*+["'](?:{names})["']"""
-    )
-    return bool(re.match(rf"(?:```\w*+|[\s`\[])*+(?:{notations})", text))
 
 
 def first_request(preamble: Request, task_messages: Sequence[Message]) -> Request:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from corral_nb.agent.formats.base import Format, Message, Request
 from corral_nb.agent.formats.coerce import make_call
+from corral_nb.agent.formats.foreign import holds_call
+from corral_nb.agent.formats.json_format import JSONFormat
 from corral_nb.agent.formats.lenient_json import read_whole_json
-from corral_nb.agent.formats.reply import Reply
+from corral_nb.agent.formats.reasoning import without_reasoning
+from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
@@ -18,38 +24,60 @@ from corral_nb.tools.tool import Tool
 _INSTRUCTIONS = "You can use the tools provided. When you have the final answer, reply with that alone and no call."
 
 
+def native_name(name: str) -> str:
+    """The name as every provider takes it: at most 64 letters, digits, _ and -, and no digit or - first."""
+    safe = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
+    if len(safe) > 64 or not name.isascii():  # Too little may be left to tell it from another.
+        return f"{safe[:55]}_{_digest(name)[:8]}"
+    return safe
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _schema(tool: Tool, level: Level) -> dict[str, Any]:
+    return {**tool.schema(level), "name": native_name(tool.name)}
+
+
 class NativeFormat(Format):
     name = "native"
 
     def preamble(self, tools: Sequence[Tool], level: Level) -> Request:
-        offered = [{"type": "function", "function": tool.schema(level)} for tool in tools]
+        taken: dict[str, str] = {}
+        for tool in tools:
+            if (other := taken.setdefault(sent := native_name(tool.name), tool.name)) != tool.name:
+                raise ValueError(f"The native format would send both {other} and {tool.name} as {sent}. Rename one.")
+        offered = [{"type": "function", "function": _schema(tool, level)} for tool in tools]
         return {"messages": [{"role": "system", "content": _INSTRUCTIONS}], **({"tools": offered} if offered else {})}
 
     def documentation(self, tools: Sequence[Tool], level: Level) -> str:
         return json.dumps(self.preamble(tools, level).get("tools", []), indent=2, ensure_ascii=False)
 
     def show(self, tool: Tool, level: Level) -> str:
-        return json.dumps(tool.schema(level), indent=2, ensure_ascii=False)
+        return json.dumps(_schema(tool, level), indent=2, ensure_ascii=False)
 
-    def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
-        text = message.get("content") or ""
-        said = re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", text, count=1, flags=re.DOTALL).strip()
-        reply = Reply(text=text)
-        for call in message.get("tool_calls") or []:
-            arguments = call["function"].get("arguments")
-            if isinstance(arguments, str) and arguments.strip():
-                arguments = read_whole_json(arguments, reply.repairs)
-            reply.calls.append(make_call(call["function"].get("name"), arguments, tools, reply.repairs))
-        if reply.calls:
-            reply.thought = said
+    def scan(self, text: str, message: Message, tools: Mapping[str, Tool]) -> Reply:
+        known = {**{native_name(name): tool for name, tool in tools.items()}, **tools}
+        if message.get("tool_calls"):
+            reply = _read_calls(text, message["tool_calls"], known)
+        elif holds_call(text, known):
+            # Most open models write a native call as JSON, and a server that misses its marker passes that on.
+            reply = JSONFormat().scan(text, message, known)
+            if reply.calls:
+                reply.repairs.append("call_as_text")
         else:
-            reply.final = said or None
+            reply = Reply(final=without_reasoning(text) or None, text=text)
+        reply.calls = [
+            Call(known[call.name].name, call.arguments) if call.name in known else call for call in reply.calls
+        ]
         return reply
 
     def write(self, calls: Sequence[Call], tools: Mapping[str, Tool]) -> Message:
-        functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in calls]
-        written = [
-            {"id": f"call_{index}", "type": "function", "function": each} for index, each in enumerate(functions)
+        functions = [{"name": native_name(call.name), "arguments": json.dumps(call.arguments)} for call in calls]
+        written = [  # Mistral takes only ids of nine letters and digits.
+            {"id": _digest(f"{index} {each}")[:9], "type": "function", "function": each}
+            for index, each in enumerate(functions)
         ]
         return {"role": "assistant", "content": None, "tool_calls": written}
 
@@ -59,12 +87,28 @@ class NativeFormat(Format):
             broken = [json.dumps(call["function"])[:2000] for call in message.get("tool_calls") or []]
             said = "\n".join([reply.text, *broken]).strip() or "(empty)"
             return [{"role": "assistant", "content": said}, {"role": "user", "content": observations[0].text}]
-        calls = [
-            {**sent, **clean, "id": sent.get("id") or clean["id"]}
-            for sent, clean in zip(message["tool_calls"], self.write(reply.calls, {})["tool_calls"], strict=True)
-        ]
+        calls = self.write(reply.calls, {})["tool_calls"]
+        if message.get("tool_calls"):  # Their other fields may hold a signature.
+            calls = [
+                {**sent, **clean, "id": sent.get("id") or clean["id"]}
+                for sent, clean in zip(message["tool_calls"], calls, strict=True)
+            ]
+        else:
+            message = {**message, "content": None}  # The text was the call.
         results = [
             {"role": "tool", "tool_call_id": call["id"], "content": observation.text}
             for call, observation in zip(calls, observations, strict=True)
         ]
         return [{**message, "tool_calls": calls}, *results]
+
+
+def _read_calls(text: str, calls: Sequence[Message], tools: Mapping[str, Tool]) -> Reply:
+    reply = Reply(text=text)
+    with contextlib.suppress(Unreadable):  # A call may end reasoning that was never closed.
+        reply.thought = without_reasoning(text)
+    for call in calls:
+        arguments = call["function"].get("arguments")
+        if isinstance(arguments, str) and arguments.strip():
+            arguments = read_whole_json(arguments, reply.repairs)
+        reply.calls.append(make_call(call["function"].get("name"), arguments, tools, reply.repairs))
+    return reply

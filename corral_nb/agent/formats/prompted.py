@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from corral_nb.agent.formats.base import Format, Message, Request
+from corral_nb.agent.formats.reasoning import LANDMARKS, end_of_block, end_of_unopened_block
 from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
@@ -26,6 +27,7 @@ class PromptedFormat(Format):
     # Follows each observation. Without it, small models repeat their last call until the steps run out.
     reminder = "If that answers the question, give the answer now in plain text. If not, call the next tool."
     opener: str  # A pattern for where a call or an answer may start.
+    mention = re.compile("(?!)")  # An opener that lacks what must follow it, as when prose speaks of the tag.
 
     @abstractmethod
     def write_call(self, call: Call, tool: Tool | None) -> str: ...
@@ -74,24 +76,35 @@ class PromptedFormat(Format):
     @cached_property
     def _landmarks(self) -> re.Pattern[str]:
         return re.compile(
-            rf"<(?P<think>think|thinking)>|(?P<thought_ends></think>)"
-            rf"|(?P<observation><observation>|<tool_response>|^Observation:)|{self.opener}",
+            rf"{LANDMARKS}|(?P<observation><observation>|<tool_response>|^Observation:)|{self.opener}",
             re.MULTILINE | re.IGNORECASE,
         )
 
-    def scan(self, message: Message, tools: Mapping[str, Tool]) -> Reply:
+    def scan(self, text: str, message: Message, tools: Mapping[str, Tool]) -> Reply:
+        # Reasoning that has no opener is known only at its end, and a draft in it may stop the reading before that.
+        reasoning_ends = end_of_unopened_block(text)
+        try:
+            reply = self._scan_from(0, text, tools)
+            if len(reply.text) >= reasoning_ends:
+                return reply
+        except Unreadable:
+            if not reasoning_ends:
+                raise
+        return self._scan_from(reasoning_ends, text, tools)
+
+    def _scan_from(self, position: int, text: str, tools: Mapping[str, Tool]) -> Reply:
         """One pass from left to right, so that a tag inside a value is never taken for structure."""
-        text = message.get("content") or ""
-        reply, prose, position = Reply(text=text), list[str](), 0
+        reply, prose, mentioned = Reply(text=text), list[str](), ""
         while match := self._landmarks.search(text, position):
             prose.append(text[position : match.start()])
-            if match["think"]:
-                closer = re.compile(f"</{match['think']}>", re.IGNORECASE).search(text, match.end())
-                if not closer:
-                    raise Unreadable(f"{match[0]} is never closed.")
-                position = closer.end()
-            elif match["thought_ends"]:  # The model's template opened the think block.
-                reply, prose, position = Reply(text=text), [], match.end()
+            is_in_a_sentence = bool(prose[-1].rpartition("\n")[2].strip())
+            if match["reasoning"]:
+                position = end_of_block(match)
+            elif match["reasoning_ends"]:
+                reply, prose, mentioned, position = Reply(text=text), [], "", match.end()
+            elif is_in_a_sentence and (mention := self.mention.match(text, match.start())):
+                prose.append(mentioned := mention[0])
+                position = mention.end()
             elif not match["observation"]:
                 calls = len(reply.calls)
                 position = self.read_at(text, match.start(), tools, reply)
@@ -103,6 +116,8 @@ class PromptedFormat(Format):
             else:
                 prose.append(match[0])
                 position = match.end()
+        if mentioned and not reply.calls and reply.final is None:  # It may have been a broken call after all.
+            raise Unreadable(f"{mentioned} is not part of a whole call.")
         outside = "".join([*prose, text[position:]])
         if reply.calls and "```" in outside:
             reply.repairs.append("code_fence")

@@ -30,6 +30,11 @@ class ReActFormat(PromptedFormat):
     )
     reminder = "If that answers the question, give the answer now in <final_answer></final_answer>. If not, act again."
     opener = "<(?:thought|action|action_input|final_answer)>"
+    mention = re.compile(
+        r"<action>(?![^<]*+</action>)(?=\s*+[^<\s])|<action_input>(?=\s*+(?!```)[^<{\s])"
+        r"|<final_answer>(?=[^<]*+<(?:thought|action|final_answer)>)",
+        _FLAGS,
+    )
 
     def write_call(self, call: Call, tool: Tool | None) -> str:
         return (

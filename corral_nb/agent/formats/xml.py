@@ -38,6 +38,7 @@ class XMLFormat(PromptedFormat):
         "the final answer, reply with that alone and no call."
     )
     opener = r"(?-i:<tool\s*+>|<request>|</tool>|<(?:t|to|too|tool)?\Z)"
+    mention = re.compile(r"(?:<tool>(?:</tool>)?+|<request>(?![^<]*+</request>))(?=\s*+[^<{\s])|</tool>")
 
     def show(self, tool: Tool, level: Level) -> str:
         notes = [

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from corral_nb.agent.formats.reply import text_of
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.agent.models.tokens import count_request
 from corral_nb.background import describe_error, in_thread
@@ -69,11 +70,7 @@ def route(address: str | None, secrets: Mapping[str, Any]) -> list[Any]:
 
 
 def _assistant_message(message: Mapping[str, Any]) -> dict[str, Any]:
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    if not isinstance(content, str | None):
-        raise TypeError
+    content = None if message.get("content") is None else text_of(message["content"])
     # Some providers refuse the next turn of a tool call unless their reasoning comes back with it.
     kept = {key: message[key] for key in ("thinking_blocks", "reasoning_content") if message.get(key)}
     if calls := message.get("tool_calls"):
