@@ -1,6 +1,6 @@
 """Split a docstring into pieces of text, each in one section of the tool or of one argument.
 
-Google, NumPy and Sphinx layouts are read in the same pass as the tags, because each decides what the
+Google, NumPy, Sphinx and Markdown layouts are read in the same pass as the tags, because each decides what the
 other means: `Args:` inside [EXAMPLES] is text, and [BRIEF] under `Returns:` is not the tool's.
 """
 
@@ -19,11 +19,25 @@ _HEADINGS = {
     "args": "args, arguments, parameters, params, keyword args, keyword arguments, other parameters",
     "returns": "returns, return, yields",
     "raises": "raises, exceptions",
-    "examples": "examples, example, usage",
+    "examples": "examples, example, usage, example usage, usage example, usage examples",
     "limitations": "notes, note, warnings, warning, warns",
     "prose": "see also, references, attributes, todo",
 }
 _BLOCK_OF = {heading: block for block, headings in _HEADINGS.items() for heading in headings.split(", ")}
+# Words that are sure to be headings only when they are marked as such.
+_MARKDOWN_BLOCK_OF = {
+    **_BLOCK_OF,
+    **dict.fromkeys(("limitations", "caveats"), "limitations"),
+    **dict.fromkeys(("errors", "throws"), "raises"),
+    "return value": "returns",
+}
+_MARKDOWN_HEADING = re.compile(
+    r"\s*(?:(?P<depth>#{1,6}) +(?P<title>[^[]*)|\*\*(?P<bold>[A-Za-z ]+)(?::\*\*|\*\*:|\*\*$))"
+)
+FENCE = re.compile(r"^[ ]*```[^`\n]*\n.*?^[ ]*```", re.MULTILINE | re.DOTALL)
+_DOCTEST = re.compile(r"[ ]*(?:```.*\s*)?>>>")
+_EXAMPLES_HEADING = re.compile(r"\s*(?:Examples?|Usage examples?)\b[^:.[]*:")  # Such as "Example queries:".
+_NO_ARGUMENTS = re.compile(r"(?i)[-*(\s]*(?:none|n/a|no (?:arguments|parameters|args))(?: required| needed)?[.)]*")
 _GOOGLE_HEADING = re.compile(r"\s*(?:\.\. )?(?P<title>[A-Za-z][A-Za-z ]*?) ?::?(?P<rest>.*)")
 _NUMPY_HEADING = re.compile(r"[ ]*(?P<title>[A-Za-z][A-Za-z ]*?)[ ]*\n[ ]*-{3,}[ ]*(?=\n|$)")
 _SPHINX_FIELD = re.compile(
@@ -31,8 +45,13 @@ _SPHINX_FIELD = re.compile(
     r"(?: +(?P<about>[^:]*))?:"
 )
 _GOOGLE_ENTRY = re.compile(r"\s*(?:[-*] +)?[*`]*(?P<names>\w+(?:, *\w+)*)[*`]* *(?P<type>\(.*?\))? *:(?!//)")
-_NUMPY_ENTRY = re.compile(r"\s*\**(?P<names>\w+(?:, *\w+)*) *(?::.*?(?= \[[A-Z_]{5,}\]|$)|$)")
+# Names such as `$top` or `page-size`, and a dash for the colon, are taken only for a parameter that exists.
+_LOOSE_ENTRY = re.compile(
+    r"\s*(?:[-*] +)?[*`]*(?P<names>[^\s*`]+?)[*`]*(?: *\(.*?\))?(?: *:(?=\s|$)| +[-\u2013\u2014] )"
+)
+_NUMPY_ENTRY = re.compile(r"\s*\**(?P<names>\w+(?:, *\w+)*) *(?::(?P<type>.*?)(?= \[[A-Z_]{5,}\]|$)|$)")
 _OPENS_WITH_TAG = re.compile(r"\s*\[[A-Z_]{5,}\]")
+THE_ARGUMENT = ""  # Whose prose a description inside a schema is.
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,7 @@ class Docstring:
     pieces: list[Piece] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
     entries: dict[str, int] = field(default_factory=dict)  # Documented argument -> offset.
+    types: dict[str, str] = field(default_factory=dict)  # As NumPy's layout states them.
 
     def join(self, pieces: Iterable[Piece]) -> str:
         """The pieces as tidy text, with no tags."""
@@ -69,7 +89,7 @@ class Docstring:
             if piece.start > end:  # Something was taken out here.
                 text = text.lstrip(" ")
                 if joined.rpartition("\n")[2].strip() and "\n" in self.text[end : piece.start]:
-                    joined += "\n" * (text[:1] != "\n")
+                    joined += "" if text.startswith("\n") else "\n"
                 elif joined[-1:].strip() and text[:1].isalnum():
                     joined += " "
             joined, end = joined + text, piece.end
@@ -103,24 +123,26 @@ class _Parser:
         self.parameters = parameters
         self.open: list[tuple[Tag, str | None, tuple[str, ...]]] = []  # Tag, its section, its arguments.
         self.seen: set[tuple[str, str | None, tuple[str, ...]]] = set()
+        self.fences = [range(match.start() + 1, match.end()) for match in FENCE.finditer(self.doc.text)]
         self.after_blank = False
         self.enter("prose")
 
-    def enter(self, block: str, style: str = "google", indent: int = 0) -> None:
-        self.block, self.style, self.heading_indent = block, style, indent
+    def enter(self, block: str, style: str = "google", indent: int = 0, depth: int = 0) -> None:
+        self.block, self.style, self.heading_indent, self.heading_depth = block, style, indent, depth
         self.body_indent: int | None = None
         self.arguments: tuple[str, ...] = ()
         self.uses_prefixes = False
         self.open.clear()
 
-    def parse(self) -> Docstring:
+    def parse(self, *, with_layout: bool = True) -> Docstring:
         text, position = self.doc.text, 0
         tags = self.tags[::-1]
         while position < len(text):
             line_end = text.find("\n", position) + 1 or len(text)
             line = text[position:line_end].rstrip()
             first_tag = tags[-1] if tags and tags[-1].start == position + _indent(line) else None
-            if line and not any(tag.closed for tag, _, _ in self.open):
+            is_quoted = any(tag.closed for tag, _, _ in self.open) or any(position in each for each in self.fences)
+            if line and with_layout and not is_quoted:
                 position = self.read_layout(line, position, first_tag)
                 line_end = text.find("\n", position) + 1 or len(text)
             while tags and tags[-1].start < line_end:
@@ -138,17 +160,21 @@ class _Parser:
         indent = _indent(line)
         nested = self.block != "prose" and indent > self.heading_indent
         entry = self.match_entry(line) if self.block == "args" else None
+        if entry and self.style == "numpy":
+            self.doc.types |= dict.fromkeys(re.split(", *", entry["names"]), (entry["type"] or "").strip())
         if entry and entry["names"] in self.parameters:
             return self.read_entry(entry["names"], start, start + entry.end(), indent)
         if sphinx := _SPHINX_FIELD.match(line):
             return self.read_sphinx_field(sphinx, start, indent)
         if not nested and (end := self.read_heading(line, start, indent)):
             return end
+        if self.block == "args" and not self.arguments and _NO_ARGUMENTS.fullmatch(line):
+            return self.add_placeholder(start, start + len(line), indent)
         if entry:
             return self.read_entry(entry["names"], start, start + entry.end(), indent)
         if self.block != "prose" and not nested and self.ends_block(first_tag):
             self.enter("prose")
-        if self.block == "prose" and not self.open and line.lstrip().startswith(">>>"):
+        if self.block == "prose" and not self.open and _DOCTEST.match(self.doc.text, start):
             self.enter("examples", indent=indent)
         if self.body_indent is None:
             self.body_indent = indent if self.block != "args" else None
@@ -158,11 +184,13 @@ class _Parser:
         """Whether a line that is no deeper than the block's heading has left the block."""
         if tag and (tag.prefix or tag.closes or tag.section in SUBSECTIONS or not tag.section):
             return False
+        if self.style == "markdown" and self.block != "args":
+            return bool(tag) and self.body_indent is not None
         if self.body_indent is None and self.style != "sphinx":
             return False
         if tag:
             # Where indentation was lost, a bare [BRIEF] straight after an entry is still the entry's.
-            is_flat = self.style == "google" and self.body_indent == self.heading_indent
+            is_flat = self.style in ("google", "markdown") and self.body_indent == self.heading_indent
             return not is_flat or self.uses_prefixes or self.after_blank
         return self.after_blank and self.style != "numpy"
 
@@ -170,9 +198,12 @@ class _Parser:
         indent = _indent(line)
         if self.style == "numpy":
             return _NUMPY_ENTRY.match(line) if indent == self.heading_indent else None
-        entry = _GOOGLE_ENTRY.match(line) if self.style == "google" else None
-        if not entry:
+        if self.style == "sphinx":
             return None
+        if not (entry := _GOOGLE_ENTRY.match(line)):
+            loose = _LOOSE_ENTRY.match(line)
+            is_continued = self.body_indent is not None and indent > self.body_indent
+            return loose if loose and loose["names"] in self.parameters and not is_continued else None
         known = all(name in self.parameters for name in re.split(", *", entry["names"]))
         plainly_an_entry = entry["type"] or _OPENS_WITH_TAG.match(line, entry.end())
         if self.body_indent is not None and indent > self.body_indent:
@@ -192,19 +223,49 @@ class _Parser:
         if (numpy := _NUMPY_HEADING.match(self.doc.text, start)) and not self.open:
             self.enter(_BLOCK_OF.get(numpy["title"].lower(), "prose"), "numpy", indent)
             return self.add_heading(start, numpy.end())
+        if markdown := _MARKDOWN_HEADING.match(line):
+            return self.read_markdown_heading(markdown, start, indent)
+        if _EXAMPLES_HEADING.fullmatch(line) and (self.style, self.block) != ("markdown", "examples"):
+            self.enter("examples", "google", indent)
+            return self.add_heading(start, start + len(line))
         google = _GOOGLE_HEADING.match(line)
         if not google or google["title"].lower() not in _BLOCK_OF:
             return None
         has_text = bool(google["rest"].strip())
-        if has_text and google["title"].islower() and "::" not in line:
+        if has_text and (self.style == "markdown" or (google["title"].islower() and "::" not in line)):
             return None
         self.enter(_BLOCK_OF[google["title"].lower()], "google", indent)
         end = self.add_heading(start, start + google.start("rest"))
-        if has_text and self.block == "args" and (entry := _GOOGLE_ENTRY.match(google["rest"])):
+        if self.block == "args" and _NO_ARGUMENTS.fullmatch(google["rest"]):
+            end = self.add_placeholder(end, start + len(line), indent + 1)
+        elif has_text and self.block == "args" and (entry := _GOOGLE_ENTRY.match(google["rest"])):
             end = self.read_entry(entry["names"], end, end + entry.end(), indent)
             self.body_indent = None
         elif has_text:
             self.body_indent = indent + 1
+        return end
+
+    def read_markdown_heading(self, match: re.Match[str], start: int, indent: int) -> int | None:
+        """Its block runs to the next heading that is no deeper. Bold words are the deepest heading."""
+        title = match["bold"] or match["title"]
+        block = _MARKDOWN_BLOCK_OF.get(title.strip(" #*:").lower())
+        if not block and re.match(r"(?i)examples?\b", title):
+            block = "examples"
+        depth = len(match["depth"]) if match["depth"] else 7
+        in_section = self.style == "markdown" and self.block != "prose"
+        is_inner = in_section and depth > self.heading_depth
+        if (is_inner and (not block or self.block == "examples")) or (not block and not in_section):
+            return None
+        has_text = bool(match.string[match.end() :].strip())
+        self.enter(block or "prose", "google" if has_text else "markdown", indent, depth)
+        if has_text:
+            self.body_indent = indent + 1
+        return self.add_heading(start, start + match.end())
+
+    def add_placeholder(self, start: int, end: int, indent: int) -> int:
+        """The `None` that stands under `Args:` for a tool that has no arguments."""
+        self.doc.pieces.append(Piece(start, end, None))
+        self.body_indent = indent
         return end
 
     def read_sphinx_field(self, match: re.Match[str], start: int, indent: int) -> int:
@@ -277,3 +338,12 @@ class _Parser:
 def parse_docstring(raw: str, parameters: tuple[str, ...] = ()) -> Docstring:
     """Parse `raw`. The names of the parameters tell an entry from prose where indentation does not."""
     return _Parser(raw, parameters).parse()
+
+
+@lru_cache(maxsize=4096)
+def parse_description(raw: str) -> Docstring:
+    """Parse a description inside a schema. All of it is one argument's prose, so it has tags but no layout."""
+    parser = _Parser(raw, ())
+    parser.enter("args")
+    parser.arguments = (THE_ARGUMENT,)
+    return parser.parse(with_layout=False)

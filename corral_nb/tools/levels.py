@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
-from corral_nb.tools.sources.objects import declare
+from corral_nb.tools.schemas import Schema
+from corral_nb.tools.sources.json_schema import declare_schema
+from corral_nb.tools.sources.objects import declare, each_tool
 
 
 class ToolVerbosity(StrEnum):
@@ -80,6 +82,30 @@ def _tool_name(tool: Any) -> str:
     return tool if isinstance(tool, str) else declare(tool).name
 
 
+def _version(name: str, other: Any) -> Schema:
+    if not isinstance(other, Mapping):
+        try:
+            declared = declare(other)
+        except TypeError as error:
+            message = f"replace gives {name} a {type(other).__name__}. Give it a docstring, as text, or a tool."
+            raise TypeError(message) from error
+        other = {"description": declared.docstring, "parameters": declared.parameters}
+    declared = declare_schema({**other, "name": name})
+    return {"description": declared.docstring, "parameters": declared.parameters}
+
+
+def _replacements(given: Any) -> dict[str, str | Schema]:
+    """For each tool's name, a docstring or another version of the tool."""
+    pairs = given.items() if isinstance(given, Mapping) else [(each, each) for each in map(declare, each_tool(given))]
+    replacements: dict[str, str | Schema] = {}
+    for tool, other in pairs:
+        name = _tool_name(tool)
+        other = other if isinstance(other, str) else _version(name, other)
+        if replacements.setdefault(name, other) != other:
+            raise ValueError(f"replace has two versions of {name}. Keep one.")
+    return replacements
+
+
 class Variant:
     """A level with changes. It takes a level's place anywhere.
 
@@ -88,7 +114,8 @@ class Variant:
         drop: Sections to leave out.
         add: Sections to put in.
         only: The tools to change; the others stay at `level`.
-        replace: Another docstring for each tool named.
+        replace: Another version of the tools, whose prose is shown in place of theirs; or a mapping from a tool
+            to another docstring or version.
         pad_to: Add neutral filler until each tool is as long as at this level.
         name: What the `level` column shows. By default it describes the changes.
     """
@@ -100,7 +127,7 @@ class Variant:
         drop: str | Iterable[str] = (),
         add: str | Iterable[str] = (),
         only: Any = None,
-        replace: Mapping[Any, str] | None = None,
+        replace: Any = None,
         pad_to: str | Variant | Mapping[str, Any] | None = None,
         name: str | None = None,
     ) -> None:
@@ -108,13 +135,10 @@ class Variant:
         self.drop, self.add = _section_names(drop), _section_names(add)
         if both := set(self.drop) & set(self.add):
             raise ValueError(f"A variant cannot both drop and add {', '.join(sorted(both))}. Keep one of the two.")
-        if isinstance(only, str) or callable(only):
-            only = [only]
-        self.only = None if only is None else tuple(_tool_name(tool) for tool in only)
-        self.replace = {_tool_name(tool): docstring for tool, docstring in (replace or {}).items()}
-        for tool, docstring in self.replace.items():
-            if not isinstance(docstring, str):
-                raise TypeError(f"replace gives {tool} a {type(docstring).__name__}. Give it a docstring, as text.")
+        self.only = (
+            None if only is None else tuple(map(_tool_name, [only] if isinstance(only, str) else each_tool(only)))
+        )
+        self.replace = _replacements({} if replace is None else replace)
         if isinstance(pad_to, Mapping):
             pad_to = Variant(**pad_to)
         self.pad_to = None if pad_to is None else as_variant(pad_to)
@@ -129,10 +153,20 @@ class Variant:
     def has_changes(self) -> bool:
         return bool(self.drop or self.add or self.replace or self.pad_to)
 
+    def check_tools(self, names: Collection[str]) -> None:
+        """Raise if the variant names a tool that is not among these. Another version may have some that are gone."""
+        shares_any = any(name in names for name in self.replace)
+        replaced = [name for name, other in self.replace.items() if isinstance(other, str) or not shares_any]
+        if unknown := [name for name in (*(self.only or ()), *replaced) if name not in names]:
+            raise ValueError(
+                f"The variant {self.name!r} names no tool {unknown[0]!r}. Choose from: {', '.join(names)}."
+            )
+
     def _describe(self) -> str:
         words = [self.level.value, *(f"-{name}" for name in self.drop), *(f"+{name}" for name in self.add)]
         if self.replace:
-            words.append(f"with {', '.join(self.replace)} rewritten")
+            is_many = len(self.replace) > 3 and not any(isinstance(each, str) for each in self.replace.values())
+            words.append(f"with {f'{len(self.replace)} tools' if is_many else ', '.join(self.replace)} rewritten")
         if self.pad_to:
             words.append(f"padded to {self.pad_to.name}")
         if self.only is not None and self.has_changes:

@@ -1,19 +1,19 @@
-"""The one renderer: a tool at a level as a schema, and that schema as text.
+"""The one renderer: a tool at a level, as a schema.
 
 The preview, the request, the server and the trial key all come from here, so they cannot disagree.
 """
 
 from __future__ import annotations
 
-import json
 import re
-import textwrap
 from typing import Any
 
 from corral_nb.tools.declaration import Declaration
-from corral_nb.tools.docstring import Docstring, Piece, parse_docstring
+from corral_nb.tools.docstring import THE_ARGUMENT, Docstring, Piece, parse_description, parse_docstring
 from corral_nb.tools.levels import ARG_SECTIONS, SECTIONS, ToolVerbosity, Variant
-from corral_nb.tools.schemas import Schema, alternatives, json_literal, transform
+from corral_nb.tools.schemas import Schema, json_literal, prose_section, structure, transform, walk
+from corral_nb.tools.sources.dialects import PYTHON_TYPES
+from corral_nb.tools.text import render_text
 
 # Says nothing of any tool, in short words so that it has about as many tokens a character as documentation.
 _FILLER = (
@@ -26,11 +26,15 @@ CHOICES = re.compile(r"\s*\(choices: *(\[.*?\])\)", re.DOTALL)
 def render_schema(tool: Declaration, variant: Variant) -> Schema:
     if variant.only is not None and tool.name not in variant.only:
         variant = Variant(variant.level)
-    doc = parse_docstring(variant.replace.get(tool.name, tool.docstring), tool.parameter_names)
-    parameters = transform(tool.parameters, lambda node: _with_own_prose(node, variant))
+    own_doc = parse_docstring(tool.docstring, tool.parameter_names)
+    doc, parameters = own_doc, tool.parameters
+    if tool.name in variant.replace:
+        doc, parameters = _replaced(tool, own_doc, variant.replace[tool.name])
+    parameters = transform(parameters, lambda node: _with_own_prose(node, variant))
     for name, node in parameters["properties"].items():
-        # Allowed values are structure, so they come from the tool's own docstring at every level.
-        node.update(_choices(parse_docstring(tool.docstring, tool.parameter_names), name, node))
+        # Types and allowed values are structure, so they come from the tool's own docstring at every level.
+        node.update(_stated_type(own_doc.types.get(name, ""), node))
+        node.update(_choices(own_doc, name, node))
         if variant.level != ToolVerbosity.FULL:
             documented = _argument_prose(doc, [piece for piece in doc.pieces if name in piece.arguments], variant)
             own = node.pop("description", "")
@@ -38,54 +42,129 @@ def render_schema(tool: Declaration, variant: Variant) -> Schema:
                 node["description"] = CHOICES.sub("", prose) if "enum" in node else prose
     description = _full(doc, tool, variant) if variant.level == ToolVerbosity.FULL else _description(doc, variant)
     schema = {"name": tool.name, "description": description, "parameters": parameters}
-    if (
-        variant.pad_to
-        and (missing := len(render_text(render_schema(tool, variant.pad_to))) - len(render_text(schema))) > 2
-    ):
-        filler = (_FILLER * (missing // len(_FILLER) + 1))[: missing - 1 - bool(description)]
-        schema["description"] = f"{description}\n\n{filler}".lstrip()
+    if variant.pad_to:
+        missing = len(render_text(render_schema(tool, variant.pad_to))) - len(render_text(schema))
+        if missing > 2:
+            filler = (_FILLER * (missing // len(_FILLER) + 1))[: missing - (2 if description else 1)]
+            schema["description"] = f"{description}\n\n{filler}".lstrip()
     return schema
+
+
+def _replaced(tool: Declaration, own_doc: Docstring, other: str | Schema) -> tuple[Docstring, Schema]:
+    """The docstring and parameters with another's prose. The structure stays, since it is this tool that runs."""
+    parameters = transform(tool.parameters, dict)
+    if isinstance(other, str):
+        doc = parse_docstring(other, tool.parameter_names)
+        for name in (doc.entries.keys() - own_doc.entries.keys()) & parameters["properties"].keys():
+            parameters["properties"][name].pop("description", None)
+        return doc, parameters
+    theirs = dict(walk(other["parameters"]))
+    for place, node in list(walk(parameters)):
+        if place in theirs:
+            prose = {key: value for key, value in theirs[place].items() if prose_section(key, value)}
+            for key in node.keys() - structure(node).keys() - prose.keys():
+                del node[key]
+            node.update(prose)
+    return parse_docstring(
+        other["description"], (*tool.parameter_names, *other["parameters"]["properties"])
+    ), parameters
+
+
+def shown_pieces(doc: Docstring, tool: Declaration, variant: Variant) -> set[Piece]:
+    """The pieces of a tool's docstring, or of a description in its schema, that a level shows."""
+    if variant.level == ToolVerbosity.FULL:
+        return {piece for piece in doc.pieces if not _is_gone_at_full(piece, tool, variant)}
+    summary = _summary(doc, variant)
+    shown = {*summary, *(piece for piece in doc.pieces if not piece.arguments and _is_shown(piece, variant))}
+    if "detailed" in variant.shown:
+        shown.update(piece for piece in doc.pieces if piece.section == "prose")
+    for name in (*tool.parameters["properties"], THE_ARGUMENT):
+        parts = _argument_sections([piece for piece in doc.pieces if name in piece.arguments], variant)
+        shown.update(piece for part in parts for piece in part)
+    return shown
 
 
 def _is_shown(piece: Piece, variant: Variant) -> bool:
     return (piece.subsection or piece.section) in variant.shown and piece.subsection not in variant.dropped
 
 
-def _description(doc: Docstring, variant: Variant) -> str:
-    def section(name: str) -> str:
-        return doc.join(piece for piece in doc.pieces if piece.section == name and _is_shown(piece, variant))
+def _summary(doc: Docstring, variant: Variant) -> list[Piece]:
+    """What every level shows: the first untagged paragraph, else [BRIEF]. A later remark is no summary."""
+    prose = [piece for piece in doc.pieces if piece.section == "prose"]
+    brief = [piece for piece in doc.pieces if piece.section == "brief"]
+    summary: list[Piece] = []
+    for piece in prose:
+        text = doc.text[piece.start : piece.end]
+        starts_line = doc.text[piece.start - 1 : piece.start] in ("", "\n")
+        between = doc.text[summary[-1].end - 1 : piece.start] if summary else ""
+        is_blank_line = starts_line and text.isspace() and text.endswith("\n")
+        if summary and (is_blank_line or (len(between) > 1 and "\n" in between)):
+            break
+        if summary or (text.strip() and not piece.is_tag):
+            summary.append(piece)
+    if summary and not (brief and brief[0].start < summary[0].start):
+        return summary
+    return [] if "brief" in variant.dropped else brief
 
-    summary, _, other_prose = doc.join(piece for piece in doc.pieces if piece.section == "prose").partition("\n\n")
-    if not summary and "brief" not in variant.dropped:
-        summary = doc.join(piece for piece in doc.pieces if piece.section == "brief")
-    parts = [summary]
+
+def _description(doc: Docstring, variant: Variant) -> str:
+    summary = _summary(doc, variant)
+    parts = [doc.join(summary)]
+    other_prose = doc.join(piece for piece in doc.pieces if piece.section == "prose")
+    if summary and summary[0].section == "prose":
+        other_prose = "\n".join(other_prose.split("\n")[parts[0].count("\n") + 1 :]).lstrip("\n")
     for name in SECTIONS:
-        parts += [section(name), other_prose if name == "detailed" and name in variant.shown else ""]
+        parts.append(doc.join(piece for piece in doc.pieces if piece.section == name and _is_shown(piece, variant)))
+        if name == "detailed" and name in variant.shown:
+            parts.append(other_prose)
     return "\n\n".join(dict.fromkeys(filter(None, parts)))
 
 
-def _argument_prose(doc: Docstring, pieces: list[Piece], variant: Variant) -> str:
+def _argument_sections(pieces: list[Piece], variant: Variant) -> list[list[Piece]]:
+    """One argument's pieces, for each section that is shown."""
     has_brief = any(piece.tagged and piece.section == "args_brief" for piece in pieces)
 
     def section_of(piece: Piece) -> str | None:
         return "args_detailed" if has_brief and piece.section == "args_brief" and not piece.tagged else piece.section
 
-    parts = [doc.join(piece for piece in pieces if section_of(piece) == name) for name in ARG_SECTIONS]
-    return "\n".join(part for name, part in zip(ARG_SECTIONS, parts, strict=True) if part and name in variant.shown)
+    return [[piece for piece in pieces if section_of(piece) == name] for name in ARG_SECTIONS if name in variant.shown]
+
+
+def _argument_prose(doc: Docstring, pieces: list[Piece], variant: Variant) -> str:
+    return "\n".join(filter(None, map(doc.join, _argument_sections(pieces, variant))))
 
 
 def _with_own_prose(node: Schema, variant: Variant) -> Schema:
     """Level the prose that a schema holds itself, from `Field(description=...)` or a nested model's docstring."""
-    if "args_examples" not in variant.shown:
-        node.pop("examples", None)
-    if not isinstance(raw := node.pop("description", None), str):
+    raw = node.pop("description", None)
+    node = {key: value for key, value in node.items() if prose_section(key, value) in (None, *variant.shown)}
+    if not isinstance(raw, str):
         return node
     if variant.level == ToolVerbosity.FULL and not variant.dropped & set(ARG_SECTIONS):
         prose = raw  # It is not in the docstring, and full must not show less than comprehensive.
     else:
-        doc = parse_docstring("Args:\n    value: " + textwrap.indent(raw, " " * 8).lstrip(), ("value",))
+        doc = parse_description(raw)
         prose = _argument_prose(doc, [piece for piece in doc.pieces if piece.arguments], variant)
     return {**node, "description": prose} if prose else node
+
+
+def _stated_type(stated: str, node: Schema) -> Schema:
+    """For a parameter with no annotation, the one type or the set of values that a NumPy docstring gives it."""
+    stated = re.sub(r", *(?:optional|default\b.*)$", "", stated)
+    if not stated or structure(node).keys() - {"default"}:
+        return {}
+    if stated in ("int", "float", "str", "bool"):
+        return {"type": PYTHON_TYPES[stated]}
+    if not re.fullmatch(r"\{.*\}", stated) or not (values := _literal_list(f"[{stated[1:-1]}]")):
+        return {}
+    return {"enum": values} if node.get("default", values[0]) in values else {}
+
+
+def _literal_list(text: str) -> list[Any] | None:
+    try:
+        return json_literal(text)
+    except (ValueError, SyntaxError, TypeError):
+        return None
 
 
 def _choices(doc: Docstring, name: str, node: Schema) -> Schema:
@@ -93,82 +172,13 @@ def _choices(doc: Docstring, name: str, node: Schema) -> Schema:
     found = CHOICES.search(doc.join(piece for piece in doc.pieces if name in piece.arguments))
     if not found or "enum" in node or node.get("type") not in ("string", "integer", "number", "boolean"):
         return {}
-    try:
-        return {"enum": json_literal(found[1])}
-    except (ValueError, SyntaxError, TypeError):
-        return {}
+    return {} if (values := _literal_list(found[1])) is None else {"enum": values}
+
+
+def _is_gone_at_full(piece: Piece, tool: Declaration, variant: Variant) -> bool:
+    is_hidden = bool(piece.arguments) and set(piece.arguments) <= set(tool.hidden_args)
+    return is_hidden or bool({piece.section, piece.subsection} & variant.dropped)
 
 
 def _full(doc: Docstring, tool: Declaration, variant: Variant) -> str:
-    def is_gone(piece: Piece) -> bool:
-        is_hidden = bool(piece.arguments) and set(piece.arguments) <= set(tool.hidden_args)
-        return is_hidden or bool({piece.section, piece.subsection} & variant.dropped)
-
-    return doc.without(filter(is_gone, doc.pieces))
-
-
-def render_text(schema: Schema) -> str:
-    """A rendered schema as the prompt formats show it. Nothing that the schema says is left out."""
-    parameters = schema["parameters"]
-    lines = [f"## {schema['name']}({', '.join(parameters['properties'])})", *filter(None, [schema["description"]])]
-    arguments = _fields(parameters)
-    lines += ["Arguments:", *arguments] if arguments else ["Arguments: none"]
-    for name, node in {**parameters.get("definitions", {}), **parameters.get("$defs", {})}.items():
-        lines += [f"Type {name}:", *_fields(node)] if "properties" in node else [f"Type {name}: {_type(node)}"]
-    return "\n".join(lines)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-_SHOWN_ELSEWHERE = {"description", "default", "type", "enum", "const", "anyOf", "oneOf", "$ref", "items", "prefixItems"}
-_SHOWN_ELSEWHERE |= {"properties", "required", "additionalProperties"}
-
-
-def _type(node: Any) -> str:
-    if not isinstance(node, dict):
-        return "any"
-    if "$ref" in node:
-        text = node["$ref"].rpartition("/")[2]
-    elif members := node.get("anyOf") or node.get("oneOf"):
-        text = " or ".join(f"({each})" if "," in each else each for each in map(_type, members))
-    elif isinstance(node.get("type"), list):
-        text = " or ".join(_type({key: option[key] for key in ("type", "items") if key in option})
-                           for option in alternatives(node, {}))  # fmt: skip
-    elif "prefixItems" in node:
-        text = f"list [{', '.join(map(_member, node['prefixItems']))}]"
-    elif node.get("type") == "array":
-        text = f"list of {_member(node.get('items'))}"
-    elif isinstance(node.get("additionalProperties"), dict):
-        text = f"object with values {_member(node['additionalProperties'])}"
-    else:
-        text = node.get("type", "any")
-    if "enum" in node or "const" in node:
-        text += f", one of {_json(node['enum'] if 'enum' in node else [node['const']])}"
-    return "".join([text, *(f", {key} {_json(value)}" for key, value in node.items() if key not in _SHOWN_ELSEWHERE)])
-
-
-def _member(node: Any) -> str:
-    text = _type(node)
-    return f"({text})" if " or " in text or "," in text else text
-
-
-def _fields(node: Schema) -> list[str]:
-    lines = []
-    for name, field in node.get("properties", {}).items():
-        need = "required" if name in node.get("required", []) else "optional"
-        default = f", default {_json(field['default'])}" if "default" in field else ""
-        prose = f": {field['description']}" if field.get("description") else ""
-        entry = "\n".join([f"- {name} ({_type(field)}, {need}{default}){prose}", *_nested(field)])
-        lines.append(textwrap.indent(entry, "  ").lstrip())
-    return lines
-
-
-def _nested(node: Schema) -> list[str]:
-    lines = _fields(node)
-    unions = [*node.get("anyOf", []), *node.get("oneOf", [])]
-    for inner in [*unions, *node.get("prefixItems", []), node.get("items"), node.get("additionalProperties")]:
-        if isinstance(inner, dict) and (more := [*filter(None, [inner.get("description")]), *_nested(inner)]):
-            lines += ["or:", *more] if lines and inner in unions else more
-    return lines
+    return doc.without(piece for piece in doc.pieces if _is_gone_at_full(piece, tool, variant))

@@ -71,14 +71,18 @@ def find_tags(text: str) -> tuple[list[Tag], list[Issue]]:
         upper = match["name"].isupper()
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if name in _KNOWN:
-            paired = name in opened and name in closed and (upper or match["name"].upper() == name)
+            paired = name in opened and name in closed
             is_tag = match["name"] == name or paired or (upper and (closes or not before.strip()))
         else:
             is_tag = upper and (name in _STRAY or (name in opened and name in closed))
         if not is_tag:
+            opens_line = not before.strip() and match["name"][0].isupper() and text[match.end() :][:1] not in ("(", "[")
+            if name in _KNOWN and (closes or opens_line):
+                message = f"{match[0]} was read as text. For a tag, write [{name}] and [/{name}]."
+                issues.append(Issue(match.start(), "mistyped-tag", message))
             continue
         tags.append(Tag(match.start(), match.end(), name, closes))
-        proper = f"[{'/' * closes}{name}]"
+        proper = f"[/{name}]" if closes else f"[{name}]"
         if name not in _KNOWN and not closes:
             issues.append(Issue(match.start(), "unknown-tag", f"{match[0]} is no known tag and was ignored."))
         elif name in _KNOWN and match[0] != proper:

@@ -16,37 +16,28 @@ from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, parse_docstring
 from corral_nb.tools.levels import Level, as_variant
 from corral_nb.tools.message import ToolMessage, XMLToolMessage
-from corral_nb.tools.render import render_schema, render_text
-from corral_nb.tools.schemas import Schema, inline_references, transform, without
+from corral_nb.tools.render import render_schema
+from corral_nb.tools.schemas import Schema
+from corral_nb.tools.signature import visible_parameters
+from corral_nb.tools.sources.json_schema import declare_schema
 from corral_nb.tools.sources.objects import declare, each_tool
-
-
-class BadArguments(ValueError):
-    """The model's arguments do not fit the tool. The message quotes no documentation."""
+from corral_nb.tools.text import render_text
+from corral_nb.tools.validation import BadArguments, checker
 
 
 class Tool(Declaration):
     """Make one with `cn.tool` or `Tool.from_schema`."""
 
     @classmethod
-    def from_schema(cls, schema: Mapping[str, Any]) -> Tool:
-        """A tool with no body, from an OpenAI, Anthropic, MCP or Promptulate tool schema."""
-        if isinstance(schema, Mapping):
-            schema = schema.get("function", schema)
-        if not isinstance(schema, Mapping) or not isinstance(schema.get("name"), str):
-            raise ValueError(f"A tool schema is an object with a name, but this is {str(schema)[:100]}.")
-        nested = [schema[key] for key in ("parameters", "inputSchema", "input_schema") if schema.get(key)]
-        given = (
-            nested[0] if nested else {key: schema[key] for key in ("properties", "required", "$defs") if key in schema}
-        )
-        properties = (given.get("properties") or {}) if isinstance(given, Mapping) else None
-        if not isinstance(properties, Mapping) or not all(isinstance(node, Mapping) for node in properties.values()):
-            raise ValueError(
-                f"The parameters of {schema['name']} must be a JSON schema, with a schema for each property."
-            )
-        parameters = {**given, "type": "object", "properties": properties, "required": given.get("required") or []}
-        parameters = inline_references(without(parameters, "title", "$schema"))
-        return cls(schema["name"], str(schema.get("description") or ""), parameters)
+    def from_schema(cls, schema: Mapping[str, Any], *, function: Callable[..., Any] | None = None) -> Tool:
+        """A tool from an OpenAI, Anthropic, Gemini, MCP or Promptulate tool schema.
+
+        Args:
+            schema: The name, the description and a JSON schema of the parameters.
+            function: Runs the tool, given its arguments by name as JSON values. Parameters that the schema does not
+                name are hidden arguments. Without it, the tool has no body.
+        """
+        return cls(**vars(declare_schema(schema, function)))
 
     def schema(self, level: Level) -> Schema:
         """The tool as the native format sends it: name, description and parameters."""
@@ -83,37 +74,37 @@ class Tool(Declaration):
         ]
 
     @cached_property
-    def _validator(self) -> Any:
-        import jsonschema
-
-        def closed(node: Schema) -> Schema:  # A misspelt argument must not fall back to its default in silence.
-            return {"additionalProperties": False, **node} if node.get("properties") else node
-
-        schema = transform(without(self.schema("minimal")["parameters"], "description"), closed)
-        return jsonschema.Draft202012Validator({"additionalProperties": False, **schema})
+    def _checker(self) -> Callable[[Mapping[str, Any]], None]:
+        return checker(self.schema("minimal")["parameters"])
 
     def check(self, arguments: Mapping[str, Any]) -> None:
         """Raise BadArguments unless the arguments fit the schema."""
-        faults = [
-            f"{'.'.join(map(str, error.absolute_path))}: {error.message[:200]}".removeprefix(": ")
-            for error in self._validator.iter_errors(arguments)
-        ]
-        if faults:
-            raise BadArguments("; ".join(faults[:5]))
+        self._checker(arguments)
 
     def bind(self, arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
         """A checked call, ready to make, with JSON values turned into the function's own types."""
-        assert self.function and self.arguments_model
+        assert self.function
+        values = {name: state[name] for name in self.hidden_args if name in state}
+        arguments = copy.deepcopy(arguments)  # The tool may change them.
+        if self.arguments_model is None:
+            return partial(self.function, **{**copy.deepcopy(self._defaults), **arguments, **values})
         try:
-            parsed = self.arguments_model.model_validate(copy.deepcopy(arguments))  # The tool may change them.
+            parsed = self.arguments_model.model_validate(arguments)
         except pydantic.ValidationError as error:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
             raise BadArguments("; ".join(faults[:5])) from None
-        values = {name: state[name] for name in self.hidden_args if name in state}
         if isinstance(parsed, ToolMessage):
             return partial(parsed.handle, **values)
         values |= {str(info.alias): getattr(parsed, name) for name, info in type(parsed).model_fields.items()}
         return partial(self.function, *(values.pop(name) for name in self._positional if name in values), **values)
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        """The schema's defaults for the parameters to which the function gives none."""
+        assert self.function
+        needed = [each.name for each in visible_parameters(self.function) if each.default is each.empty]
+        properties = self.parameters["properties"]
+        return {name: properties[name].get("default") for name in needed if name in properties}
 
     @cached_property
     def _positional(self) -> list[str]:
@@ -126,7 +117,7 @@ class Tool(Declaration):
         return self.function(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_validator"}  # It cannot be pickled.
+        return {key: value for key, value in vars(self).items() if key != "_checker"}  # It cannot be pickled.
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters['properties'])})>"

@@ -86,6 +86,7 @@ def test_each_level_adds_its_own_sections_in_a_fixed_order(docstring):
 UNTAGGED = {
     "google": "Sum.\n\nMore.\n\nArgs:\n    x (str): Ex.\n    y: Secret.\n\nReturns:\n    Back.\n\nRaises:\n    KeyError: Gone.\n\nNote:\n    Slow.\n\nExample:\n    >>> probe('a')",
     "numpy": "Sum.\n\nMore.\n\nParameters\n----------\nx : str\n    Ex.\ny : int, optional\n    Secret.\n\nReturns\n-------\nstr\n    Back.\n\nRaises\n------\nKeyError\n    Gone.\n\nNotes\n-----\nSlow.\n\nExamples\n--------\n>>> probe('a')",
+    "markdown": "Sum.\n\n## Arguments\n\n* `x` - Ex.\n- **y** (int): Secret.\n\n## Examples\n\n```\n# Details\n```\n### Basic\n\nNote: see\n\nprobe('a')\n\n## Details\n\nMore.\n\n## Errors\nGone.\n## Returns\n\nBack.\n\n**Note:** Slow.",
     "sphinx": "Sum.\n\nMore.\n\n:param str x: Ex.\n:param y:\n    Secret.\n:type y: Secret\n:returns: Back.\n:rtype: str\n:raises KeyError: Gone.\n\n.. note:: Slow.\n\n>>> probe('a')",
 }
 
@@ -118,7 +119,7 @@ def test_brackets_that_resemble_tags_stay_text():
 
 
 FRAGMENTS = ["[BRIEF]", "[/BRIEF]", "[ARGS_DETAILED]", "[/RAISES]", "[RAISES]", "[ERROR_WHEN]", "Args:", "Returns:", "x:",
-             "x (str):", "\n", "\n    ", "\n\n", "word", "Notes\n-----", ":param x:", ":type x:", ">>> ", "[", " "]  # fmt: skip
+             "x (str):", "\n", "\n    ", "\n\n", "word", "Notes\n-----", ":param x:", ":type x:", ">>> ", "## Examples", "# Other", "**Args:**", "```", "None", "[", " "]  # fmt: skip
 
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join))
@@ -192,3 +193,55 @@ def test_designs_cover_the_sections_that_the_tools_have():
     tools = [cn.tool(weigh), documented(TAGGED)]
     _, first, _ = cn.designs.one_tool_at_a_time(tools)
     assert [tool.render(first) for tool in tools] == [tools[0].render("comprehensive"), tools[1].render("minimal")]
+
+
+@pytest.mark.parametrize("nothing", ["Args:\n    None", "Args: None", "Parameters:\n    - No arguments.", "Args:\nN/A"])
+def test_a_placeholder_under_args_is_no_description(nothing):
+    tool = documented(f"[BRIEF] Lists. [/BRIEF]\n\n{nothing}\n\n[DETAILED] All. [/DETAILED]")
+    assert [tool.schema(level)["description"] for level in ("minimal", "comprehensive")] == ["Lists.", "Lists.\n\nAll."]
+
+
+@pytest.mark.parametrize("opening", ["[BRIEF] Spins. [/BRIEF]\n\n", "Spins.\n[BRIEF] Spins. [/BRIEF]\n"])
+def test_a_remark_after_the_brief_is_no_summary(opening):
+    tool = documented(f"{opening}In minutes.")
+    assert [tool.schema(level)["description"] for level in ("brief", "detailed")] == ["Spins.", "Spins.\n\nIn minutes."]
+
+
+@pytest.mark.parametrize(
+    "text", ["Example queries:\n- s_examples", "```python\n>>> 1\n\n# s_examples\n```", "**Examples**\n\ns_examples"]
+)
+def test_examples_under_other_headings_wait_for_comprehensive(text):
+    tool = documented(f"Do.\n\n{text}")
+    assert (marks(tool, "syntactical"), marks(tool, "comprehensive")) == ([], ["s_examples"])
+
+
+def test_a_pair_in_mixed_case_is_a_tag_and_a_lone_one_is_reported():
+    pair, lone = (documented(f"Do.\n\n[Example] s_examples {end}") for end in ("[/Example]", ""))
+    assert (marks(pair, "detailed"), marks(pair, "comprehensive")) == ([], ["s_examples"])
+    assert all("mistyped-tag" in [finding.code for finding in cn.lint(tool)] for tool in (pair, lone))
+
+
+def test_an_entry_may_have_any_name_that_the_schema_has():
+    description = "Do.\n\nArgs:\n    $top: Most.\n    page-size (int): Size.\n"
+    tool = cn.Tool.from_schema({"name": "f", "description": description, "properties": {"$top": {}, "page-size": {}}})
+    assert [node["description"] for node in tool.schema("brief")["parameters"]["properties"].values()] == [
+        "Most.",
+        "Size.",
+    ]
+
+
+def test_a_numpy_docstring_types_what_has_no_annotation():
+    def test(k, side="less", data=None, n: float = 1):
+        """Test.
+
+        Parameters
+        ----------
+        k, n : int
+        side : {'less', 'greater'}, optional
+        data : int or array_like
+        """
+
+    assert list(cn.tool(test).schema("minimal")["parameters"]["properties"].values()) == [
+        {"type": "integer"}, {"default": "less", "enum": ["less", "greater"]}, {"default": None},
+        {"default": 1, "type": "number"},
+    ]  # fmt: skip

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -35,6 +36,8 @@ def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -
     if isinstance(given, Declaration):
         if not hidden and not name:
             return given
+        if given.arguments_model is None:
+            return _adapted(given, hidden, name)
         given, hidden, name = given.function, (*given.hidden_args, *hidden), name or given.name
     if isinstance(given, type) and issubclass(given, ToolMessage):
         return _from_message(given)
@@ -43,14 +46,29 @@ def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -
     return _from_function(given, hidden, name)
 
 
+def _adapted(tool: Declaration, hidden: tuple[str, ...], name: str | None) -> Declaration:
+    """A tool that a schema describes, under another name or with some of the schema's arguments hidden."""
+    _require_parameters(tool.name, hidden, tool.parameter_names)
+    parameters = {
+        **tool.parameters,
+        "properties": {key: node for key, node in tool.parameters["properties"].items() if key not in hidden},
+        "required": [key for key in tool.parameters["required"] if key not in hidden],
+    }
+    hidden = tuple(dict.fromkeys((*tool.hidden_args, *hidden)))
+    return dataclasses.replace(tool, name=name or tool.name, parameters=parameters, hidden_args=hidden)
+
+
+def _require_parameters(name: str, hidden: tuple[str, ...], known: Collection[str]) -> None:
+    if unknown := [argument for argument in hidden if argument not in known]:
+        raise ValueError(f"{name} has no parameter {unknown[0]!r} to hide. Choose from: {', '.join(known)}.")
+
+
 def _from_function(function: Any, hidden: tuple[str, ...], name: str | None) -> Declaration:
     own_name, docstring = describe(function)
     name = name or own_name
     if not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f"A model cannot call a tool named {name!r}. Name it with cn.tool(function, name=...).")
-    known = inspect.signature(function).parameters
-    if unknown := [argument for argument in hidden if argument not in known]:
-        raise ValueError(f"{name} has no parameter {unknown[0]!r} to hide. Choose from: {', '.join(known)}.")
+    _require_parameters(name, hidden, inspect.signature(function).parameters)
     model = arguments_model(name, visible_parameters(function, hidden), namespace_of(function))
     bound = tuple(function.keywords) if isinstance(function, partial) else ()
     return Declaration(name, docstring, schema_of(model), function, (*hidden, *bound), verbatim_fields(model), model)

@@ -1,0 +1,114 @@
+import json
+from collections import Counter
+
+import pydantic
+import pytest
+
+import corral_nb as cn
+from corral_nb.tools.prose import DOCSTRING, sentences, split_sentences, texts, with_texts, without_sentences
+
+from helpers import DATA, make_study, weigh
+
+
+def schema_tool(description, prose, **more):
+    point = {"type": "object", "properties": {"y": {"type": "number", "description": f"Inner {prose}"}}}
+    properties = {"x": {"type": "string", "description": prose, **more}, "at": {"type": "array", "items": point}}
+    return cn.Tool.from_schema({"name": "f", "description": description, "parameters": {"properties": properties}})
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "One. |Two? |Three!",
+        "A date, e.g. 2024-01-15 or approx. May. |Version 1.2 of a.py in the U.S. Mint.",
+        "It wraps\nover a line.\n|so does this",
+        "Steps:\n|1. Open it.\n|2. Close it\n|- or not",
+        'Pass "a. B" or `c. D` (see p. 2. Really). |Say "stop." |Then git_add. |git_log is next.',
+        "称重。|单位是克。",
+        'Weigh it:\n|weigh("a")\n|weigh("b")\n\n|```\nx = 1. \n\nY = 2\n```',
+        ">>> f(1)\n2\n|>>> f(2)\n3",
+    ],
+)
+def test_text_is_split_at_the_bars(parts):
+    text = parts.replace("|", "")
+    assert [text[start:end] for start, end in split_sentences(text)] == [part.strip() for part in parts.split("|")]
+
+
+def test_by_sentence_covers_the_description_and_argument_prose():
+    tool = schema_tool("Pins a note. It stays.\n\nNote:\n    It is slow.", "In metres. It stays.")
+    base, *variants = cn.designs.by_sentence([tool, weigh])
+    assert base == cn.Variant("comprehensive")
+    assert [each.name for each in variants[:7]] == [
+        '-f 1: "Pins a note."', '-f 2: "It stays."', '-f 3: "It is slow."', '-f.x 4: "In metres."',
+        '-f.x 5: "It stays."', '-f.at.y 6: "Inner In metres."', '-f.at.y 7: "It stays."',
+    ]  # fmt: skip
+    assert tool.render(variants[2]) == tool.render(base).replace("\n\nNote:\nIt is slow.", "")
+    assert tool.render(variants[3]) == tool.render(base).replace(": In metres. ", ": ")
+    assert all(tool.render(each) == tool.render(base) for each in variants[7:]) and len(variants) == 13
+
+
+def test_a_study_by_sentence_finds_the_one_that_matters():
+    suite = cn.Suite("s", tools=[weigh], tasks=[cn.Task("t", "?", target="42")], scorer=cn.scorers.exact)
+    levels = cn.designs.by_sentence(suite)
+    trials = (
+        make_study(lambda request: "42" if "whole grams" in str(request) else "0", suite, levels=levels).run().trials
+    )
+    assert list(trials[trials.score == 0].level) == ['-weigh 3: "The scale reads whole grams."']
+
+
+DOCSTRINGS = [
+    "Sum one. Sum two.\n\nMore one.\nMore two.\n\nArgs:\n    x: Ex one. Ex two\n        goes on.\n    y: Why.\n\nRaises:\n    KeyError: Gone.\n\nNote: Slow.\n\nLast.",
+    "Sum.\n\nMore.\n\n:param x: Ex.\n:raises KeyError: Gone.\n\n>>> f('a')",
+    "Sum.\n\nParameters\n----------\nx : str\n    Ex.\n\nNotes\n-----\nSlow. Very.",
+    "Same. Too.\n\n[BRIEF] Same. Too. [/BRIEF]\n[DETAILED] More. [/DETAILED]",
+    *(case["python_source"].split('"""')[1] for case in json.loads((DATA / "docstrings.json").read_text())[:12]),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("level", ["minimal", "brief", "comprehensive", "full"])
+def test_leaving_a_sentence_out_removes_its_words_and_brings_in_none(level):
+    def words(text):
+        return Counter("".join(each if each.isalnum() else " " for each in text).split())
+
+    for docstring in DOCSTRINGS:
+        tool = schema_tool(
+            docstring, "[ARGS_BRIEF] Short. [/ARGS_BRIEF] [ARGS_DETAILED] Long. Longer. [/ARGS_DETAILED]"
+        )
+        shown = sentences(tool, level)
+        assert all(words(each.text) <= words(tool.render(level)) for each in shown)
+        base, *variants = cn.designs.by_sentence(tool, level=level)
+        assert len(variants) == len({(each.text, each.arguments) for each in shown})
+        assert all(words(tool.render(each)) < words(tool.render(base)) for each in variants)
+        assert sentences(without_sentences(tool, sentences(tool))) == []
+
+
+def test_a_tool_with_other_prose_keeps_its_body_and_leaves_the_original():
+    def probe(x: int = pydantic.Field(description="Old.")):
+        """Doc."""
+        return x
+
+    tool, place = cn.tool(probe), ("parameters", "properties", "x", "description")
+    other = with_texts(tool, {place: "New."})
+    assert (texts(tool), texts(other)[place], other(3)) == ({DOCSTRING: "Doc.", place: "Old."}, "New.", 3)
+
+
+@pytest.mark.parametrize("level", list(cn.ToolVerbosity))
+def test_another_version_replaces_all_prose_but_no_structure(level):
+    now, old = schema_tool("NOW.", "NOW.", examples=["NOW"], maxLength=3), schema_tool("Old.", "Older.", example="e")
+    expected = schema_tool("Old.", "Older.", maxLength=3, example="e")
+    assert now.schema(cn.Variant(level, replace=[old, weigh])) == expected.schema(level)
+
+
+def test_an_entry_in_a_new_docstring_replaces_the_schemas_prose_for_that_argument():
+    tool = schema_tool("Do.", "OLD.")
+    for level in ("brief", "full"):
+        text = tool.render(cn.Variant(level, replace={"f": "Do.\n\nArgs:\n    x: NEW."}))
+        assert "NEW." in text and text.count("OLD.") == 1
+
+
+def test_a_version_may_have_tools_that_are_gone_but_not_only_those():
+    cn.Variant("brief", replace=[schema_tool("", ""), weigh]).check_tools(["weigh"])
+    with pytest.raises(ValueError, match=r"no tool 'f'.*weigh"):
+        cn.Variant("brief", replace=[schema_tool("", "")]).check_tools(["weigh"])
+    with pytest.raises(TypeError, match="read_tools"):
+        cn.Variant("brief", replace="old.py")
