@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from corral_nb.design import UNSCORED
+from corral_nb.design import UNSCORED, Condition, Design
 from corral_nb.tools.levels import ToolVerbosity
 
 CONDITION = ["model", "format", "level"]
+TASK = ["suite", "task"]
 USAGE = ["input_tokens", "output_tokens", "cost"]
-COLUMNS = [
-    *CONDITION,
-    "task",
-    "repeat",
-    "key",
-    "score",
-    "status",
-    "steps",
-    "calls",
-    "errors",
-    "repairs",
-    *USAGE,
-    "seconds",
-]
+MEASURES = ["steps", "calls", "errors", "repairs", *USAGE, "seconds", "cached_tokens", "reasoning_tokens"]
+COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason"]
 LEVELS = [level.value for level in ToolVerbosity]
+UNKNOWN = "unknown"
 
 
 def complete(given: pd.DataFrame) -> pd.DataFrame:
+    """Our columns in their order, then the frame's other columns of plain values."""
     if not isinstance(given, pd.DataFrame):
         raise TypeError(f"Results takes a DataFrame, not a {type(given).__name__}. For a file, use cn.load_results.")
     if missing := [name for name in ("task", "level", "score") if name not in given]:
@@ -39,7 +33,8 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
             raise ValueError(
                 f"Row {given.index[frame[name].isna().argmax()]} has no {name}. Fill it in or drop the row."
             )
-        frame[name] = frame[name].astype(str) if name in given else "unknown"
+    for name in [*CONDITION, *TASK]:
+        frame[name] = frame[name].astype(str).where(frame[name].notna(), UNKNOWN) if name in given else UNKNOWN
     frame["level"] = frame["level"].map({name: level_name(name) for name in frame["level"].unique()})
     score = pd.to_numeric(frame["score"], errors="coerce").astype(float)
     if (bad := frame["score"].notna() & ~score.between(0, 1)).any():
@@ -50,11 +45,53 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
     frame["score"] = score.mask(frame["status"].isin(UNSCORED))
     if "status" not in given:
         frame["status"] = np.where(score.isna(), "unscored", "ok")
-    if "repeat" not in given:
-        frame["repeat"] = frame.groupby([*CONDITION, "task"]).cumcount()
-    for name in ["steps", "calls", "errors", "repairs", *USAGE, "seconds"]:
-        frame[name] = pd.to_numeric(frame[name])
-    return frame
+    if "repeat" in given:
+        _point_out_duplicates(frame)
+    else:
+        frame["repeat"] = frame.groupby([*CONDITION, *TASK]).cumcount()
+    for name in MEASURES:
+        numbers = pd.to_numeric(frame[name], errors="coerce")
+        if (bad := numbers.isna() & frame[name].notna() & (frame[name] != "")).any():
+            raise ValueError(
+                f"Row {given.index[bad.argmax()]} has {frame[name][bad.argmax()]!r} as its {name}. "
+                "Write a plain number, or leave it empty."
+            )
+        frame[name] = numbers
+    others = given.drop(columns=COLUMNS, errors="ignore").reset_index(drop=True)
+    return pd.concat([frame, _plain_columns(others)], axis=1)
+
+
+def _point_out_duplicates(frame: pd.DataFrame) -> None:
+    again = frame[frame.duplicated([*CONDITION, *TASK, "repeat"]) & frame["repeat"].notna()]
+    if len(again):
+        first = again.iloc[0]
+        warnings.warn(
+            f"{len(again):,} of the rows repeat the suite, task, condition and repeat of another, such as task "
+            f"{first['task']!r} at {first['level']}. They count as further repeats of that task, which is right for "
+            "another seed. If they are other tasks, give them their own `suite`; if they are copies, drop them.",
+            stacklevel=4,
+        )
+
+
+def _plain_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns of single values. One that mixes types becomes text, so that it can be grouped and exported."""
+    kept = {}
+    for name, column in frame.items():
+        if column.dtype != object:
+            kept[str(name)] = column
+        elif column.map(pd.api.types.is_scalar).all():
+            typed = column.convert_dtypes()
+            kept[str(name)] = typed.astype("string") if typed.dtype == object else typed
+    return pd.DataFrame(kept, index=frame.index)
+
+
+def with_tasks_of(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
+    """Add the suite's name and the tasks' metadata. A key that is one of our columns gets `metadata_` in front."""
+    metadata = _plain_columns(
+        pd.DataFrame([task.metadata for task in design.tasks], index=[task.id for task in design.tasks], dtype=object)
+    )
+    metadata = metadata.rename(columns={name: f"metadata_{name}" for name in COLUMNS})
+    return frame.assign(suite=design.suite).join(metadata, on="task")
 
 
 def level_name(name: object) -> str:
@@ -63,8 +100,30 @@ def level_name(name: object) -> str:
     return text.lower() if text.lower() in LEVELS else text
 
 
-def in_order(conditions: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+def in_order(conditions: Sequence[Condition]) -> list[Condition]:
     """Models and formats as they first appear; then the levels in their order, then variants as they appear."""
-    models, formats, levels = (list(dict.fromkeys(each[axis] for each in conditions)) for axis in range(3))
+    models, formats, levels = (names_of(conditions, name) for name in CONDITION)
     levels = [*LEVELS, *levels]
-    return sorted(conditions, key=lambda each: (models.index(each[0]), formats.index(each[1]), levels.index(each[2])))
+    return sorted(
+        conditions, key=lambda each: (models.index(each.model), formats.index(each.format), levels.index(each.level))
+    )
+
+
+def names_of(conditions: Sequence[Condition], by: str) -> list[str]:
+    """The models, formats or levels among these conditions, as they first appear."""
+    if by not in CONDITION:
+        raise ValueError(f"Cannot compare by {by!r}. Choose from: {', '.join(CONDITION)}.")
+    return list(dict.fromkeys(getattr(each, by) for each in conditions))
+
+
+def varying(conditions: Sequence[Condition]) -> list[str]:
+    """Which of model, format and level differ among these conditions."""
+    return [name for name in CONDITION if len(names_of(conditions, name)) > 1]
+
+
+def lines_of(conditions: Sequence[Condition]) -> list[list[Condition]]:
+    """The conditions of each model and format: a line of the curve."""
+    lines: dict[tuple[str, str], list[Condition]] = {}
+    for each in conditions:
+        lines.setdefault((each.model, each.format), []).append(each)
+    return list(lines.values())

@@ -13,7 +13,8 @@ import pandas as pd
 
 from corral_nb.analysis.corral_reports import read_reports
 from corral_nb.analysis.frame import CONDITION, USAGE
-from corral_nb.analysis.results import Origin, Results
+from corral_nb.analysis.results import Results
+from corral_nb.analysis.transcript import Origin
 from corral_nb.design import Design
 from corral_nb.store import ROW_COLUMNS, Store
 
@@ -34,7 +35,7 @@ def read_store(store: Store, plan: int | None) -> Results:
     frame = pd.concat(batches or [_as_frame([])], ignore_index=True)
     del batches
     frame = frame.take(np.lexsort([frame[name] for name in ("repeat", "task", "condition")])).reset_index(drop=True)
-    details = frame[["key", "errors", "repairs", "error"]]
+    details = frame[["key", "errors", "repairs", "error"]].assign(diverged=False)
     for name in ("errors", "repairs"):
         frame[name] = frame[name].map({kinds: len(kinds.split()) for kinds in frame[name].unique()}).astype(int)
     conditions = pd.DataFrame(design.get("conditions", []), columns=CONDITION)
@@ -43,6 +44,7 @@ def read_store(store: Store, plan: int | None) -> Results:
     frame["task"] = pd.Series(design.get("tasks", []), dtype=str).array.take(frame["task"])
     shared = frame.duplicated("key")
     frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.
+    frame = frame.drop(columns=["condition", "error"])
     if not design:
         return Results(frame)
     outside = max(0, keys_in_file - int((~shared).sum()))

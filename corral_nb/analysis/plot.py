@@ -16,7 +16,6 @@ from matplotlib.ticker import StrMethodFormatter
 from corral_nb.analysis.frame import CONDITION, LEVELS, level_name
 from corral_nb.analysis.results import Results
 from corral_nb.analysis.stats import ALPHA
-from corral_nb.analysis.verdict import default_baseline, planned_trials
 
 __all__ = ["curve", "failures", "forest", "heatmap", "pareto"]
 
@@ -80,7 +79,7 @@ def forest(
 ) -> Axes:
     """Each difference from the baseline with its 95% interval. Filled marks stand after Holm's adjustment."""
     _summary(results, strict)
-    baseline = default_baseline(results, by) if baseline is None and by in CONDITION else baseline
+    baseline = results.baseline(by=by) if baseline is None and by in CONDITION else baseline
     compared = results.compare(baseline, by=by, strict=strict)
     names = list(dict.fromkeys(compared[by]))
     if not names:
@@ -136,7 +135,7 @@ def pareto(results: Results, *, ax: Axes | None = None, x: str = "tokens", stric
 def heatmap(results: Results, *, ax: Axes | None = None, strict: bool = False) -> Axes:
     """Each task's mean score in each condition, easiest first. Grey has no score."""
     names = _condition_names(_summary(results, strict))
-    table = pd.DataFrame(np.column_stack(list(results._table(strict).values())), results._tasks.map(_plain), names)
+    table = results.by_task(strict=strict).droplevel("suite").rename(index=_plain).set_axis(names, axis=1)
     table = table.iloc[np.argsort(-table.mean(axis=1).to_numpy(), kind="stable")]
     (ax,) = _axes(ax, 1, 3.5 + 0.32 * len(names), 2.4 + 0.17 * min(len(table), 60))
     legend = {"label": "Mean score", "shrink": 0.5}
@@ -227,7 +226,7 @@ def _legend(ax: Axes, handles: list[Any], columns: int) -> None:
 
 
 def _finish(ax: Axes, results: Results, title: str = "") -> Axes:
-    done, planned = len(results.trials), planned_trials(results)
+    done, planned = len(results.trials), results.planned
     notes = [_plain(title), f"interim: {done:,} of {planned:,} trials" * (done < planned)]
     ax.set_title("\n".join(filter(None, notes)), loc="right", size="medium")
     ax.spines[["top", "right"]].set_visible(False)

@@ -38,15 +38,16 @@ class Paired(NamedTuple):
     mean: float  # Without the padding.
     centre: float
     variance: float
+    limit: float = 1  # No difference is larger.
 
     @classmethod
-    def of(cls, differences: ArrayLike) -> Paired:
-        values = np.asarray(differences, dtype=float)
-        values = values[~np.isnan(values)]
+    def of(cls, differences: ArrayLike, *, limit: float = 1) -> Paired:
+        values = _known(differences)
         if not (n := len(values)):
             return cls(0, math.nan, math.nan, math.nan)
         centre = float(values.sum()) / (n + 1)
-        return cls(n, float(values.mean()), centre, (float(((values - centre) ** 2).sum()) + 1 + centre**2) / n)
+        variance = (float(((values - centre) ** 2).sum()) + 1 + centre**2) / n
+        return cls(n, float(values.mean()), centre, variance, limit)
 
     @property
     def error(self) -> float:
@@ -54,11 +55,51 @@ class Paired(NamedTuple):
 
     def bound(self, probability: float) -> float:
         """The value that the true difference lies below with this confidence."""
-        return float(np.clip(self.centre + stdtrit(self.tasks, probability) * self.error, -1, 1))
+        return float(np.clip(self.centre + stdtrit(self.tasks, probability) * self.error, -self.limit, self.limit))
 
     @property
     def p(self) -> float:
         return 2 * float(stdtr(self.tasks, -abs(self.centre) / self.error))
+
+
+class Unbounded(NamedTuple):
+    """Stretched t, for skewed measures such as tokens, where a small sample tends to miss the long tail.
+
+    Each bound is that of a t interval with one pseudo-task, twice as far from 0 as the farthest task on its side.
+    """
+
+    tasks: int
+    mean: float
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def of(cls, differences: ArrayLike, *, unit: float) -> Unbounded:
+        """A pseudo-task is at least `unit` from 0: a count that never differed still could, by one."""
+        values = _known(differences)
+        lower = np.append(values, np.min(2 * values, initial=-unit))
+        upper = np.append(values, np.max(2 * values, initial=unit))
+        return cls(len(values), float(values.mean()) if len(values) else math.nan, lower, upper)
+
+    def bound(self, probability: float) -> float:
+        side = self.lower if probability < 0.5 else self.upper
+        return float(side.mean() + stdtrit(self.tasks, probability) * _standard_error(side))
+
+    @property
+    def p(self) -> float:
+        side = self.lower if self.mean > 0 else -self.upper
+        if side.mean() <= 0:
+            return 1.0
+        return 2 * float(stdtr(self.tasks, -side.mean() / _standard_error(side)))
+
+
+def _known(differences: ArrayLike) -> np.ndarray:
+    values = np.asarray(differences, dtype=float)
+    return values[~np.isnan(values)]
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values))
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:

@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from corral_nb.agent.formats.base import first_request
+from corral_nb.design import Design
 from corral_nb.store import Store
+
+
+@dataclass
+class Origin:
+    """What a study file knows beyond its trials' columns."""
+
+    store: Store
+    design: Design
+    outside: int  # Trials in the file that the plan does not use.
+    details: pd.DataFrame  # For each trial: its key, the kinds of its errors and repairs, and its fault.
+
+    def transcript(self, key: str) -> list[dict[str, Any]]:
+        return read_transcript(self.store, key)
 
 
 def read_transcript(source: Store, key: str) -> list[dict[str, Any]]:

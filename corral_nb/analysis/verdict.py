@@ -1,131 +1,155 @@
-"""What the results show, in a few plain sentences that claim no more than that."""
+"""The one verdict: a headline, a second line, a short table and notes, as data, as text and as HTML."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from corral_nb.analysis.frame import CONDITION, LEVELS, UNSCORED
-from corral_nb.analysis.stats import ALPHA
+from corral_nb.analysis import findings, notes
+from corral_nb.analysis.evidence import Evidence
+from corral_nb.analysis.frame import CONDITION, varying
+from corral_nb.analysis.words import counted, interval, named, number
+from corral_nb.design import Condition
 
-if TYPE_CHECKING:
-    from corral_nb.analysis.results import Results
-
-MOST_NAMED = 8
-
-
-def default_baseline(results: Results, by: str) -> str:
-    """The lowest level. Among variants, and for formats and models, the one that the study names first."""
-    axis = CONDITION.index(by)
-    is_ladder = all(each[2] in LEVELS for each in results._conditions)
-    return (results._conditions if is_ladder else results._as_given)[0][axis]
-
-
-def planned_trials(results: Results) -> int:
-    return results.design.planned_trials if results.design else len(results.trials)
-
-
-def unscored_note(results: Results) -> str:
-    unscored = results.trials["score"].isna()
-    kinds = ", ".join(f"{count} {kind}" for kind, count in results.trials["status"][unscored].value_counts().items())
-    reasons = [reason for reason, lacks in zip(results._detail("error"), unscored, strict=True) if lacks and reason]
-    cure = " Run the study again to retry them." * bool(results.trials["status"].isin(UNSCORED).any())
-    first = f" The first: {reasons[0][:500]}" if reasons else ""
-    return f"{unscored.sum()} of {len(unscored)} trials have no score and are left out ({kinds}).{cure}{first}"
+MARGIN = 0.05
+_MARKS = {"better": "▲ better", "worse": "▼ worse"}
+_STYLE = """<style>
+.cn-summary { line-height: 1.45; max-width: 62em }
+.cn-summary .headline { font-size: 1.25em; font-weight: 600 }
+.cn-summary .soft, .cn-summary th { color: var(--jp-ui-font-color2, #5f6b7a); font-weight: normal }
+.cn-summary .better { color: var(--jp-success-color1, #17803d) }
+.cn-summary .worse { color: var(--jp-error-color1, #c0301e) }
+.cn-summary .rows { max-height: 32em; overflow: auto; margin: 0.6em 0 }
+div.cn-summary .rows table { border-collapse: collapse; table-layout: auto; margin: 0; font-size: inherit }
+div.cn-summary .rows tr:nth-child(n) { background: none; border-bottom: 1px solid var(--jp-border-color2, #dde1e6) }
+div.cn-summary .rows :is(td, th) { padding: 0.35em 0.8em; text-align: right; white-space: nowrap }
+div.cn-summary .rows :is(td, th):first-child { text-align: left; white-space: normal }
+.cn-summary summary { cursor: pointer }
+</style>"""
 
 
-def sentences(results: Results) -> Iterator[str]:
-    trials = results.trials
-    if len(trials) < (planned := planned_trials(results)):
-        yield f"These results are interim: {len(trials):,} of {planned:,} planned trials have finished."
-    if trials["score"].notna().any():
-        yield from _findings(results)
-        yield from _cautions(results)
-    elif not planned:
-        yield "There are no trials."
-    if trials["score"].isna().any():
-        yield unscored_note(results)
-    if results._origin and (outside := results._origin.outside):
-        yield f"{outside:,} earlier trials in the file lie outside this plan, and are not shown."
+@dataclass(frozen=True)
+class Row:
+    """A condition's figures, ready to show. One that is unknown is empty."""
+
+    name: str
+    score: str
+    difference: str
+    interval: str
+    decision: str  # As `compare` gives it, or "interim", or "same as" another level.
+    tokens: str
+    tasks: str
 
 
-def _varying(results: Results) -> list[str]:
-    return [name for axis, name in enumerate(CONDITION) if len({each[axis] for each in results._conditions}) > 1]
+@dataclass(frozen=True)
+class Verdict:
+    """All of its text is plain, and needs escaping in HTML."""
 
+    headline: str
+    detail: str
+    notes: list[str]
+    interim: bool
+    baseline: str
+    columns: list[str]  # Name, score, difference, decision, tokens; and tasks, if the rows differ in them.
+    rows: list[Row]
 
-def _findings(results: Results) -> Iterator[str]:
-    varying = _varying(results)
-    for by in reversed(varying):
-        baseline = default_baseline(results, by)
-        tested = results.compare(baseline, by=by).dropna(subset="p")
-        found = tested[tested["p_adjusted"] < ALPHA]
-        rest = tested.drop(found.index)
-        for word, rows in {"Better": found[found["difference"] > 0], "Worse": found[found["difference"] < 0]}.items():
-            named = [
-                f"{' / '.join(row[name] for name in varying)} {row['difference']:+.2f} "
-                f"({row['low']:+.2f} to {row['high']:+.2f})"
-                for _, row in rows.iterrows()
+    def __str__(self) -> str:
+        blocks = [f"{self.headline}\n{self.detail}".strip()]
+        if self.rows:
+            cells = [
+                [row.name, row.score, f"{row.difference} {row.interval}".strip(), row.decision, row.tokens, row.tasks]
+                for row in self.rows
             ]
-            more = f"; and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
-            if named:
-                yield f"{word} than {baseline}, after Holm's adjustment: {'; '.join(named[:MOST_NAMED])}{more}."
-        if len(rest):
-            count = f"{len(rest)} of {len(tested)} comparison{'s' * (len(tested) > 1)}"
-            yield (
-                f"No difference found against {baseline} in {count} by {by}. One may still exist: the 95% "
-                f"intervals reach from {rest['low'].min():+.2f} to {rest['high'].max():+.2f}."
-            )
-    if "level" not in varying or results.summary()["same_as"].isna().sum() == len(
-        {each[:2] for each in results._conditions}
-    ):
-        return
-    for _, row in results.recommend().iterrows():
-        line = " / ".join(row[name] for name in varying if name != "level")
-        needs = f"; about {row['tasks_needed']:,} tasks would decide it" if pd.notna(row["tasks_needed"]) else ""
-        scope = f" for {line}" if line else ""
-        yield f"Cheapest level shown to be within 0.05 of every other{scope}: {row['level']}{needs}."
+            lines = [self.columns, *(line[: len(self.columns)] for line in cells)]
+            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+            aligned = [[line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines]
+            blocks.append("\n".join("  ".join(line).rstrip() for line in aligned))
+        if self.notes:
+            blocks.append("\n".join(f"- {note}" for note in self.notes))
+        return "\n\n".join(blocks)
+
+    def html(self) -> str:
+        parts = [f'<div class="headline">{escape(self.headline)}</div><div class="soft">{escape(self.detail)}</div>']
+        if self.rows:
+            head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
+            body = "".join(f"<tr>{''.join(_cells(row)[: len(self.columns)])}</tr>" for row in self.rows)
+            parts.append(f'<div class="rows"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+        if self.notes:
+            items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+            count = counted(len(self.notes), "note")
+            parts.append(f'<details><summary class="soft">{count}</summary><ul>{items}</ul></details>')
+        return f'{_STYLE}<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _cautions(results: Results) -> Iterator[str]:
-    trials, design = results.trials, results.design
-    twins = results.summary().dropna(subset="same_as").drop_duplicates(["level", "same_as"])
-    for original, levels in twins.groupby("same_as", sort=False)["level"]:
-        yield f"Identical to {original}, so they share its trials and are not tested against it: {', '.join(levels)}."
-    models = design.models if design and design.repeats > 1 else {}
-    if frozen := [label for label, model in models.items() if model["parameters"].get("temperature") == 0]:
-        yield f"Repeats at temperature 0 add next to nothing ({', '.join(frozen)}). Add tasks instead."
-    if trials["score"].max() == 0 or trials["score"].min() == 1:
-        yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
-    if repaired := int(((trials["repairs"] > 0) & (trials["score"] > 0)).sum()):
-        yield f"{repaired:,} of the trials that scored had a repaired call; strict=True counts them as failures."
+def _cells(row: Row) -> list[str]:
+    style = row.decision if row.decision in _MARKS else "soft"
+    return [
+        f"<td>{escape(row.name)}</td>",
+        f"<td>{row.score}</td>",
+        f'<td>{row.difference} <span class="soft">{row.interval}</span></td>',
+        f'<td class="{style}">{escape(_MARKS.get(row.decision, row.decision))}</td>',
+        f"<td>{row.tokens}</td>",
+        f"<td>{row.tasks}</td>",
+    ]
 
 
-_FORMATS = {
-    **dict.fromkeys(("score", "low", "high"), "{:.2f}"),
-    **dict.fromkeys(("input_tokens", "output_tokens"), "{:,.0f}"),
-    "cost": "{:.3g}",
-    "same_as": "{}",
-}
+def verdict_of(results: Evidence) -> Verdict:
+    """It compares levels; with one level, formats; with one format too, models."""
+    if not results.conditions:
+        return Verdict("There are no trials.", "", [], False, "", [], [])
+    axes = varying(results.conditions) or ["level"]
+    summary, baseline = results.summary(), results.baseline(by=axes[-1])
+    compared = results.compare(baseline, by=axes[-1])
+    headline, *lines = _sentences(results, summary, compared, axes[-1])
+    detail, *folded = dict.fromkeys([*lines, *notes.notes(results, summary)])
+    columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
+    if summary["tasks"].nunique() > 1:
+        columns.append("Tasks")
+    rows = [
+        _row(row, axes, results.interim)
+        for _, row in summary.merge(compared, "left", CONDITION, suffixes=("", "_compared")).iterrows()
+    ]
+    return Verdict(headline, detail, folded, results.interim, baseline, columns, rows)
 
 
-def _table(results: Results) -> pd.DataFrame:
-    summary = results.summary()
-    shown = {
-        name: ["" if pd.isna(each) else style.format(each) for each in summary[name]]
-        for name, style in _FORMATS.items()
-    }
-    return summary.assign(**shown)
+def _sentences(results: Evidence, summary: pd.DataFrame, compared: pd.DataFrame, by: str) -> list[str]:
+    """The headline, the second line, and any findings and doubts that those leave out."""
+    trials = results.trials
+    if len(trials) and trials["score"].isna().all():
+        return ["No trial could be scored.", notes.unscored_note(results)]
+    if results.interim:
+        return [
+            f"These results are interim: {len(trials):,} of {results.planned:,} planned trials have finished.",
+            "Looking early gives false findings, so none is named until the study has run to its end.",
+        ]
+    if len(summary) == 1:
+        (row,) = summary.itertuples()
+        score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
+        return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
+    lines = notes.doubts(results, compared, by, MARGIN) or [findings.advice(results, compared, summary, by, MARGIN)]
+    lines += findings.other_findings(results, by)
+    is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
+    if is_unclear.any():
+        lines.append(
+            "An interval excludes 0 and is still undecided: intervals stand alone, and decisions allow for all "
+            f"{compared['p'].count()} comparisons (Holm)."
+        )
+    return [findings.headline(results, compared, by, MARGIN), *lines]
 
 
-def as_text(results: Results) -> str:
-    table = _table(results)
-    return "\n".join([*sentences(results), *(["", table.to_string(index=False)] if len(table) else [])])
-
-
-def as_html(results: Results) -> str:
-    items = "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences(results))
-    table = _table(results).to_html(index=False, border=0)
-    return f'<div class="tex2jax_ignore mathjax_ignore"><ul>{items}</ul>{table}</div>'
+def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
+    if pd.notna(row["p"]):
+        decision = "interim" if is_interim and row["decision"] == "undecided" else row["decision"]
+    else:
+        decision = f"same as {row['same_as']}" if pd.notna(row["same_as"]) else ""
+    return Row(
+        name=named(Condition(*row[CONDITION]), axes),
+        score=number(row["score"]),
+        difference=number(row["difference"], signed=True),
+        interval=interval(row["low_compared"], row["high_compared"]),
+        decision=decision,
+        tokens=number(row[["input_tokens", "output_tokens"]].astype(float).sum(min_count=1), places=0),
+        tasks=f"{row['tasks']:,}",
+    )

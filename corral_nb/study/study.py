@@ -138,7 +138,7 @@ class Study:
         if progress.stopped_because:
             warnings.warn(f"The run stopped early: {progress.stopped_because}. Run again to go on.", stacklevel=2)
         if progress.unscored:
-            from corral_nb.analysis.verdict import unscored_note
+            from corral_nb.analysis.notes import unscored_note
 
             warnings.warn(unscored_note(results), stacklevel=2)
         return results

@@ -136,12 +136,12 @@ def test_leave_one_out_names_the_one_section_that_is_needed(section, needs):
     assert results.compare("comprehensive").query("p_adjusted < 0.05")["level"].tolist() == [
         f"comprehensive -{section}"
     ]
-    assert f"Worse than comprehensive, after Holm's adjustment: comprehensive -{section} -1.00" in repr(results)
+    assert f"comprehensive -{section} scores 1.00 below comprehensive" in repr(results)
 
 
 def test_the_verdict_claims_no_more_than_was_shown():
     text = repr(make_study(cn.Model(Scripted(), temperature=0), levels=["minimal", "brief"], repeats=2).run())
-    assert "No difference found" in text and "may still exist" in text and "temperature 0" in text
+    assert "No level is shown to differ" in text and "cannot rule out" in text and "temperature 0" in text
     assert "<b>" not in results_of(**{"<b>": [1] * 9, "brief": [0] * 9})._repr_html_()
 
 
