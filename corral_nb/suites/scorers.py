@@ -1,81 +1,162 @@
-"""The usual scorers. Each takes an attempt and returns 0 or 1. Case matters in all of them: Co is not CO."""
+"""The usual scorers. Each takes an attempt and returns 0 or 1. Case matters in all of them: Co is not CO.
+
+Each has `check_task(task, tools)`, which a study calls first, to refuse a target that no right answer could match.
+"""
 
 from __future__ import annotations
 
-import ast
 import json
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
+import regex
+
 from corral_nb.suites.matching import all_matched
-from corral_nb.suites.task import Attempt, Call
-from corral_nb.tools.schemas import json_literal
-from corral_nb.tools.tool import Tool
+from corral_nb.suites.numerals import MINUSES, WORD, numerals
+from corral_nb.suites.read_calls import read_calls
+from corral_nb.suites.task import Attempt, Call, Task
+from corral_nb.tools.tool import BadArguments, Tool
 
 __all__ = ["contains", "exact", "expected_calls", "number"]
 
-_NUMBER = re.compile(
-    r"(?<![\w.^])(?<![A-Za-z^]-)[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-)
+_Scorer = Callable[[Attempt], float]
+_PLAIN_NUMBER = regex.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?")
+_SCALE_WORD = regex.compile(r"(?i)\d ?(?:hundred|thousand|[mb]illion|trillion|[千万萬亿億])")
 
 
-def _targets(attempt: Attempt) -> list[str]:
-    target = attempt.task.target
-    targets = [str(each).strip() for each in (target if isinstance(target, list | tuple) else [target])]
-    if target is None or not targets or not all(targets):
-        raise ValueError(f"Task {attempt.task.id!r} has no target to compare with. Give it one.")
-    return targets
+def _checked_by(check: Callable[[Task, Sequence[Tool]], object]) -> Callable[[_Scorer], _Scorer]:
+    def attach(scorer: Any) -> _Scorer:
+        scorer.check_task = check
+        return scorer
+
+    return attach
 
 
+def _texts(task: Task, tools: Sequence[Tool] = ()) -> list[str]:
+    target = task.target.tolist() if hasattr(task.target, "tolist") else task.target
+    targets = list(target) if isinstance(target, list | tuple | set | frozenset) else [target]
+    if not targets or any(map(_is_missing, targets)):
+        others = f" Its other fields are: {', '.join(map(str, task.metadata))}." if task.metadata else ""
+        raise ValueError(
+            f"Task {task.id!r} has no target to compare with.{others} Give it one; in a file, name its column target."
+        )
+    # pandas turns a column of whole numbers into floats if one cell is not whole.
+    whole = [int(each) for each in targets if isinstance(each, float) and each.is_integer() and abs(each) < 2**53]
+    return [str(each).strip() for each in (*targets, *whole)]
+
+
+def _is_missing(target: Any) -> bool:
+    return target is None or (isinstance(target, float) and math.isnan(target)) or not str(target).strip()
+
+
+@_checked_by(_texts)
 def exact(attempt: Attempt) -> float:
     """The answer is the target, or one of a list of targets, apart from white space around it."""
-    return float(attempt.answer.strip() in _targets(attempt))
+    return float(attempt.answer.strip() in _texts(attempt.task))
 
 
+@_checked_by(_texts)
 def contains(attempt: Attempt) -> float:
-    """The answer holds the target, or one of a list, as a whole: 42 is not in 142, 42.5 or -42."""
-    for target in _targets(attempt):
-        before = (
-            r"(?<!\w)(?<!\d[.,])(?<!\.)(?<!(?<!\w)[-\u2212])"
-            if target[0].isdigit()
-            else r"(?<!\w)" * target[0].isalnum()
-        )
-        after = r"(?!\w|[.,]\d)" if target[-1].isdigit() else r"(?!\w)" * target[-1].isalnum()
-        if re.search(before + re.escape(target) + after, attempt.answer):
-            return 1.0
-    return 0.0
+    """The answer holds the target, or one of a list, as a whole: 42 is not in 142, 42.5, -42 or 1/42."""
+    return float(any(_holds(attempt.answer, target.translate(MINUSES)) for target in _texts(attempt.task)))
 
 
-def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> Callable[[Attempt], float]:
+def _holds(answer: str, target: str) -> bool:
+    if _PLAIN_NUMBER.fullmatch(target):
+        value = Decimal(target.replace(",", ""))
+        readings = (answer, answer.replace(" ", "  "))  # 100 200 may be one number or two.
+        return any(each.value == value and not each.is_code for text in readings for each in numerals(text))
+    answer, target = (unicodedata.normalize("NFKC", text).translate(MINUSES) for text in (answer, target))
+    pattern = regex.escape(target)
+    if regex.match(WORD, target[0]):
+        pattern = rf"(?<!{WORD}){pattern}"
+    if regex.match(WORD, target[-1]):
+        pattern += rf"(?!{WORD})"
+    if target[0].isdigit():
+        pattern = rf"(?<!\d[,/]|\.|(?<!{WORD})-){pattern}"
+    if target[-1].isdigit():
+        pattern += r"(?![.,]\d)"
+    return bool(regex.search(pattern, answer))
+
+
+def _numbers(task: Task, tools: Sequence[Tool] = ()) -> list[float]:
+    values = []
+    for target in _texts(task):
+        found = _quantities(target)
+        if len(found) != 1 or not math.isfinite(found[0]) or _SCALE_WORD.search(target):
+            raise ValueError(
+                f"The target of task {task.id!r} is not one number in digits: {target!r}. "
+                "Write it so, or give a list of numbers, or use another scorer."
+            )
+        values += found
+    return values
+
+
+def _quantities(text: str) -> list[float]:
+    return [float(each.value) for each in numerals(text) if not each.follows_name]
+
+
+def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:
     """A scorer: the last number in the answer is within `tolerance`, or the share `relative`, of the target."""
+    if not (tolerance >= 0 and relative >= 0):
+        raise ValueError(f"tolerance and relative must be at least 0, not {tolerance} and {relative}.")
 
+    @_checked_by(_numbers)
     def last_number_is_close(attempt: Attempt) -> float:
-        targets = [float(target) for target in _targets(attempt)]
-        given = [float(found.replace(",", "")) for found in _NUMBER.findall(attempt.answer.replace("\u2212", "-"))]
+        targets, given = _numbers(attempt.task), _quantities(attempt.answer)
+        if not given:
+            return 0.0
         slack = tolerance * (1 + 1e-9)  # 1.1 - 1.0 is a hair over 0.1.
-        return float(any(math.isclose(last, target, abs_tol=slack, rel_tol=relative)
-                         for last in given[-1:] for target in targets))  # fmt: skip
+        return float(any(math.isclose(given[-1], target, abs_tol=slack, rel_tol=relative) for target in targets))
 
     return last_number_is_close
 
 
+def _check_calls(task: Task, tools: Sequence[Tool]) -> None:
+    named = {tool.name: tool for tool in tools}
+    for call in read_calls(task, tools):
+        if call.name not in named:
+            raise ValueError(
+                f"The target of task {task.id!r} calls {call.name!r}, which the task is not offered. "
+                f"Choose from: {', '.join(named)}."
+            )
+        required = named[call.name].parameters["required"]
+        arguments = _without_defaults(call, tools).arguments  # A default, such as None, need not fit its own type.
+        arguments |= {name: value for name, value in call.arguments.items() if name in required}
+        try:
+            named[call.name].check(json.loads(json.dumps(arguments, default=lambda numpy_value: numpy_value.tolist())))
+        except (BadArguments, AttributeError) as error:
+            fault = error if isinstance(error, BadArguments) else "an argument is no JSON value"
+            raise ValueError(
+                f"The target of task {task.id!r} does not fit {call.name}, so no right call could match it ({fault}). "
+                "Mend the target."
+            ) from None
+
+
+@_checked_by(_check_calls)
 def expected_calls(attempt: Attempt) -> float:
     """The calls are the target's, in any order, and there are no others. Giving a default equals leaving it out.
 
     The target is `{"name": ..., "arguments": {...}}`, a list of them (empty for no call), or text:
     that as JSON, or calls as in Python, such as `lookup(keyword="tin")`.
     """
-    tools = {tool.name: tool for tool in attempt.tools}
+    given, expected = (
+        [vars(_without_defaults(call, attempt.tools)) for call in calls]
+        for calls in (attempt.calls, read_calls(attempt.task, attempt.tools))
+    )
+    return float(all_matched(given, expected, _same))
 
-    def filled(call: Call) -> Any:
-        properties = tools[call.name].parameters["properties"] if call.name in tools else {}
-        defaults = {name: node["default"] for name, node in properties.items() if "default" in node}
-        return [call.name, {**defaults, **call.arguments}]
 
-    expected = _read_calls(attempt.task.target, tools, attempt.task.id)
-    return float(all_matched([filled(call) for call in attempt.calls], [filled(call) for call in expected], _same))
+def _without_defaults(call: Call, tools: Sequence[Tool]) -> Call:
+    properties = next((tool.parameters["properties"] for tool in tools if tool.name == call.name), {})
+    defaults = {
+        name: node["default"] for name, node in properties.items() if isinstance(node, dict) and "default" in node
+    }
+    given = {name: value for name, value in call.arguments.items() if not _same(value, defaults.get(name, ...))}
+    return Call(call.name, given)
 
 
 def _same(given: Any, expected: Any) -> bool:
@@ -84,29 +165,3 @@ def _same(given: Any, expected: Any) -> bool:
     if isinstance(given, list | tuple) and isinstance(expected, list | tuple):
         return len(given) == len(expected) and all(map(_same, given, expected))
     return isinstance(given, bool) == isinstance(expected, bool) and bool(given == expected)
-
-
-def _read_calls(target: Any, tools: Mapping[str, Tool], task: str) -> Sequence[Call]:
-    try:
-        if isinstance(target, str):
-            target = json.loads(target) if re.match(r"[\s\[]*\{", target) else _python_calls(target, tools)
-        calls = target if isinstance(target, list | tuple) else [target]
-        return [
-            call if isinstance(call, Call) else Call(call["name"], dict(call.get("arguments", {}))) for call in calls
-        ]
-    except (ValueError, SyntaxError, TypeError, KeyError, AttributeError):
-        raise ValueError(
-            f"The target of task {task!r} is no call: {target!r}. "
-            'Write it as {"name": "lookup", "arguments": {"keyword": "tin"}} or as lookup(keyword="tin").'
-        ) from None
-
-
-def _python_calls(text: str, tools: Mapping[str, Tool]) -> list[Call]:
-    tree: Any = ast.parse(text.strip(), mode="eval").body
-    calls = []
-    for node in getattr(tree, "elts", [tree]):
-        name = ast.unparse(node.func)
-        names = list(tools[name].parameters["properties"])[: len(node.args)] if node.args else []
-        values = [*zip(names, node.args, strict=True), *((word.arg, word.value) for word in node.keywords)]
-        calls.append(Call(name, {key: json_literal(value) for key, value in values}))
-    return calls
