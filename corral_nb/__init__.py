@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # For editors and type checkers.
     from corral_nb.agent.formats import parse_reply
     from corral_nb.agent.models.model import Model
     from corral_nb.analysis import plot
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from corral_nb.tools.levels import ToolVerbosity, Variant
     from corral_nb.tools.lint import lint
     from corral_nb.tools.message import ToolMessage, WriteFileTool, XMLToolMessage
+    from corral_nb.tools.outage import Outage
     from corral_nb.tools.signature import Field, Verbatim, function_to_tool_schema
     from corral_nb.tools.sources.files import read_tools
     from corral_nb.tools.tool import Tool, tool
@@ -29,13 +30,6 @@ if TYPE_CHECKING:
     from corral_nb.widgets.launcher import launcher
     from corral_nb.widgets.preview import preview
     from corral_nb.widgets.workbench import workbench
-
-__all__ = [
-    "CorralRouter", "CorralRunner", "Field", "Model", "ReActAgent", "Results", "Study", "Suite", "Task", "Tool",
-    "ToolAgent", "ToolCallingAgent", "ToolMessage", "ToolVerbosity", "Variant", "Verbatim", "WriteFileTool",
-    "XMLToolMessage", "designs", "explorer", "function_to_tool_schema", "launcher", "lint", "load_results",
-    "load_suite", "parse_reply", "plot", "preview", "read_tasks", "read_tools", "scorers", "tool", "workbench",
-]  # fmt: skip
 
 # Each name is imported on first use, so that writing a tool does not wait for pandas or litellm.
 _HOMES = {
@@ -53,6 +47,7 @@ _HOMES = {
     "suites.task": "Task",
     "tools.levels": "ToolVerbosity Variant",
     "tools.lint": "lint",
+    "tools.outage": "Outage",
     "tools.message": "ToolMessage WriteFileTool XMLToolMessage",
     "tools.sources.files": "read_tools",
     "tools.signature": "Field Verbatim function_to_tool_schema",
@@ -63,6 +58,7 @@ _HOMES = {
     "widgets.workbench": "workbench",
 }
 _MODULES = {"designs": "tools.designs", "plot": "analysis.plot", "scorers": "suites.scorers"}
+__all__ = sorted([*_MODULES, *(name for names in _HOMES.values() for name in names.split())])
 
 
 def __getattr__(name: str) -> Any:

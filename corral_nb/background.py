@@ -9,7 +9,7 @@ import inspect
 import os
 import queue
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -47,25 +47,30 @@ def describe_error(error: BaseException) -> str:
     return str(error) if isinstance(error, Exited) else f"{type(error).__name__}: {error}"
 
 
+class Hung(Exception):
+    pass
+
+
 class Worker:
     """Runs one trial's calls in turn on one thread, so that a connection opened in setup works in a tool.
 
-    It is a daemon thread, unlike an executor's, so that a hung tool cannot keep Python from exiting.
+    While a call that timed out still holds that thread, another takes its place.
     """
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Any] | None = None
+        self._threads: list[_Thread] = []
+        self._limit: asyncio.Timeout | None = None
 
     async def call(self, function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
-        """Call a function, sync or async. Past the timeout, raise Hung and leave its thread behind."""
+        """Call a function, sync or async. Past the timeout, raise Hung."""
         try:
             async with asyncio.timeout(timeout) as limit:
+                self._limit = limit
                 result = function(*args) if inspect.iscoroutinefunction(function) else await self._run(function, args)
                 return await result if inspect.isawaitable(result) else result
         except TimeoutError:
             if not limit.expired():
                 raise
-            self.close()
             raise Hung(f"no result after {timeout:g} seconds") from None
         except (SystemExit, KeyboardInterrupt) as error:
             raise Exited(describe_error(error)) from None
@@ -73,44 +78,79 @@ class Worker:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise Exited("CancelledError") from None
+        finally:
+            self._limit = None
 
     async def _run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        if self._jobs is None:
-            self._jobs = queue.SimpleQueue()
-            threading.Thread(target=_work, args=(self._jobs,), name="corral-nb-trial", daemon=True).start()
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.put((future, function, args))
-        result, error = await future
+        if not (thread := next((each for each in self._threads if not each.is_busy), None)):
+            self._threads.append(thread := _Thread())
+        result, error = await asyncio.shield(thread.submit(function, args))
         if error:
             raise error
         return result
 
-    def close(self) -> None:
-        if self._jobs is not None:
-            self._jobs.put(None)
-            self._jobs = None
-
-
-class Hung(Exception):
-    pass
-
-
-def _work(jobs: queue.SimpleQueue[Any]) -> None:
-    while job := jobs.get():
-        future, function, args = job
-        outcome: tuple[Any, Exception | None]
+    @contextlib.contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Time spent inside does not count against the call under way."""
+        limit, loop = self._limit, asyncio.get_running_loop()
+        deadline, stopped = limit and limit.when(), loop.time()
+        if limit and deadline:
+            limit.reschedule(None)
         try:
-            outcome = function(*args), None
-        except BaseException as error:
-            is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            outcome = None, error if is_plain else Exited(describe_error(error))  # type: ignore[assignment]
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            future.get_loop().call_soon_threadsafe(_settle, future, outcome)
+            yield
+        finally:
+            if limit and deadline and limit is self._limit:
+                limit.reschedule(deadline + loop.time() - stopped)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the trial's own thread is still in a call that was given up."""
+        return any(thread.is_busy for thread in self._threads[:1])
+
+    async def settle(self, timeout: float) -> None:
+        """Give such a call time to end."""
+        if self.is_stuck:
+            await asyncio.wait([self._threads[0].latest], timeout=timeout)
+
+    def afterwards(self, function: Callable[..., Any], *args: Any) -> None:
+        """Make a call on the trial's own thread if that ever comes free, and do not wait for it."""
+        self._threads[0].submit(function, args)
+
+    def close(self) -> None:
+        while self._threads:
+            self._threads.pop().jobs.put(None)
 
 
-def _settle(future: asyncio.Future[Any], outcome: Any) -> None:
-    if not future.done():
-        future.set_result(outcome)
+class _Thread:
+    """A daemon thread, unlike an executor's, so that a hung tool cannot keep Python from exiting."""
+
+    latest: asyncio.Future[Any]
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="corral-nb-trial", daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        return not self.latest.done()
+
+    def submit(self, function: Callable[..., Any], args: tuple[Any, ...]) -> asyncio.Future[Any]:
+        """The future gets the result and the error."""
+        self.latest = asyncio.get_running_loop().create_future()
+        self.jobs.put((self.latest, function, args))
+        return self.latest
+
+    def _work(self) -> None:
+        while job := self.jobs.get():
+            future, function, args = job
+            outcome: tuple[Any, BaseException | None]
+            try:
+                outcome = function(*args), None
+            except BaseException as error:
+                is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                outcome = None, error if is_plain else Exited(describe_error(error))
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                future.get_loop().call_soon_threadsafe(future.set_result, outcome)
 
 
 async def in_thread(function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:

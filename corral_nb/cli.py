@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import corral_nb as cn
+from corral_nb.agent.models.model import DEFAULT_TEMPERATURE
 from corral_nb.files import bundled
 
 
@@ -48,7 +49,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _show(options: argparse.Namespace) -> int:
-    results = cn.load_results(options.path)
+    results = cn.load_results(options.path, plan=options.plan)
     print(results)
     if options.plot:
         import matplotlib
@@ -64,7 +65,7 @@ def _lint(options: argparse.Namespace) -> int:
     findings = cn.lint(cn.load_suite(options.path) if is_suite else cn.read_tools(path))
     for finding in findings:
         print(f"{options.path}:{finding.line}: {finding.tool}: {finding.message} [{finding.code}]")
-    print(f"{len(findings) or 'No'} finding{'s' * (len(findings) != 1)}.")
+    print("1 finding." if len(findings) == 1 else f"{len(findings) or 'No'} findings.")
     return 1 if findings else 0
 
 
@@ -101,8 +102,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--tasks", type=int, help="a seeded sample of this many tasks (default: all)")
     run.add_argument("--out", default="study.db", help="the study file (default: study.db)")
     run.add_argument("--api-base", help="the model server's address")
-    run.add_argument("--temperature", type=lambda text: None if text == "none" else float(text), default=0.7,
-                     help="a number, or none to leave it out (default: 0.7)")  # fmt: skip
+    run.add_argument(
+        "--temperature",
+        type=lambda text: None if text == "none" else float(text),
+        default=DEFAULT_TEMPERATURE,
+        help="a number, or none to leave it out (default: 0.7, for models that take one)",
+    )
     run.add_argument("--concurrency", type=int, help="trials at once for each model")
     run.add_argument("--max-cost", type=float, help="dollars after which the run stops")
     run.add_argument("--seed", type=int, default=0)
@@ -110,6 +115,7 @@ def _parser() -> argparse.ArgumentParser:
 
     show = commands.add_parser("show", help="print a study's verdict and summary")
     show.add_argument("path", help="a study file, or a folder of Corral's reports")
+    show.add_argument("--plan", type=int, help="which of the file's plans (default: the latest that scored a trial)")
     show.add_argument("--plot", help="save the curve to this file")
     show.set_defaults(handle=_show)
 
@@ -141,8 +147,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"corral-nb: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(
-            "Stopped." + " Finished trials are kept: run it again to go on." * (options.command == "run"),
-            file=sys.stderr,
-        )
+        kept = "Stopped. Finished trials are kept: run it again to go on."
+        print(kept if options.command == "run" else "Stopped.", file=sys.stderr)
         return 130

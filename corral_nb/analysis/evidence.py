@@ -25,7 +25,7 @@ from corral_nb.analysis.frame import (
 )
 from corral_nb.analysis.grid import Grid
 from corral_nb.analysis.stats import ALPHA
-from corral_nb.analysis.transcript import Origin
+from corral_nb.analysis.stored import Origin
 from corral_nb.design import Condition
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.agent.models.model import Model
+from corral_nb.agent.models.model import DEFAULT_TEMPERATURE, Model
 from corral_nb.study.study import Study
 from corral_nb.suites.remote import RemoteSuite
 from corral_nb.suites.router import CorralRouter
@@ -29,7 +29,7 @@ class ReActAgent:
         max_iterations: int = 10,
         api_endpoint: str | None = None,
         system_prompt: str | None = None,
-        temperature: float | None = 0.7,
+        temperature: float | None = DEFAULT_TEMPERATURE,
     ) -> None:
         self.model = model if isinstance(model, Model) else Model(model, api_base=api_endpoint, temperature=temperature)
         self.max_iterations, self.system_prompt = max_iterations, system_prompt

@@ -11,7 +11,7 @@ import sys
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +21,13 @@ from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
+from corral_nb.design import Trial
+from corral_nb.study.replay import Desk, Grader
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call, Task
+from corral_nb.suites.task import Task
 from corral_nb.tools.levels import ToolVerbosity
-from corral_nb.tools.message import EnvironmentFault
+from corral_nb.tools.outage import Outage
 
 TOOL_TIMEOUT_SECONDS = 120
 _STATUSES = {None: "success", "unknown_tool": "invalid_tool", "bad_arguments": "invalid_args"}
@@ -66,17 +68,34 @@ class _Trial:
             "tool_statistics": statistics,
         }
 
+    def transcript(self, answer: str | None) -> list[dict[str, Any]]:
+        """As far as a server knows it: the calls, their results and the answer."""
+        steps = [_step(None, [call]) for call in self.calls]
+        return [*self.task.messages, *Trial(steps=[*steps, _step(answer, [])]).turns()]
+
     async def close(self) -> None:
         session, self.session = self.session, None
         if session:
             await session.close()
 
 
+def _step(text: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
+    kinds = {status: kind for kind, status in _STATUSES.items()}
+    calls = [
+        {
+            "name": record["tool_name"],
+            "arguments": record["arguments"],
+            "observation": record["result"] if record["status"] == "success" else f"Error: {record['error_message']}",
+            "error": kinds.get(record["status"], "tool_error"),
+        }
+        for record in records
+    ]
+    return {"reply": {"role": "assistant", "content": text}, "calls": calls, "repairs": [], "error": None}
+
+
 class Server:
     def __init__(self, suite: Suite) -> None:
-        if suite.is_remote:
-            raise ValueError(f"{suite.name} is a server already. Give a bundled suite or a .py file.")
-        suite.check_runnable()
+        suite.check_servable()
         self.suite, self.tasks = suite, {task.id: task for task in suite.tasks}
         self.numbers: defaultdict[str, Any] = defaultdict(itertools.count)
         self.live = {task.id: self.new_trial(task) for task in suite.tasks}
@@ -104,7 +123,7 @@ class Server:
         for route, handler in routes.items():
             method, path = route.split()
             app.router.add_route(method, path, handler)
-        app.on_cleanup.append(self.close_all)
+        app.cleanup_ctx.append(self.lifetime)
         return app
 
     def new_trial(self, task: Task) -> _Trial:
@@ -123,7 +142,7 @@ class Server:
             trial.session = Session(self.suite, trial.task, self.suite.tools_for(trial.task), TOOL_TIMEOUT_SECONDS)
             try:
                 await trial.session.open()
-            except EnvironmentFault:
+            except Outage:
                 await trial.close()
                 raise
         return trial.session
@@ -187,9 +206,10 @@ class Server:
 
     async def end(self, request: web.Request, answer: str | None) -> Any:
         async with (trial := self.find(request)).lock:
-            score, calls = 0.0, [Call(call["tool_name"], call["arguments"]) for call in trial.calls]
+            score = 0.0
             if answer is not None or trial.ending:
-                score = await (await self.session(trial)).score(answer or "", calls)
+                session, grader = await self.session(trial), Grader(Desk(), uuid.uuid4().hex, TOOL_TIMEOUT_SECONDS)
+                score, _ = await session.score(answer or "", trial.transcript(answer), grader.consult)
             trial.ending = {"score": score, "submitted_answer": answer, "surrendered": answer is None}
             self.archive[trial.task.id][trial.id] = trial.state()
             if "task" in request.match_info:
@@ -221,8 +241,10 @@ class Server:
             await trial.close()
         return {"status": "closed", "trial_runtime_id": name}
 
-    async def close_all(self, app: web.Application) -> None:
-        await asyncio.gather(*(trial.close() for trial in (*self.live.values(), *self.beside.values())))
+    async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
+        async with self.suite.running():
+            yield
+            await asyncio.gather(*(trial.close() for trial in (*self.live.values(), *self.beside.values())))
 
 
 def _level(request: web.Request) -> str:
@@ -253,7 +275,7 @@ async def _as_json(request: web.Request, handler: Callable[[web.Request], Awaita
         status, detail = error.status, error.reason
     except Unreadable as error:
         status, detail = 400, str(error)
-    except (EnvironmentFault, ScorerFault) as error:
+    except (Outage, ScorerFault) as error:
         status, detail = 500, redact(str(error))
     return web.json_response({"detail": detail}, status=status)
 

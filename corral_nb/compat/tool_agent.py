@@ -12,9 +12,8 @@ from typing import Any
 from corral_nb.agent.formats import get_format
 from corral_nb.agent.loop import Job
 from corral_nb.agent.models.model import Model, as_model
-from corral_nb.agent.models.throttle import Throttle
 from corral_nb.background import submit
-from corral_nb.study.scheduler import Meter, run_job
+from corral_nb.study.replay import Desk, Work, carry_out_alone
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level, as_variant
@@ -75,7 +74,7 @@ class ToolAgent:
         preamble = format.preamble(self.tools, self.level)
         job = Job(suite, task, self.tools, format, preamble, self.max_steps, self.timeout, events.put)
         _show("User", question)
-        future = submit(run_job(job, self.model, uuid.uuid4().hex, Throttle(1), Meter()))
+        future = submit(carry_out_alone(Work(job, self.model, "", uuid.uuid4().hex), Desk()))
         try:
             while not (future.done() and events.empty()):
                 with contextlib.suppress(queue.Empty):

@@ -10,9 +10,11 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from corral_nb.background import background_loop, in_thread, submit
-from corral_nb.store import SCORED, Store
+from corral_nb.store import Store
+from corral_nb.study.clerk import Clerk
 from corral_nb.study.plan import Plan
-from corral_nb.study.scheduler import Progress, Scheduler
+from corral_nb.study.record import describe
+from corral_nb.study.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from corral_nb.analysis.results import Results
@@ -22,10 +24,12 @@ class Run:
     """Made by `Study.start`. Await it or call `wait` for the results; `results` has those so far."""
 
     def __init__(self, plan: Plan, store: Store) -> None:
-        self._store = store
-        self.progress = Progress(total=sum(store.status(slot.key) not in SCORED for slot in plan.trials()))
-        self._scheduler = Scheduler(plan, store, self.progress)
-        self._plan = store.record_plan(plan.design(), plan.digest(), plan.slots())
+        self._store, self._clerk, self._snapshot = store, Clerk(store), plan.snapshot
+        self._scheduler = Scheduler(plan, store, self._clerk)
+        self.progress, digest = self._scheduler.progress, plan.digest()
+        with store.transaction():
+            self._plan = store.find_plan(digest) or store.add_plan(digest, describe(plan), plan.rows())
+            store.add_start(self._plan)
         self._task: asyncio.Task[None] | None = None
         self._cancelled = False
         self._future = submit(self._run())
@@ -38,10 +42,12 @@ class Run:
                 with contextlib.suppress(asyncio.CancelledError):
                     await self._task
         finally:
-            await in_thread(self._store.close)
+            await self._clerk.close()
+            if self.progress.total:
+                await in_thread(self._snapshot.note_what_the_run_changed)
 
     def cancel(self) -> None:
-        """Stop. Finished trials are kept, and those under way are dropped after their teardown."""
+        """Stop. Finished trials are kept. Those under way are torn down, and keep the replies that they have."""
 
         def stop() -> None:
             if self._task and not self._task.cancelling():
@@ -67,10 +73,12 @@ class Run:
 
     @property
     def results(self) -> Results:
-        from corral_nb.analysis.load import read_store
+        from corral_nb.analysis.results import Results
+        from corral_nb.analysis.stored import read_plan
 
         with self._store.reader() as store:
-            return read_store(store, self._plan)
+            frame, origin = read_plan(store, self._plan)
+        return Results(frame, origin=origin)
 
     def __await__(self) -> Generator[Any, None, Results]:
         yield from asyncio.shield(asyncio.wrap_future(self._future)).__await__()

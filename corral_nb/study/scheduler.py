@@ -1,147 +1,140 @@
-"""The one scheduler: runs a plan's unfinished trials within the limits, and stores each as it ends."""
+"""The one scheduler: does what a plan's trials need, within the limits, and stores each as it ends."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from corral_nb.agent.formats.base import Request
-from corral_nb.agent.loop import Job, run_trial, score_again
-from corral_nb.agent.models.backend import Completion
-from corral_nb.agent.models.model import Model
 from corral_nb.agent.models.throttle import Throttle
-from corral_nb.store import SCORED, Store, Trial
-from corral_nb.study.plan import Plan, Slot
+from corral_nb.design import SCORED, Trial
+from corral_nb.store import Store
+from corral_nb.study.clerk import Clerk
+from corral_nb.study.meter import Meter, Progress
+from corral_nb.study.plan import Need, Plan, Slot
+from corral_nb.study.replay import Stopped, Work, carry_out
 
-GIVE_UP_AFTER = 50  # Trials of one model in a row without a score.
-
-
-class Stopped(Exception):
-    """The run is winding down, so this trial sends no further request and is not stored."""
+GIVE_UP_AFTER = 50  # Trials of one model in a row without a score,
+GIVE_UP_TASKS = 5  # if they span this many tasks: one task that always fails says nothing of the others.
 
 
 @dataclass
-class Progress:
-    """`total` counts the trials that this run has to do, and `cost` the dollars that it has spent."""
+class _Lane:
+    """The conditions of one model. Each has a lane of its own, so that a slow model holds up no other."""
 
-    total: int
-    done: int = 0
-    unscored: int = 0
-    cost: float = 0.0
-    unpriced: bool = False  # Whether `cost` lacks some request.
-    started: float = field(default_factory=time.monotonic)
-    stopped_because: str | None = None
-
-    @property
-    def seconds_left(self) -> float:
-        if not self.done:
-            return math.nan
-        return (time.monotonic() - self.started) / self.done * (self.total - self.done)
+    conditions: list[int]
+    room: asyncio.Semaphore
+    failed_in_a_row: list[int] = field(default_factory=list)  # Their tasks.
+    is_closed: bool = False
 
 
-class Meter:
-    """Watches the requests of a trial. This one allows them all."""
-
-    async def allow(self) -> None:
-        """Raise Stopped to forbid the next request."""
-
-    async def charge(self, cost: float) -> None:
-        """Learn what a request cost."""
-
-
-async def run_job(job: Job, model: Model, key: str, throttle: Throttle, meter: Meter) -> Trial:
-    """One trial, here or on a worker."""
-
-    async def attempt(request: Request) -> Completion:
-        await meter.allow()
-        completion = await model.complete(request, draw=int(key[:7], 16), timeout=job.timeout)
-        await meter.charge(completion.cost)
-        return completion
-
-    return await run_trial(job, lambda request: throttle.send(lambda: attempt(request)))
-
-
-class Scheduler(Meter):
-    def __init__(self, plan: Plan, store: Store, progress: Progress) -> None:
-        self.plan, self.store, self.progress, self.study = plan, store, progress, plan.study
-        self.cluster = None
-        if self.study.executor is not None:
+class Scheduler:
+    def __init__(self, plan: Plan, store: Store, clerk: Clerk) -> None:
+        self._plan, self._store, self._clerk, self._settings = plan, store, clerk, plan.settings
+        self._held = store.inventory()
+        self.progress = Progress(total=sum(slot.keys.trial not in self._held.scored for slot in plan.trials()))
+        self.meter = Meter(store, clerk, self.progress, self._settings.max_cost, plan.snapshot)
+        self._cluster = None
+        if self._settings.executor is not None:
             from corral_nb.study.cluster import Cluster
 
-            self.cluster = Cluster(self.study.executor, self)
-        limits = {model: self.study.concurrency or self._default_limit(model) for model in self.study.models}
-        self._throttles = {model: Throttle(limit) for model, limit in limits.items()}
-        self._room = {model: asyncio.Semaphore(limit) for model, limit in limits.items()}
-        self._room_in_suite = asyncio.Semaphore(plan.suite.max_concurrency or sum(limits.values()))
+            self._cluster = Cluster(self._settings.executor, plan.suite, self.meter)
+        self._lanes = list(self._make_lanes())
+        self.progress.throttles = self.meter.throttles
+        self._room_in_suite = asyncio.Semaphore(plan.suite.max_concurrency or 1 << 30)
         self._task_locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._unscored_streak: Counter[Model] = Counter()
 
-    def _default_limit(self, model: Model) -> int:
-        return self.cluster.threads if self.cluster else model.backend.concurrency
-
-    async def allow(self) -> None:
-        if self.study.max_cost is not None and self.progress.cost >= self.study.max_cost:
-            self.stop_at_cap()
-        if self.progress.stopped_because:
-            raise Stopped
-
-    async def charge(self, cost: float) -> None:
-        if not math.isnan(cost):
-            self.progress.cost += cost
+    def _make_lanes(self) -> Iterator[_Lane]:
+        plan, models = self._plan, self._plan.snapshot.models
+        if plan.suite.tasks_in_order:
+            yield _Lane(list(range(len(plan.arms))), asyncio.Semaphore(1))
             return
-        self.progress.unpriced = True
-        if self.study.max_cost is not None:
-            self._stop("a reply came without token counts, so max_cost cannot be kept")
-
-    def stop_at_cap(self) -> None:
-        self._stop(f"it reached max_cost (${self.study.max_cost:g})")
-
-    def _stop(self, reason: str) -> None:
-        self.progress.stopped_because = self.progress.stopped_because or reason
+        by_key = {key: model for model, key in models.items()}  # One model under two labels has one set of trials.
+        for key, model in by_key.items():
+            limit = self._settings.concurrency or (
+                self._cluster.threads if self._cluster else model.backend.concurrency
+            )
+            self.meter.throttles |= dict.fromkeys((each for each in models if models[each] == key), Throttle(limit))
+            if plan.suite.max_concurrency:  # Leave each other model a place.
+                limit = min(limit, max(1, plan.suite.max_concurrency - len(by_key) + 1))
+            conditions = [index for index, arm in enumerate(plan.arms) if models[arm.model] == key]
+            yield _Lane(conditions, asyncio.Semaphore(limit))
 
     async def run(self) -> None:
         try:
-            async with self.cluster or contextlib.nullcontext(), asyncio.TaskGroup() as group:
-                with contextlib.suppress(Stopped):
-                    await self._dispatch(group)
+            cluster = self._cluster or contextlib.nullcontext()
+            async with self._plan.suite.running(), cluster, asyncio.TaskGroup() as group:
+                for lane in self._lanes:
+                    group.create_task(self._run_slots(lane, self._plan.trials(lane.conditions)))
         except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            error: BaseException = errors
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
 
-    async def _dispatch(self, group: asyncio.TaskGroup) -> None:
-        for index, slot in enumerate(self.plan.trials()):
-            if index % 1000 == 0:
-                await asyncio.sleep(0)  # Skipping finished trials must not starve the loop.
-            if (status := self.store.status(slot.key)) in SCORED:
-                continue
-            model = self.plan.conditions[slot.condition].model
-            await self._room[model].acquire()
-            await self._room_in_suite.acquire()
-            await self.allow()
-            group.create_task(self._run_slot(slot, model, status))
+    async def _run_slots(self, lane: _Lane, slots: Iterable[Slot]) -> None:
+        async with asyncio.TaskGroup() as group:
+            for index, slot in enumerate(self._untried_first(slots)):
+                if index % 1000 == 0:
+                    await asyncio.sleep(0)  # Skipping finished trials must not starve the loop.
+                if (need := self._plan.need(slot, self._held)) is Need.NOTHING:
+                    continue
+                await lane.room.acquire()
+                if lane.is_closed or self.meter.code_was_edited():
+                    lane.room.release()
+                    return
+                if need is Need.TRIAL and not self.meter.may_buy():  # What costs nothing goes on at the cap.
+                    lane.room.release()
+                    continue
+                group.create_task(self._run_slot(lane, slot, need))
 
-    async def _run_slot(self, slot: Slot, model: Model, status: str | None) -> None:
-        job = self.plan.job(slot)
+    def _untried_first(self, slots: Iterable[Slot]) -> Iterator[Slot]:
+        """Then those that failed before, the longest ago first, so that some that always fail block no other."""
+        failed = []
+        for slot in slots:
+            if slot.keys.trial in self._held.unscored and not self._plan.suite.tasks_in_order:
+                failed.append(slot)
+            else:
+                yield slot
+        yield from sorted(failed, key=lambda slot: self._held.unscored[slot.keys.trial])
+
+    async def _run_slot(self, lane: _Lane, slot: Slot, need: Need) -> None:
+        # Drawing an attempt again until the scorer copes would inflate the score.
+        scorer_failed = self._held.unscored.get(slot.keys.trial, (0, ""))[1] == "scorer_error"
+        one_at_a_time = self._task_locks[slot.task] if self._plan.suite.one_trial_per_task else contextlib.nullcontext()
         try:
-            async with self._task_locks[slot.task] if job.suite.one_trial_per_task else contextlib.nullcontext():
-                if status == "scorer_error":
-                    trial = await score_again(job, self.store.trial(slot.key)[0])
-                elif self.cluster:
-                    trial = await self.cluster.run(job, model, slot.key)
-                else:
-                    trial = await run_job(job, model, slot.key, self._throttles[model], self)
-            if not status == trial.status == "scorer_error":
-                self.store.add(slot.key, trial, self.plan.offer(slot).preamble_json)
-                self._unscored_streak[model] = 0 if trial.status in SCORED else self._unscored_streak[model] + 1
+            async with one_at_a_time, self._room_in_suite:
+                trial = await self._carry_out(slot, need, may_buy=not scorer_failed)
+            if self.meter.code_was_edited():
+                return
+            if trial.status in SCORED or not scorer_failed:
+                await self._clerk.do(self._store.add_trial, slot.keys, trial, self._plan.offer(slot).preamble_json)
+                self._note_streak(lane, slot, trial)
             self.progress.done += 1
-            self.progress.unscored += trial.status not in SCORED
-            if self._unscored_streak[model] >= GIVE_UP_AFTER:
-                self._stop(f"{GIVE_UP_AFTER} trials in a row got no score")
+            if trial.status not in SCORED:
+                self.progress.unscored += 1
         except Stopped:
             pass
         finally:
-            self._room[model].release()
-            self._room_in_suite.release()
+            lane.room.release()
+
+    async def _carry_out(self, slot: Slot, need: Need, may_buy: bool) -> Trial:
+        plan, keys, attempt = self._plan, slot.keys, None
+        if need is Need.SCORING:
+            attempt = await self._clerk.do(self._store.trial, self._held.attempts[keys.conversation, keys.code])
+        model, judges = plan.arms[slot.condition].model, plan.snapshot.judges
+        work = Work(plan.job(slot), model, keys.conversation, plan.draw(slot), judges, attempt, may_buy)
+        return await self._cluster.carry_out(work) if self._cluster else await carry_out(work, self.meter)
+
+    def _note_streak(self, lane: _Lane, slot: Slot, trial: Trial) -> None:
+        if trial.status in SCORED:
+            lane.failed_in_a_row.clear()
+            return
+        lane.failed_in_a_row.append(slot.task)
+        enough_tasks = len(set(lane.failed_in_a_row)) >= min(GIVE_UP_TASKS, len(self._plan.suite.tasks))
+        if len(lane.failed_in_a_row) >= GIVE_UP_AFTER and enough_tasks:
+            lane.is_closed = True
+            label = self._plan.arms[slot.condition].model.label
+            self.progress.stop(f"{GIVE_UP_AFTER} trials in a row got no score ({label})")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import dataclasses
 import math
 import os
 import warnings
@@ -14,13 +14,16 @@ from typing import TYPE_CHECKING, Any
 from corral_nb.agent.formats import get_format
 from corral_nb.agent.models.model import as_model
 from corral_nb.store import Store
-from corral_nb.study.estimate import Estimate, estimate
+from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, estimate
+from corral_nb.study.keys import judges_of
+from corral_nb.study.meter import Progress
 from corral_nb.study.plan import Plan
+from corral_nb.study.record import describe
 from corral_nb.study.run import Run
+from corral_nb.study.settings import Settings
 from corral_nb.suites.load import load_suite
 from corral_nb.suites.suite import Suite, require_count
-from corral_nb.tools.levels import Level, ToolVerbosity, Variant, as_variant
-from corral_nb.tools.lint import lint
+from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
 from corral_nb.tools.tool import require_unique
 
 if TYPE_CHECKING:
@@ -36,9 +39,9 @@ class Study:
         levels: Levels and variants; by default all nine levels.
         formats: Any of native, json, react and xml.
         repeats: Trials of each task in each condition.
-        path: The study file. Trials already in it are not run again. None keeps the study in memory.
+        path: The study file. No reply in it is bought again. None keeps the study in memory.
         max_steps: Requests allowed in a trial.
-        timeout: Seconds allowed for each request and each tool call.
+        timeout: Seconds allowed for each request and each tool call; for a setup or a scorer, at least 60.
         concurrency: Trials at once for each model; by default 8, or 1 for `local` and functions.
         max_cost: Dollars after which a run sends no further request.
         seed: Sets the order of tasks. Another seed draws every trial anew.
@@ -61,6 +64,11 @@ class Study:
         seed: int = 0,
         executor: Any = None,
     ) -> None:
+        if isinstance(suite, list | tuple):
+            raise TypeError(
+                "A study takes one suite, not a list. Run a study for each suite, each with its own path, and join "
+                'them: cn.load_results(["a.db", "b.db"]).'
+            )
         self.suite = suite if isinstance(suite, Suite) else load_suite(suite)
         self.models = [as_model(model) for model in _as_list("models", models)]
         self.levels = [as_variant(level) for level in _as_list("levels", ToolVerbosity if levels is None else levels)]
@@ -76,7 +84,7 @@ class Study:
         require_unique("level or variant name", [level.name for level in self.levels])
         require_unique("format", self.formats)
         for level in self.levels:
-            _check_variant(level, self.suite)
+            self.suite.check_variant(level)
         self._memory = Store(None)
         self._runs: list[Run] = []
 
@@ -94,31 +102,57 @@ class Study:
             return contextlib.closing(self._memory)
         return contextlib.closing(Store(file if file.exists() and file.stat().st_size else None))
 
+    def _plan(self) -> Plan:
+        return Plan(Settings(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Settings)}))
+
     def estimate(self) -> Estimate:
-        """The trials still to run, their tokens and cost, and the smallest effect that the design can detect."""
+        """The trials still to run and to replay, their cost, and the smallest effect that the design can detect."""
         with self._open() as store:
-            return estimate(Plan(self), store)
+            return estimate(self._plan(), store)
+
+    @property
+    def results(self) -> Results:
+        """What the study file holds of this very study, without running it."""
+        from corral_nb.analysis.results import Results
+        from corral_nb.analysis.stored import read_plan, read_unstarted
+
+        plan = self._plan()
+        with self._open() as store:
+            number = store.find_plan(plan.digest())
+            frame, origin = read_plan(store, number) if number else read_unstarted(store, describe(plan))
+        return Results(frame, origin=origin)
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""
         if self.path is None and not all(run.done for run in self._runs):
             raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
         self.suite.check_runnable()
+        with self._open() as earlier:  # A file that is no study is refused before any download.
+            is_version_1 = earlier.version == 1
+        for model in self.models:
+            model.prepare(native="native" in self.formats)
+        for judge in judges_of(self.suite.scorer):
+            as_model(judge.model).prepare(native=False)
+        self._warn_of_lint()
+        plan = self._plan()
+        self._check_prices(plan)
+        if is_version_1:
+            warnings.warn(f"{VERSION_1_NOTE} The file is now upgraded, and its earlier plans stay whole.", stacklevel=2)
         store = self._memory if self.path is None else Store(self.path, write=True)
         try:
-            for model in self.models:
-                model.prepare(native="native" in self.formats)
-                if self.max_cost is not None and math.isnan(model.cost(1, 1)):
-                    raise ValueError(
-                        f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
-                        "cn.Model(..., price=(input, output)), in dollars for a million tokens."
-                    )
-            self._warn_of_lint()
-            self._runs[:] = [Run(Plan(copy.copy(self)), store)]
+            self._runs[:] = [Run(plan, store)]
         except BaseException:
             store.close()
             raise
         return self._runs[0]
+
+    def _check_prices(self, plan: Plan) -> None:
+        for model in plan.snapshot.every_model:
+            if self.max_cost is not None and math.isnan(model.cost(1, 1)):
+                raise ValueError(
+                    f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
+                    "cn.Model(..., price=(input, output)), in dollars for a million tokens."
+                )
 
     def run(self) -> Results:
         """Run the trials that are not in the study file yet, with a progress bar, and return the results."""
@@ -127,9 +161,13 @@ class Study:
         run = self.start()
         progress = run.progress
         try:
-            with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
+            with tqdm(
+                total=progress.total, desc=self.suite.name, unit="trial", miniters=0, disable=not progress.total
+            ) as bar:
                 while not run.join(0.2):
+                    bar.set_postfix_str(_postfix(progress), refresh=False)
                     bar.update(progress.done - bar.n)
+                bar.set_postfix_str(_postfix(progress), refresh=False)
                 bar.update(progress.done - bar.n)
         finally:
             run.cancel()  # After Ctrl-C, this frees the file for the next run.
@@ -144,7 +182,7 @@ class Study:
         return results
 
     def _warn_of_lint(self) -> None:
-        findings = [] if self.suite.is_remote else lint(self.suite)
+        findings = self.suite.lint()
         findings = [each for each in findings if each.code != "long-description" or "native" in self.formats]
         if findings:
             warnings.warn(f"cn.lint(suite) has {len(findings)} finding(s). The first: {findings[0]}", stacklevel=3)
@@ -154,21 +192,13 @@ class Study:
         return f"<Study of {self.suite.name}: {conditions} conditions x {len(self.suite.tasks)} tasks x {self.repeats}>"
 
 
+def _postfix(progress: Progress) -> str:
+    spent = [f"${progress.cost:,.2f}"] if progress.cost else []
+    return "; ".join([*spent, *(f"{label}: {why}" for label, why in progress.waiting.items())])
+
+
 def _as_list(name: str, given: Any) -> list[Any]:
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not items:
         raise ValueError(f"{name} is empty. Give at least one.")
     return items
-
-
-def _check_variant(variant: Variant, suite: Suite) -> None:
-    if not variant.has_changes:
-        return
-    if suite.is_remote:
-        raise ValueError(f"A server renders {suite.name}, so it cannot show the variant {variant.name!r}. Use levels.")
-    tools = suite.all_tools
-    names = dict.fromkeys(tool.name for tool in tools)
-    if unknown := [name for name in (*(variant.only or ()), *variant.replace) if name not in names]:
-        raise ValueError(f"The variant {variant.name!r} names no tool {unknown[0]!r}. Choose from: {', '.join(names)}.")
-    if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
-        warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)

@@ -7,6 +7,7 @@ import sys
 import types
 from pathlib import Path
 
+from corral_nb.credentials import redact
 from corral_nb.files import bundled
 from corral_nb.suites.suite import Suite
 
@@ -18,7 +19,7 @@ def load_suite(
 
     Args:
         name: Which suite.
-        version: Replaces the suite's version. A server's trials are reused only when one is given.
+        version: Replaces the suite's version. Without one, a server's trials are replayed in every run.
         folder: For BFCL, where its data files are, if they are not to be downloaded.
     """
     name = os.fspath(name)
@@ -26,8 +27,8 @@ def load_suite(
     if name.startswith(("http://", "https://")):
         from corral_nb.suites.remote import RemoteSuite
 
-        return RemoteSuite(name, version)
-    if name.partition("/")[0] == "bfcl" and not name.endswith(".py"):
+        suite: Suite = RemoteSuite(name, version)
+    elif name.partition("/")[0] == "bfcl" and not name.endswith(".py"):
         from corral_nb.suites.bfcl import load_bfcl
 
         suite = load_bfcl(name.partition("/")[2], folder)
@@ -41,7 +42,10 @@ def load_suite(
             "the path of a .py file that exists, or a Corral server's URL."
         )
     suite.version = suite.version if version is None else version
-    suite.loaded_as = f"cn.load_suite({name!r})" if version is None and folder is None else None
+    options = {"version": version, "folder": folder and os.fspath(folder)}
+    arguments = [repr(name), *(f"{key}={value!r}" for key, value in options.items() if value is not None)]
+    if redact(name) == name:
+        suite.loaded_as = f"cn.load_suite({', '.join(arguments)})"
     return suite
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,8 @@ from corral_nb.suites.session import Observation, clip
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Level, Variant
-from corral_nb.tools.message import EnvironmentFault
+from corral_nb.tools.lint import Finding
+from corral_nb.tools.outage import Outage
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.tool import Tool
 
@@ -34,7 +36,7 @@ class _LiveTrial:
 
     def execute(self, name: str, arguments: dict[str, Any]) -> Observation:
         with _not_the_agents_fault():
-            response = self.router._execute(self.route, name, arguments)
+            response = self.router.execute_at(self.route, name, arguments)
         if not response.success:
             return Observation(clip(f"Error: {response.error}"), _KINDS.get(response.status, "tool_error"))
         return Observation(clip(response.result if isinstance(response.result, str) else json.dumps(response.result)))
@@ -45,7 +47,7 @@ def _not_the_agents_fault() -> Iterator[None]:
     try:
         yield
     except (ServerError, KeyError, TypeError) as error:
-        raise EnvironmentFault(f"The server failed: {error}") from error
+        raise Outage(f"The server failed: {error}") from error
 
 
 class _RemoteTool(Tool):
@@ -63,6 +65,8 @@ class _RemoteTool(Tool):
 
 class RemoteSuite(Suite):
     is_remote = True
+    takes_variants = False
+    cancel_grace_seconds = 120.0  # A server must see a call end before it is told to reset.
 
     def __init__(self, url: str, version: str | None = None) -> None:
         self.router = router = CorralRouter(url)
@@ -70,14 +74,12 @@ class RemoteSuite(Suite):
         if not isinstance(ids, list):
             raise ValueError(f"{redact(url)} gave no list of tasks. Check that it is a Corral server.")
         tasks = [Task(each, _messages(router.get_task_prompt(each))) for each in ids]
-        self.tasks_in_order = bool(
-            (router._send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
-        )
+        self.tasks_in_order = bool((router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain"))
         if self.tasks_in_order and version is not None:
             raise ValueError("This server's tasks depend on each other, so no trial can be reused. Leave out version.")
         probe = self._open_beside_others(ids[0]) if ids and not self.tasks_in_order else None
         if probe:
-            router._send("DELETE", probe)
+            router.send("DELETE", probe)
         self.one_trial_per_task = not probe
         self._tools: dict[str, list[Tool]] = {}
         most = 1 if self.tasks_in_order else None
@@ -105,11 +107,21 @@ class RemoteSuite(Suite):
         """The trial's own prompt, which may name its workspace."""
         return [*task.messages[:-1], *_messages(state["trial"].prompt)]
 
+    def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
+        """A server's code cannot be seen, so without a version nothing says that old attempts still hold."""
+        return [self.name, uuid.uuid4().hex if self.version is None else str(self.version)]
+
+    def lint(self) -> list[Finding]:
+        return []
+
+    def check_servable(self) -> None:
+        raise ValueError(f"{self.name} is a server already. Give a bundled suite or a .py file.")
+
     def check_runnable(self) -> None:
         pass
 
     def _open_beside_others(self, task_id: str) -> str | None:
-        opened = self.router._send_if_supported("POST", f"{task_route(task_id)}/trials", {})
+        opened = self.router.send_if_supported("POST", f"{task_route(task_id)}/trials", {})
         return opened and f"/trials/{opened['trial_runtime_id']}"
 
     def _trial(self, task: Task) -> Iterator[dict[str, Any]]:
@@ -119,12 +131,12 @@ class RemoteSuite(Suite):
             router.surrender_task(task.id)  # A client crashed here, and its state would leak into this trial.
         trial = _LiveTrial(router, own_route or task_route(task.id))
         try:
-            router._send_if_supported("POST", f"{trial.route}/configure")
-            trial.prompt = router._send("GET", f"{trial.route}/prompt")["prompt"]
+            router.send_if_supported("POST", f"{trial.route}/configure")
+            trial.prompt = router.send("GET", f"{trial.route}/prompt")["prompt"]
             yield {"trial": trial}
         finally:
             if own_route:
-                router._send_if_supported("DELETE", own_route)
+                router.send_if_supported("DELETE", own_route)
             elif not trial.submitted:
                 router.surrender_task(task.id)
 
@@ -133,7 +145,7 @@ def _submit(attempt: Attempt) -> float:
     trial = attempt.state.get("trial")
     assert trial
     with _not_the_agents_fault():
-        score = trial.router._end(f"{trial.route}/submit", {"answer": attempt.answer}).score
+        score = trial.router.end_at(f"{trial.route}/submit", {"answer": attempt.answer}).score
     trial.submitted = True
     return score
 

@@ -57,10 +57,10 @@ class CorralRouter:
         self.base_url, self.default_verbosity = base_url.rstrip("/"), ToolVerbosity(default_verbosity)
 
     def get_available_tasks(self) -> list[str]:
-        return self._send("GET", "/tasks")
+        return self.send("GET", "/tasks")
 
     def get_task_prompt(self, task_id: str) -> Any:
-        return self._send("GET", f"{task_route(task_id)}/prompt")["prompt"]
+        return self.send("GET", f"{task_route(task_id)}/prompt")["prompt"]
 
     def get_task_guide(self, task_id: str, verbosity: str | None = None) -> str:
         return self._documentation(task_id, "guide", verbosity)["prompt"]
@@ -72,45 +72,45 @@ class CorralRouter:
         return self._documentation(task_id, "tools", verbosity)
 
     def execute_tool(self, task_id: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
-        return self._execute(task_route(task_id), tool_name, arguments)
+        return self.execute_at(task_route(task_id), tool_name, arguments)
 
     def submit_answer(self, task_id: str, answer: str) -> Submission:
-        return self._end(f"{task_route(task_id)}/submit", {"answer": answer})
+        return self.end_at(f"{task_route(task_id)}/submit", {"answer": answer})
 
     def surrender_task(self, task_id: str) -> Submission:
         try:
-            return self._end(f"{task_route(task_id)}/surrender", None)
+            return self.end_at(f"{task_route(task_id)}/surrender", None)
         except ServerError as error:
             if not error.lacks_route:
                 raise
             return self.submit_answer(task_id, "")  # The oldest servers have no other way to reset.
 
     def get_task_status(self, task_id: str) -> dict[str, Any]:
-        status = self._send("GET", f"{task_route(task_id)}/status")
+        status = self.send("GET", f"{task_route(task_id)}/status")
         return {"is_attempted": status.get("is_completed"), **status}
 
     def _documentation(self, task_id: str, route: str, verbosity: str | None) -> Any:
         level = ToolVerbosity(verbosity or self.default_verbosity)
-        return self._send("GET", f"{task_route(task_id)}/{route}?verbosity={level}")
+        return self.send("GET", f"{task_route(task_id)}/{route}?verbosity={level}")
 
-    def _execute(self, route: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
-        call = self._send("POST", f"{route}/tools/execute", {"tool_name": tool_name, "arguments": arguments})["result"]
+    def execute_at(self, route: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
+        call = self.send("POST", f"{route}/tools/execute", {"tool_name": tool_name, "arguments": arguments})["result"]
         return ToolResponse(call["status"] == "success", call.get("result"), call.get("error_message"), call["status"])
 
-    def _end(self, route: str, body: Any) -> Submission:
-        reply = self._send("POST", route, body)
+    def end_at(self, route: str, body: Any) -> Submission:
+        reply = self.send("POST", route, body)
         state = reply.get("state") or {}
         return Submission(reply["score"], state.get("trial_id"), bool(reply.get("surrendered")), state)
 
-    def _send_if_supported(self, method: str, route: str, body: Any = None) -> Any:
+    def send_if_supported(self, method: str, route: str, body: Any = None) -> Any:
         try:
-            return self._send(method, route, body)
+            return self.send(method, route, body)
         except ServerError as error:
             if not error.lacks_route:
                 raise
             return None
 
-    def _send(self, method: str, route: str, body: Any = None) -> Any:
+    def send(self, method: str, route: str, body: Any = None) -> Any:
         url = self.base_url + route
         try:
             response = _client(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")).request(

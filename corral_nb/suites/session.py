@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
-import inspect
 import numbers
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +15,14 @@ import pydantic_core
 
 from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
+from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Attempt, Call, Task
-from corral_nb.tools.message import EnvironmentFault
+from corral_nb.suites.task import AskModel, Attempt, Call, Task
+from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import BadArguments, Tool
 
 MAX_OBSERVATION_CHARACTERS = 20_000
-CANCEL_GRACE_SECONDS = 3.0
+Consult = Callable[..., Awaitable[Any]]  # As AskModel, on the loop.
 
 
 class ScorerFault(Exception):
@@ -36,45 +37,29 @@ class Observation:
 
 class Session:
     def __init__(self, suite: Suite, task: Task, tools: Sequence[Tool], timeout: float) -> None:
-        self.suite, self.task, self.timeout = suite, task, timeout
+        self.suite, self.task, self.timeout = suite, task.copy(), timeout
         self.tools = {tool.name: tool for tool in tools}
         self.state: dict[str, Any] = {}
         self._worker = Worker()
-        self._teardowns: list[Any] = []
+        self._setups = Setups(self._worker, max(timeout, LEAST_PATIENCE_SECONDS))
         self._opening: asyncio.Task[None] | None = None
+        self._asking: concurrent.futures.Future[Any] | None = None
 
     async def open(self) -> None:
-        """Run the setup, or raise EnvironmentFault. Call `close` either way."""
+        """Run the setup, or raise Outage. Call `close` either way."""
         # A cancel must not come between a setup's work and the record of its teardown.
         self._opening = asyncio.ensure_future(self._open())
         await asyncio.shield(self._opening)
 
     async def _open(self) -> None:
         if self.suite.setup:
-            self.state = await self._set_up(self.suite.setup)
+            self.state = await self._setups.enter(self.suite.setup, self.task)
         for tool in self.tools.values() if self.suite.mode == "agent" else ():
             own_setup = getattr(tool.message_class, "setup", None)
             if own_setup and not set(tool.hidden_args) <= set(self.state):
-                self.state = {**await self._set_up(own_setup), **self.state}
+                self.state = {**await self._setups.enter(own_setup, self.task), **self.state}
             if missing := [name for name in tool.required_hidden_args if name not in self.state]:
-                raise EnvironmentFault(
-                    f"The setup gave no {missing[0]!r}, which {tool.name} needs. Add it to the dict."
-                )
-
-    async def _set_up(self, setup: Callable[[Task], Any]) -> dict[str, Any]:
-        try:
-            made = await self._worker.call(setup, self.task)
-            if inspect.isgenerator(made) or inspect.isasyncgen(made):
-                self._teardowns.append(made)
-                made = await self._worker.call(_advance, made)
-            elif isinstance(made, contextlib.AbstractContextManager):
-                self._teardowns.append(entered := _within(made))
-                made = await self._worker.call(_advance, entered)
-        except Exception as error:
-            raise EnvironmentFault(f"The setup failed: {describe_error(error)}") from error
-        if made is not None and not isinstance(made, Mapping):
-            raise EnvironmentFault(f"The setup gave a {type(made).__name__}. It must give a dict of hidden arguments.")
-        return made if isinstance(made, dict) else dict(made or {})
+                raise Outage(f"The setup gave no {missing[0]!r}, which {tool.name} needs. Add it to the dict.")
 
     def vet(self, call: Call) -> Observation | None:
         """What is wrong with a call, without making it."""
@@ -98,28 +83,53 @@ class Session:
         except BadArguments as error:
             return _bad_arguments(call, error)
         except Hung as error:
+            if self.state:  # What the setup made may work on that thread alone.
+                await self._worker.settle(self.timeout)
             return Observation(f"Error: {call.name} timed out, with {error}.", "tool_timeout")
-        except EnvironmentFault:
+        except Outage:
             raise
         except Exception as error:
-            return Observation(redact(clip(f"Error: {call.name} raised {describe_error(error)}")), "tool_error")
+            return Observation(clip(redact(f"Error: {call.name} raised {describe_error(error)}")), "tool_error")
 
-    async def score(self, answer: str, calls: Sequence[Call]) -> float:
-        attempt = Attempt(self.task, answer, list(calls), self.state, tuple(self.tools.values()))
+    async def score(
+        self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult
+    ) -> tuple[float, str | None]:
+        """The score, and the scorer's reason."""
+        calls = [Call(call["name"], call["arguments"]) for turn in transcript for call in turn.get("calls", ())]
+        tools, ask = tuple(self.tools.values()), self._blocking(consult)
+        attempt = Attempt(self.task, answer, calls, self.state, tools, transcript, ask)
+        was_stuck = self._worker.is_stuck
         try:
-            score = await self._worker.call(self.suite.scorer, attempt, timeout=max(self.timeout, 60))
-        except EnvironmentFault:
+            verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
+        except (Outage, ScorerFault):
             raise
         except Exception as error:
+            if was_stuck and self.state:  # The agent's call caused this, and what the agent causes counts.
+                return 0.0, clip(redact(f"A call that timed out still held the state: {describe_error(error)}"))
             raise ScorerFault(f"The scorer failed: {describe_error(error)}") from error
-        score = score.item() if getattr(score, "shape", None) == () else score  # numpy's bool is no number.
-        if not isinstance(score, numbers.Real) or not 0 <= float(score) <= 1:
-            raise ScorerFault(f"The scorer returned {score!r:.100}. A score is a number in [0, 1], from 0 to 1.")
-        return float(score)
+        return _read_verdict(verdict)
+
+    def _blocking(self, consult: Consult) -> AskModel:
+        """For a plain function, so that a scorer of the user's can call a judge and work on with its grade."""
+        loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+        async def patiently(*arguments: Any) -> Any:
+            with self._worker.clock_stopped():  # A request has its own timeout, and its retries.
+                return await consult(*arguments)
+
+        def ask(*arguments: Any) -> Any:
+            if threading.get_ident() == loop_thread:
+                raise RuntimeError("A judge blocks. In an async scorer, use await asyncio.to_thread(judge, attempt).")
+            self._asking = asyncio.run_coroutine_threadsafe(patiently(*arguments), loop)
+            return self._asking.result()
+
+        return ask
 
     async def close(self, *, cancelled: bool = False) -> None:
         """Tear down. A cancel that comes meanwhile waits for it."""
-        if not self._teardowns and (self._opening is None or self._opening.done()):
+        if self._asking:
+            self._asking.cancel()
+        if not self._setups.are_open and (self._opening is None or self._opening.done()):
             return self._worker.close()
         closing = asyncio.ensure_future(self._close(cancelled))
         try:
@@ -130,32 +140,28 @@ class Session:
 
     async def _close(self, cancelled: bool) -> None:
         if self._opening:
-            await asyncio.wait([self._opening], timeout=self.timeout)
-            if self._opening.done():
-                self._opening.exception()  # Seen, so that asyncio does not log it.
-        if cancelled:
-            # The thread may still be in a tool. A server must see that call end before it is told to reset.
-            with contextlib.suppress(Hung):
-                await self._worker.call(int, timeout=self.timeout if self.suite.is_remote else CANCEL_GRACE_SECONDS)
-        while self._teardowns:
-            try:
-                await self._worker.call(_advance, self._teardowns.pop(), timeout=max(self.timeout, 60))
-            except Exception as error:
-                warnings.warn(f"A teardown in {self.suite.name} failed: {describe_error(error)}", stacklevel=1)
+            await asyncio.gather(self._opening, return_exceptions=True)
+        if cancelled:  # The thread may still be in a tool.
+            await self._worker.settle(self.suite.cancel_grace_seconds)
+        await self._setups.leave(self.suite.name)
         self._worker.close()
+
+
+def _read_verdict(verdict: Any) -> tuple[float, str | None]:
+    has_reason = isinstance(verdict, tuple) and len(verdict) == 2 and isinstance(verdict[1], str | None)
+    score, reason = verdict if has_reason else (verdict, None)
+    if getattr(score, "shape", None) == ():  # numpy's bool is no number.
+        score = score.item()
+    if not isinstance(score, numbers.Real) or not 0 <= float(score) <= 1:
+        raise ScorerFault(
+            f"The scorer returned {redact(repr(verdict))[:100]}. A score is a number in [0, 1], from 0 to 1, "
+            "alone or as (score, reason)."
+        )
+    return float(score), reason and clip(redact(reason))
 
 
 def _bad_arguments(call: Call, error: BadArguments) -> Observation:
     return Observation(f"Error: bad arguments for {call.name}: {error}", "bad_arguments")
-
-
-def _advance(generator: Any) -> Any:
-    return anext(generator, None) if inspect.isasyncgen(generator) else next(generator, None)
-
-
-def _within(manager: contextlib.AbstractContextManager[Any]) -> Any:
-    with manager as value:
-        yield value
 
 
 def _as_text(result: Any) -> str:

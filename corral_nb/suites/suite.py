@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
+from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.tool import Tool, as_tools, require_unique
 
 MODES = ("agent", "first_reply")
@@ -22,18 +25,21 @@ class Suite:
         name: Shown with the results.
         tools: Tools, plain functions or `ToolMessage` classes.
         tasks: The tasks.
-        scorer: Takes an attempt and returns a score from 0 to 1. See `cn.scorers`.
+        scorer: Takes an attempt and returns a score from 0 to 1, or a score and its reason. See `cn.scorers`.
         setup: Takes the task and returns or yields a dict of hidden arguments, fresh for each trial.
             Code after a `yield` is the teardown, and always runs.
         mode: `agent` runs the loop. `first_reply` makes one request, executes nothing, and scores its calls.
-        version: Change it when data that the code reads has changed, so that trials run again.
+        system: Starts the system message, before the tools' documentation.
+        version: Change it when a file or a service that the code reads has changed, so that trials are replayed.
         max_concurrency: The most trials that may run at once.
     """
 
-    is_remote = False  # A server renders and scores, so its code cannot be hashed.
+    is_remote = False
+    takes_variants = True
+    cancel_grace_seconds = 3.0  # How long a cancelled trial's teardown waits for a call under way.
     one_trial_per_task = False
     tasks_in_order = False
-    loaded_as: str | None = None  # The call that gives this suite, for showing code.
+    _loaded: tuple[str, list[Any]] | None = None
 
     def __init__(
         self,
@@ -44,12 +50,15 @@ class Suite:
         scorer: Callable[[Attempt], Any],
         setup: Callable[[Task], Any] | None = None,
         mode: str = "agent",
+        system: str | None = None,
         version: str | int | None = None,
         max_concurrency: int | None = None,
     ) -> None:
         self.name, self.tools, self.tasks = name, list(as_tools(tools)), list(tasks)
         self.scorer, self.setup, self.mode = scorer, setup, mode
-        self.version, self.max_concurrency = version, max_concurrency
+        self.system, self.version, self.max_concurrency = system, version, max_concurrency
+        if not isinstance(system, str | None):
+            raise TypeError(f"system is the text of the system message, not a {type(system).__name__}.")
         if mode not in MODES:
             raise ValueError(f"No mode {mode!r}. Choose from: {', '.join(MODES)}.")
         if not self.tasks:
@@ -62,6 +71,19 @@ class Suite:
             _require_one_argument(setup, "The setup", "the task")
         if max_concurrency is not None:
             require_count("max_concurrency", max_concurrency)
+
+    @property
+    def loaded_as(self) -> str | None:
+        """The call that gives this suite, for showing code. None if there is none, or the suite has changed since."""
+        return self._loaded[0] if self._loaded and self._loaded[1] == self._parts() else None
+
+    @loaded_as.setter
+    def loaded_as(self, call: str | None) -> None:
+        self._loaded = (call, self._parts()) if call else None
+
+    def _parts(self) -> list[Any]:
+        options = [self.name, self.scorer, self.setup, self.mode, self.system, self.version, self.max_concurrency]
+        return [*options, *self.tools, *self.tasks]
 
     @property
     def all_tools(self) -> list[Tool]:
@@ -79,8 +101,47 @@ class Suite:
         """The task as it is put, once the trial is set up."""
         return task.messages
 
+    def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
+        """All that turns a model's replies into an attempt. A change in any of it replays the trial."""
+        executed = tools if self.mode == "agent" else [sorted(tool.verbatim) for tool in tools]
+        return [self.setup, self.mode, str(self.version), *executed]
+
+    def has_state(self, tools: Sequence[Tool]) -> bool:
+        """Whether a trial has a state of its own, which a scorer may read and only a replay brings back."""
+        return self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Held for as long as a run lasts."""
+        yield
+
+    def lint(self) -> list[Finding]:
+        return lint(self)
+
+    def check_variant(self, variant: Variant) -> None:
+        """Raise if the suite cannot show it, and warn if it changes nothing."""
+        if not variant.has_changes:
+            return
+        if not self.takes_variants:
+            raise ValueError(
+                f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
+            )
+        tools = self.all_tools
+        names = dict.fromkeys(tool.name for tool in tools)
+        if unknown := [name for name in (*(variant.only or ()), *variant.replace) if name not in names]:
+            choices = ", ".join(names)
+            raise ValueError(f"The variant {variant.name!r} names no tool {unknown[0]!r}. Choose from: {choices}.")
+        if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
+            warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
+
+    def check_servable(self) -> None:
+        self.check_runnable()
+
     def check_runnable(self) -> None:
         """Raise for what would fail in every trial, before any is paid for."""
+        if check_task := getattr(self.scorer, "check_task", None):
+            for task in self.tasks:
+                check_task(task, self.tools_for(task))
         for tool in self.all_tools if self.mode == "agent" else []:
             if tool.function is None:
                 raise ValueError(f'{tool.name} has no body to run. Give the function, or use mode="first_reply".')
@@ -93,7 +154,8 @@ class Suite:
         require_count("The number of tasks", count)
         chosen = self.tasks if self.tasks_in_order else random.Random(seed).sample(self.tasks, len(self.tasks))
         smaller = self.select(task.id for task in chosen[:count])
-        smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.sample({count}{f', seed={seed}' * bool(seed)})"
+        arguments = f"{count}, seed={seed}" if seed else f"{count}"
+        smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.sample({arguments})"
         return smaller
 
     def select(self, task_ids: Iterable[str]) -> Self:
@@ -101,10 +163,11 @@ class Suite:
         wanted, known = set(task_ids), [task.id for task in self.tasks]
         if not wanted or not wanted <= set(known):
             fault = f"No task {min(wanted - set(known))!r}" if wanted else "No task is chosen"
-            raise ValueError(f"{fault}. Choose from: {', '.join(known[:20])}{', ...' * (len(known) > 20)}.")
+            choices = [*known[:20], "..."] if len(known) > 20 else known
+            raise ValueError(f"{fault}. Choose from: {', '.join(choices)}.")
         smaller = copy.copy(self)
-        smaller.loaded_as = None
         smaller.tasks = [task for task in self.tasks if task.id in wanted]
+        smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.select({[task.id for task in smaller.tasks]!r})"
         return smaller
 
     def __repr__(self) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,16 @@ class Task:
             return [{"role": "user", "content": self.prompt}]
         return [dict(message) for message in self.prompt]
 
+    def copy(self) -> Task:
+        """A trial's own, so that what it changes in the metadata or the target reaches no other trial."""
+        own = copy.copy(self)
+        try:
+            own.target, own.metadata = copy.deepcopy((self.target, self.metadata))
+        except Exception:
+            own.target = _copy_if_possible(self.target)
+            own.metadata = {name: _copy_if_possible(value) for name, value in self.metadata.items()}
+        return own
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and vars(self) == vars(other)
 
@@ -55,18 +66,35 @@ class Task:
         return f"Task({self.id!r}, {self.prompt!r}, target={self.target!r}{metadata})"
 
 
+def _copy_if_possible(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # A connection or a lock, which is there to be shared.
+        return value
+
+
 @dataclass(frozen=True)
 class Call:
     name: str
     arguments: dict[str, Any]
 
 
+# Takes a model, the messages and a reader of the reply's text, which raises ValueError if it cannot read it.
+AskModel = Callable[[Any, list[dict[str, Any]], Callable[[str], Any]], Any]
+
+
 @dataclass(frozen=True)
 class Attempt:
-    """What a scorer sees. `answer` is empty if the agent gave none; `state` is what the setup made."""
+    """What a scorer sees. `answer` is empty if the agent gave none; `state` is what the setup made.
+
+    `transcript` has the task's messages, each reply and each call's result, and none of the tools' documentation.
+    `ask` is how `judge` reaches a model: the study meters its requests and keeps their replies.
+    """
 
     task: Task
     answer: str = ""
     calls: Sequence[Call] = ()
     state: Mapping[str, Any] = field(default_factory=dict)
     tools: Sequence[Tool] = ()
+    transcript: Sequence[Mapping[str, Any]] = ()
+    ask: AskModel | None = field(default=None, repr=False)

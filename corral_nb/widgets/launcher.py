@@ -16,9 +16,7 @@ import ipywidgets as widgets
 
 from corral_nb.agent.formats import FORMATS
 from corral_nb.agent.models.model import Model
-from corral_nb.analysis.load import read_store
 from corral_nb.analysis.results import Results
-from corral_nb.study.plan import Plan
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.tools.levels import ToolVerbosity, Variant
@@ -148,8 +146,7 @@ class Launcher(View):
         """Those of the latest run; before any, what the study file holds of this very study."""
         if self.run:
             return self.run.results
-        with self._base._open() as store:
-            return read_store(store, store.find_plan(Plan(self._base).digest()))
+        return self._base.results
 
     def add_level(self, level: Variant) -> None:
         self._levels.add(level.name, level, True)

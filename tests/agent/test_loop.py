@@ -73,7 +73,7 @@ def test_a_bad_tool_harms_only_its_own_trial(fault, kind, is_async):
     results = make_study(model, suite, timeout=1 if fault == "hang" else 60, concurrency=2).run()
     release.set()
     assert results.trials["score"].tolist() == [1, 1]
-    assert results.failures()["kind"].tolist() == [kind] * bool(kind)
+    assert results.failures()["kind"].tolist() == ([kind] if kind else [])
     assert len(str(model.requests[-1])) < 30_000
 
 
@@ -162,7 +162,7 @@ def test_a_bad_score_is_reported_and_later_scored_from_the_stored_attempt(bad):
 
 
 @pytest.mark.filterwarnings("ignore:1 of 1")
-def test_a_stored_attempt_is_not_scored_against_a_state_that_is_gone():
+def test_a_failed_scorer_is_tried_again_on_a_replayed_state():
     failures = [OSError()]
 
     def scorer(attempt):
@@ -170,8 +170,9 @@ def test_a_stored_attempt_is_not_scored_against_a_state_that_is_gone():
             raise failures.pop()
         return attempt.state.get("done", 0)
 
-    study = make_study(Scripted(), make_suite(1, scorer=scorer, setup=lambda task: {"done": 1}))
-    assert [study.run().trials["status"][0] for _ in range(2)] == ["scorer_error"] * 2
+    study = make_study(model := Scripted(), make_suite(1, scorer=scorer, setup=lambda task: {"done": 1}))
+    assert study.run().trials["status"][0] == "scorer_error"
+    assert (study.run().trials["score"][0], len(model.requests)) == (1, 1)
 
 
 @pytest.mark.parametrize("path", ["../out.txt", "/tmp/corral-nb-escape", "link/out.txt", "", "a/../../out.txt"])

@@ -70,11 +70,12 @@ def test_a_servers_fault_is_no_score_and_is_not_resent(corral, route):
     assert corral.log.count(("t1", "tools/execute")) == 1
 
 
-def test_remote_trials_are_reused_only_with_a_version_and_variants_raise(corral):
+def test_remote_trials_are_replayed_unless_there_is_a_version_and_variants_raise(corral):
     for version, again in [(None, 2), ("1", 0)]:
-        study = make_study(Scripted(call("weigh"), "?"), cn.load_suite(corral.url, version=version))
+        study = make_study(model := Scripted(call("weigh"), "?"), cn.load_suite(corral.url, version=version))
         assert "bad_arguments" in study.run().failures()["kind"].tolist()
-        assert study.estimate().trials == again
+        assert (study.estimate().trials, study.estimate().replays) == (0, again)
+        assert study.start().wait().trials["steps"].sum() == len(model.requests) == 4
     with pytest.raises(ValueError, match="variant"):
         study.replace(levels=[cn.Variant("brief", add="examples")])
 

@@ -42,8 +42,8 @@ suite = cn.Suite("s", tools=[make(10)], tasks=[cn.Task("t", "Go.", target="42", 
 '''
 
 
-def rerun_levels(old="", new="", file="suite.py", **options):
-    """The levels that need requests after an edit."""
+def after_an_edit(old="", new="", file="suite.py", **options):
+    """The levels whose trials change, and how many requests that takes."""
     model, levels = Scripted(), ["minimal", "syntactical", "comprehensive", "full"]
     Path("suite.py").write_text(SOURCE)
     before = make_study(model, cn.load_suite("suite.py"), levels=levels, path="s.db").run().trials
@@ -51,9 +51,7 @@ def rerun_levels(old="", new="", file="suite.py", **options):
     Path(file).write_text(SOURCE.replace(old, new, 1))
     model.requests.clear()
     after = make_study(model, cn.load_suite(file), levels=levels, path="s.db", **options).run().trials
-    changed = after[after["key"] != before["key"]]
-    assert len(model.requests) == changed["key"].nunique()
-    return changed["level"].tolist()
+    return after[after["key"] != before["key"]]["level"].tolist(), len(model.requests)
 
 
 @pytest.mark.parametrize(
@@ -62,35 +60,37 @@ def rerun_levels(old="", new="", file="suite.py", **options):
         ("", ""),
         ("def helper(x):", '# A comment.\n\n\ndef helper(x):\n    """A docstring."""'),
         ("x * FACTOR, ", "\n x\n * FACTOR,\n"),
-        ("first-key", "second-key"),
-        ("calls = 0", "calls = 5"),
         ('Suite("s"', 'Suite("renamed"'),
     ],
 )
-def test_what_cannot_change_the_outcome_sends_no_request(old, new):
-    assert rerun_levels(old, new, file="moved.py", concurrency=3) == []
+def test_what_cannot_change_the_outcome_changes_no_trial(old, new):
+    assert after_an_edit(old, new, file="moved.py", concurrency=3) == ([], 0)
 
 
-def test_editing_one_section_reruns_only_the_levels_that_show_it():
-    assert rerun_levels("scale(1)", "scale(2)") == ["comprehensive", "full"]
+def test_editing_one_section_buys_only_the_levels_that_show_it():
+    assert after_an_edit("scale(1)", "scale(2)") == (["comprehensive", "full"], 2)
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [
+    ("old", "new", "options"),
+    [(*edit, {}) for edit in [
         ("+ offset", "- offset"), ("make(10)", "make(11)"), ("= 2,", "= 3,"), ("x * FACTOR", "x + FACTOR"),
-        ("ndigits=1", "digits=1"), ('"c"', '"d"'), ('= "g"', '= "kg"'), ("Judge(0)", "Judge(1)"), ("extra=7", "extra=8"),
-        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ("Go.", "Stop."), ('"42"', '"43"'), ("[1]}", "[2]}"),
-        ("[1, 1]", "[1, 2]"),
-    ],
+        ("ndigits=1", "digits=1"), ('"c"', '"d"'), ("Judge(0)", "Judge(1)"), ("extra=7", "extra=8"), ("first-key", "second-key"),
+        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ('"42"', '"43"'), ("[1]}", "[2]}"), ("[1, 1]", "[1, 2]"),
+    ]] + [("", "", {"max_steps": 3}), ("", "", {"timeout": 5})],
 )  # fmt: skip
-def test_changing_code_a_value_or_the_task_reruns(old, new):
-    assert len(rerun_levels(old, new)) == 4
+def test_changing_code_a_value_a_target_or_a_limit_replays_and_buys_nothing(old, new, options):
+    levels, requests = after_an_edit(old, new, **options)
+    assert (len(levels), requests) == (4, 0)
 
 
-@pytest.mark.parametrize("options", [{"max_steps": 3}, {"timeout": 5}, {"seed": 1}, {"formats": ["xml"]}])
-def test_changing_a_limit_the_seed_or_the_format_reruns(options):
-    assert len(rerun_levels(**options)) == 4
+@pytest.mark.parametrize(
+    ("old", "new", "options"),
+    [('= "g"', '= "kg"', {}), ("Go.", "Stop.", {}), ("version=", 'system="Hi.", version=', {}), ("", "", {"seed": 1}), ("", "", {"formats": "xml"})],
+)  # fmt: skip
+def test_another_request_or_seed_is_bought(old, new, options):
+    levels, requests = after_an_edit(old, new, **options)
+    assert (len(levels), requests) == (4, 3)  # Two of the levels read alike.
 
 
 def test_the_models_parameters_and_address_count_but_not_its_label_or_key(llm):
@@ -113,13 +113,13 @@ def test_two_functions_that_differ_only_in_their_data_are_two_models():
 def test_a_scorers_tolerance_counts():
     study = make_study(Scripted(), make_suite(scorer=cn.scorers.number(tolerance=1)))
     study.run()
-    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=1))).estimate().trials == 0
-    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=2))).estimate().trials == 2
+    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=1))).estimate().rescores == 0
+    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=2))).estimate().rescores == 2
 
 
 def test_keys_are_the_same_in_another_process():
     Path("suite.py").write_text(SOURCE)
-    code = "import corral_nb as cn; s = cn.Study('suite.py', lambda r: 'x', repeats=1); print(s.estimate().trials); s.run()"
+    code = "import corral_nb as cn; s = cn.Study('suite.py', lambda r: 'x', repeats=1); e = s.estimate(); print(e.trials + e.replays + e.rescores); s.run()"
     totals = [
         subprocess.run(
             [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True

@@ -130,6 +130,7 @@ def test_a_file_that_is_no_study_of_ours_is_refused_untouched(kind):
     assert path.read_bytes() == before and list(Path().iterdir()) == [path]
 
 
+@pytest.mark.filterwarnings("ignore:The study file has format version 1")
 def test_a_version_1_file_opens_whole_and_can_be_extended():
     shutil.copy(DATA / "study-v1.db", "s.db")
     results = cn.load_results("s.db")
@@ -144,7 +145,7 @@ import resource, signal, sys
 import corral_nb as cn
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if len(sys.argv) > 2:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, 120_000))
 model = cn.Model("endpoint/mock@latency=0.02", api_base=sys.argv[1])
 cn.Study("instruments", model, levels=["minimal", "brief"], path="s.db", concurrency=2).run()
 """

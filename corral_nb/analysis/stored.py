@@ -1,0 +1,115 @@
+"""A plan of a study file as a frame of trials, and what the file knows beyond it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.agent.formats.base import first_request
+from corral_nb.design import Condition, Design
+from corral_nb.store import ROW_COLUMNS, Store
+
+_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"]
+_PLAN_COLUMNS = ["plan", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned"]
+
+
+@dataclass
+class Origin:
+    store: Store
+    plan: int  # 0 if it has never been started.
+    design: Design
+    outside: int  # Trials in the file that the plan does not use.
+    details: pd.DataFrame  # For each trial: the kinds of its errors and repairs, its fault, and whether it diverged.
+
+    @property
+    def path(self) -> Path | None:
+        return self.store.path
+
+    def another(self, plan: int) -> tuple[pd.DataFrame, Origin]:
+        """Another plan of the same study."""
+        with self.store.reader() as store:
+            return read_plan(store, plan)
+
+    def transcript(self, key: str) -> list[dict[str, Any]]:
+        with self.store.reader() as store:
+            number = store.find_trial(key)
+            trial, preamble = store.trial(number), store.preamble(number)
+        messages = first_request(preamble, trial.prompt)["messages"] if trial.prompt else []
+        if messages and "tools" in preamble:
+            messages[0] = {**messages[0], "tools": preamble["tools"]}
+        messages += trial.turns()
+        if trial.error:
+            messages.append({"role": trial.status, "content": trial.error})
+        if trial.reason:
+            messages.append({"role": "scorer", "content": trial.reason})
+        return messages
+
+    def plans(self) -> pd.DataFrame:
+        rows = []
+        with self.store.reader() as store:
+            for plan, started in sorted(store.starts().items()):
+                design = store.design(plan)
+                names = [", ".join(dict.fromkeys(axis)) for axis in zip(*design.conditions, strict=True)]
+                sizes = len(design.tasks), design.repeats, store.count_scored(plan), design.planned_trials
+                rows.append([plan, pd.Timestamp(int(started), unit="s", tz="UTC"), design.suite, *names, *sizes])
+        return pd.DataFrame(rows, columns=_PLAN_COLUMNS)
+
+
+def read_file(path: str | os.PathLike[str], plan: int | None = None) -> tuple[pd.DataFrame, Origin]:
+    with contextlib.closing(Store(path)) as store:
+        store.check()
+        return read_plan(store, plan)
+
+
+def read_plan(store: Store, plan: int | None) -> tuple[pd.DataFrame, Origin]:
+    if plan is None and not (plan := store.latest_plan()):
+        return read_unstarted(store, Design("", [], [], 0))
+    return _read(store, plan, store.design(plan))
+
+
+def read_unstarted(store: Store, design: Design) -> tuple[pd.DataFrame, Origin]:
+    return _read(store, 0, design)
+
+
+def _read(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin]:
+    keys_in_file = store.count_keys()  # Before the rows, so that a trial that ends meanwhile is not counted as outside.
+    frame = pd.concat([_as_frame(batch) for batch in store.rows(plan)] or [_as_frame([])], ignore_index=True)
+    frame = frame.take(np.lexsort([frame[name] for name in ("repeat", "task", "condition")])).reset_index(drop=True)
+    details = frame[["key", "errors", "repairs"]].assign(
+        error=frame["error"].fillna(""), diverged=frame["diverged"] == 1
+    )
+    for name in ("errors", "repairs"):
+        frame[name] = frame[name].map({kinds: len(kinds.split()) for kinds in frame[name].unique()}).astype(int)
+    conditions = pd.DataFrame(design.conditions, columns=Condition._fields)
+    for name in Condition._fields:
+        frame[name] = conditions[name].array.take(frame["condition"])
+    frame["task"] = pd.Series([task.id for task in design.tasks], dtype=str).array.take(frame["task"])
+    _set_prices(frame, design)
+    shared = frame.duplicated("key")
+    frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.
+    frame = frame.drop(columns=["condition", "error", "diverged"])
+    return frame, Origin(store, plan, design, max(0, keys_in_file - int((~shared).sum())), details)
+
+
+def _set_prices(frame: pd.DataFrame, design: Design) -> None:
+    """A reply may have been bought under another plan's price."""
+    for label, model in design.models.items():
+        rows = frame["model"] == label
+        if model.get("price"):
+            cached = frame["cached_tokens"].fillna(0)
+            tokens = np.column_stack([frame["input_tokens"] - cached, frame["output_tokens"], cached])
+            frame.loc[rows, "cost"] = tokens[rows] @ model["list_price"] / 1e6
+        elif "list_price" in model and model["list_price"] is None:
+            frame.loc[rows, "cost"] = math.nan
+
+
+def _as_frame(rows: list[tuple[Any, ...]]) -> pd.DataFrame:
+    types = {**dict.fromkeys([*_FLOATS, "diverged"], float), **dict.fromkeys(["condition", "task", "repeat"], int)}
+    return pd.DataFrame(rows, columns=ROW_COLUMNS).astype(types)

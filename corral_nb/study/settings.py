@@ -1,0 +1,43 @@
+"""A study's arguments, as they stood when it was planned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from corral_nb.agent.models.model import Model
+from corral_nb.design import Condition
+from corral_nb.suites.suite import Suite
+from corral_nb.tools.levels import Variant
+
+
+class Arm(NamedTuple):
+    """A condition as objects."""
+
+    model: Model
+    format: str
+    level: Variant
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.model.label, self.format, self.level.name)
+
+
+@dataclass(frozen=True)
+class Settings:
+    suite: Suite
+    models: list[Model]
+    levels: list[Variant]
+    formats: list[str]
+    repeats: int
+    max_steps: int
+    timeout: float
+    concurrency: int | None
+    max_cost: float | None
+    seed: int
+    executor: Any
+
+    @property
+    def arms(self) -> list[Arm]:
+        return [Arm(*each) for each in product(self.models, self.formats, self.levels)]
