@@ -127,10 +127,7 @@ class Suite:
                 f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
             )
         tools = self.all_tools
-        names = dict.fromkeys(tool.name for tool in tools)
-        if unknown := [name for name in (*(variant.only or ()), *variant.replace) if name not in names]:
-            choices = ", ".join(names)
-            raise ValueError(f"The variant {variant.name!r} names no tool {unknown[0]!r}. Choose from: {choices}.")
+        variant.check_tools([tool.name for tool in tools])
         if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
             warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
 
