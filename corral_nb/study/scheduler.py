@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from corral_nb.agent.models.throttle import Throttle
@@ -44,7 +44,7 @@ class Scheduler:
         self._lanes = list(self._make_lanes())
         self.progress.throttles = self.meter.throttles
         self._room_in_suite = asyncio.Semaphore(plan.suite.max_concurrency or 1 << 30)
-        self._task_locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _make_lanes(self) -> Iterator[_Lane]:
         plan, models = self._plan, self._plan.snapshot.models
@@ -103,7 +103,8 @@ class Scheduler:
     async def _run_slot(self, lane: _Lane, slot: Slot, need: Need) -> None:
         # Drawing an attempt again until the scorer copes would inflate the score.
         scorer_failed = self._held.unscored.get(slot.keys.trial, (0, ""))[1] == "scorer_error"
-        one_at_a_time = self._task_locks[slot.task] if self._plan.suite.one_trial_per_task else contextlib.nullcontext()
+        turn = self._plan.suite.turn_of(self._plan.suite.tasks[slot.task])
+        one_at_a_time = contextlib.nullcontext() if turn is None else self._turns[turn]
         try:
             async with one_at_a_time, self._room_in_suite:
                 trial = await self._carry_out(slot, need, may_buy=not scorer_failed)

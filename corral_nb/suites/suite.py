@@ -7,7 +7,7 @@ import copy
 import inspect
 import random
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from corral_nb.suites.task import Attempt, Task
@@ -100,6 +100,10 @@ class Suite:
     def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The task as it is put, once the trial is set up."""
         return task.messages
+
+    def turn_of(self, task: Task) -> Hashable | None:
+        """Trials for which this is the same, and not None, run one at a time."""
+        return task.id if self.one_trial_per_task else None
 
     def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
         """All that turns a model's replies into an attempt. A change in any of it replays the trial."""
