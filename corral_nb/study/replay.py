@@ -75,7 +75,8 @@ async def carry_out(work: Work, desk: Desk) -> Trial:
     if work.attempt:
         trial = await score_again(work.job, work.attempt, grader.consult)
     else:
-        conversation = _Conversation(work, desk, await desk.replies(work.conversation))
+        stored = await desk.replies(name := work.conversation)
+        conversation = Conversation(desk, name, stored, work.model, work.draw, work.job.timeout, work.may_buy)
         trial = await run_trial(work.job, conversation.ask, grader.consult)
         trial.diverged = conversation.diverged
     if grader.interruption:  # It came up through the user's scorer, which may have caught it.
@@ -89,21 +90,28 @@ async def carry_out_alone(work: Work, desk: Desk) -> Trial:
         return await carry_out(work, desk)
 
 
-class _Conversation:
-    def __init__(self, work: Work, desk: Desk, stored: Replies) -> None:
-        self._work, self._desk, self._stored = work, desk, stored
-        self._steps, self.diverged = 0, False
+@dataclass
+class Conversation:
+    desk: Desk
+    name: str
+    stored: Replies
+    model: Model
+    draw: str
+    timeout: float
+    may_buy: bool = True
+    steps: int = 0
+    diverged: bool = False
 
     async def ask(self, request: Request) -> Completion:
-        work, key, step = self._work, digest(request["messages"]), self._steps  # The conversation fixes the tools.
-        self._steps += 1
-        if key in self._stored:
-            return _restore(self._stored[key])
-        if not work.may_buy:
+        key, step = digest(request["messages"]), self.steps  # The conversation's name fixes the tools.
+        self.steps += 1
+        if key in self.stored:
+            return _restore(self.stored[key])
+        if not self.may_buy:
             raise ScorerFault("The replay differs from the attempt that the scorer failed on.")
-        self.diverged |= any(reply["step"] >= step for reply in self._stored.values())
-        completion = await self._desk.buy(work.model, request, work.draw, work.job.timeout)
-        await self._desk.record(Purchase(work.conversation, key, {"step": step, **vars(completion)}, completion.cost))
+        self.diverged |= any(reply["step"] >= step for reply in self.stored.values())
+        completion = await self.desk.buy(self.model, request, self.draw, self.timeout)
+        await self.desk.record(Purchase(self.name, key, {"step": step, **vars(completion)}, completion.cost))
         return completion
 
 

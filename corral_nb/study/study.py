@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from corral_nb.agent.formats import get_format
-from corral_nb.agent.models.model import as_model
+from corral_nb.agent.models.model import Model, as_model
+from corral_nb.background import wait_for
 from corral_nb.store import Store
+from corral_nb.study.asking import Answer, ask
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, estimate
 from corral_nb.study.keys import judges_of
 from corral_nb.study.meter import Progress
@@ -102,13 +104,18 @@ class Study:
             return contextlib.closing(self._memory)
         return contextlib.closing(Store(file if file.exists() and file.stat().st_size else None))
 
-    def _plan(self) -> Plan:
-        return Plan(Settings(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Settings)}))
+    def _settings(self) -> Settings:
+        return Settings(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Settings)})
+
+    def _open_to_write(self) -> Store:
+        if self.path is None and not all(run.done for run in self._runs):
+            raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
+        return self._memory if self.path is None else Store(self.path, write=True)
 
     def estimate(self) -> Estimate:
         """The trials still to run and to replay, their cost, and the smallest effect that the design can detect."""
         with self._open() as store:
-            return estimate(self._plan(), store)
+            return estimate(Plan(self._settings()), store)
 
     @property
     def results(self) -> Results:
@@ -116,7 +123,7 @@ class Study:
         from corral_nb.analysis.results import Results
         from corral_nb.analysis.stored import read_plan, read_unstarted
 
-        plan = self._plan()
+        plan = Plan(self._settings())
         with self._open() as store:
             number = store.find_plan(plan.digest())
             frame, origin = read_plan(store, number) if number else read_unstarted(store, describe(plan))
@@ -124,8 +131,6 @@ class Study:
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""
-        if self.path is None and not all(run.done for run in self._runs):
-            raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
         self.suite.check_runnable()
         with self._open() as earlier:  # A file that is no study is refused before any download.
             is_version_1 = earlier.version == 1
@@ -134,25 +139,17 @@ class Study:
         for judge in judges_of(self.suite.scorer):
             as_model(judge.model).prepare(native=False)
         self._warn_of_lint()
-        plan = self._plan()
-        self._check_prices(plan)
+        plan = Plan(self._settings())
+        _check_prices(plan.snapshot.every_model, self.max_cost)
         if is_version_1:
             warnings.warn(f"{VERSION_1_NOTE} The file is now upgraded, and its earlier plans stay whole.", stacklevel=2)
-        store = self._memory if self.path is None else Store(self.path, write=True)
+        store = self._open_to_write()
         try:
             self._runs[:] = [Run(plan, store)]
         except BaseException:
             store.close()
             raise
         return self._runs[0]
-
-    def _check_prices(self, plan: Plan) -> None:
-        for model in plan.snapshot.every_model:
-            if self.max_cost is not None and math.isnan(model.cost(1, 1)):
-                raise ValueError(
-                    f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
-                    "cn.Model(..., price=(input, output)), in dollars for a million tokens."
-                )
 
     def run(self) -> Results:
         """Run the trials that are not in the study file yet, with a progress bar, and return the results."""
@@ -190,6 +187,23 @@ class Study:
     def __repr__(self) -> str:
         conditions = len(self.models) * len(self.formats) * len(self.levels)
         return f"<Study of {self.suite.name}: {conditions} conditions x {len(self.suite.tasks)} tasks x {self.repeats}>"
+
+
+def ask_once(study: Study, model: Any, messages: list[dict[str, Any]], *, repeat: int = 0) -> Answer:
+    """Ask a model under a study's seed, timeout and max_cost. The reply is kept in its file, and bought only once."""
+    settings = dataclasses.replace(study._settings(), models=[as_model(model)])
+    settings.models[0].prepare(native=False)
+    _check_prices(settings.models, settings.max_cost)
+    return wait_for(ask(settings, study._open_to_write(), messages, repeat))
+
+
+def _check_prices(models: Iterable[Model], max_cost: float | None) -> None:
+    for model in models:
+        if max_cost is not None and math.isnan(model.cost(1, 1)):
+            raise ValueError(
+                f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
+                "cn.Model(..., price=(input, output)), in dollars for a million tokens."
+            )
 
 
 def _postfix(progress: Progress) -> str:
