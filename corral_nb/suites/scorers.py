@@ -1,4 +1,4 @@
-"""The usual scorers. Each takes an attempt and returns 0 or 1. Case matters in all of them: Co is not CO.
+"""The usual scorers. All but `judge` return 0 or 1 for an attempt. Case matters to them: Co is not CO.
 
 Each has `check_task(task, tools)`, which a study calls first, to refuse a target that no right answer could match.
 """
@@ -14,13 +14,14 @@ from typing import Any
 
 import regex
 
+from corral_nb.suites.judge import judge
 from corral_nb.suites.matching import all_matched
 from corral_nb.suites.numerals import MINUSES, WORD, numerals
 from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.tool import BadArguments, Tool
 
-__all__ = ["contains", "exact", "expected_calls", "number"]
+__all__ = ["contains", "exact", "expected_calls", "judge", "number"]
 
 _Scorer = Callable[[Attempt], float]
 _PLAIN_NUMBER = regex.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?")
