@@ -42,6 +42,7 @@ def _run(options: argparse.Namespace) -> int:
         concurrency=options.concurrency,
         max_cost=options.max_cost,
         seed=options.seed,
+        early_stop=options.early_stop,
     )
     results = study.run()
     print(results)
@@ -111,6 +112,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--concurrency", type=int, help="trials at once for each model")
     run.add_argument("--max-cost", type=float, help="dollars after which the run stops")
     run.add_argument("--seed", type=int, default=0)
+    run.add_argument(
+        "--early-stop", type=float, help="stop each level once decided; the difference too small to matter"
+    )
     run.set_defaults(handle=_run)
 
     show = commands.add_parser("show", help="print a study's verdict and summary")

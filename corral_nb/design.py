@@ -93,6 +93,7 @@ class Design:
     max_steps: int | None = None
     timeout: float | None = None
     early_stop: float | None = None
+    looks: list[Any] | None = None  # With early_stop: the margin, the tasks at each look, and its error level.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
 
     @property

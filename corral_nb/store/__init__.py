@@ -49,10 +49,16 @@ class Keys(NamedTuple):
 class Inventory:
     """What a file holds, by key. The numbers are rows of `trials`."""
 
-    scored: set[str] = field(default_factory=set)
+    scored: dict[str, float] = field(default_factory=dict)  # With the score.
     unscored: dict[str, tuple[int, str]] = field(default_factory=dict)  # With the status.
     attempts: dict[tuple[str, str], int] = field(default_factory=dict)  # Those that ran to their end.
     conversations: set[str] = field(default_factory=set)  # Of those attempts.
+
+    def add(self, number: int, key: str, status: str, score: float) -> None:
+        if status in SCORED:
+            self.scored[key] = score
+        else:
+            self.unscored[key] = number, status
 
 
 class Store:
@@ -136,8 +142,8 @@ class Store:
         self._db.executemany("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?)", numbered)
         return plan
 
-    def add_start(self, plan: int) -> None:
-        self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?)", (plan, time.time()))
+    def add_start(self, plan: int, trials_to_do: int) -> None:
+        self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", (plan, time.time(), trials_to_do))
 
     def starts(self) -> dict[int, float]:
         """When each plan was last started, the latest first."""
@@ -152,18 +158,17 @@ class Store:
         return Design.from_json(stored if isinstance(stored, str) else self._inflate(stored))  # Text in version 1.
 
     def latest_plan(self) -> int:
-        """That of the latest start that scored a trial, or found them all scored. Failing any, of the latest start."""
-        starts = self._all("SELECT plan, started FROM starts ORDER BY id DESC")
-        until = math.inf
-        for plan, started in starts:
-            scored_one = f"SELECT 1 FROM {_LATEST_OF_PLAN} AND score NOT NULL AND finished BETWEEN ?2 AND ?3 LIMIT 1"
-            if self._all(scored_one, plan, started, until) or self.count_scored(plan) == self.count_planned(plan):
+        """That of the latest start that scored a trial or had none to do. Failing any, that of the latest start."""
+        to_do = "NULL" if self.version == 1 else "trials"
+        starts, until = self._all(f"SELECT plan, started, {to_do} FROM starts ORDER BY id DESC"), math.inf
+        scored_one = f"SELECT 1 FROM {_LATEST_OF_PLAN} AND score NOT NULL AND finished BETWEEN ?2 AND ?3 LIMIT 1"
+        for plan, started, trials in starts:
+            if trials is None:  # Version 1 did not note them.
+                trials = self.design(plan).planned_trials - self.count_scored(plan)
+            if trials == 0 or self._all(scored_one, plan, started, until):
                 return plan
             until = started
         return starts[0][0] if starts else 0
-
-    def count_planned(self, plan: int) -> int:
-        return self._all("SELECT count(*) FROM planned WHERE plan = ?", plan)[0][0]
 
     def count_scored(self, plan: int) -> int:
         return self._all(f"SELECT count(score) FROM {_LATEST_OF_PLAN}", plan)[0][0]
@@ -176,8 +181,8 @@ class Store:
         columns = self._select("planned.key" if name == "key" else name for name in ROW_COLUMNS)
         return self._batches(f"SELECT {columns} FROM {_LATEST_OF_PLAN}", plan)
 
-    def add_trial(self, keys: Keys, trial: Trial, preamble: str) -> None:
-        """`preamble` is the JSON that its first request starts with."""
+    def add_trial(self, keys: Keys, trial: Trial, preamble: str) -> int:
+        """`preamble` is the JSON that its first request starts with. Return the row's number."""
         row = {
             **{name: getattr(trial, name) for name in _TRIAL_COLUMNS},
             "errors": " ".join(trial.errors),
@@ -192,9 +197,10 @@ class Store:
             "finished": time.time(),
         }
         insert = f"INSERT INTO trials ({', '.join(row)}) VALUES ({', '.join('?' for _ in row)})"
-        number = self._db.execute(insert, list(row.values())).lastrowid
+        number = self._db.execute(insert, list(row.values())).lastrowid or 0
         body = zlib.compress(json.dumps({name: getattr(trial, name) for name in _BODY}, default=str).encode())
         self._db.execute("INSERT INTO transcripts VALUES (?, ?, ?)", (number, self._preamble(preamble), body))
+        return number
 
     def _preamble(self, text: str) -> int:
         if text not in self._preambles:
@@ -225,12 +231,10 @@ class Store:
 
     def inventory(self) -> Inventory:
         held = Inventory()
-        for batch in self._batches(f"SELECT id, key, status, {self._select(['conversation', 'code'])} FROM trials"):
-            for number, key, status, conversation, code in batch:
-                if status in SCORED:
-                    held.scored.add(key)
-                else:
-                    held.unscored[key] = number, status
+        columns = self._select(["id", "key", "status", "score", "conversation", "code"])
+        for batch in self._batches(f"SELECT {columns} FROM trials"):
+            for number, key, status, score, conversation, code in batch:
+                held.add(number, key, status, score)
                 if conversation and (status in SCORED or status == "scorer_error"):
                     held.attempts[conversation, code] = number
                     held.conversations.add(conversation)

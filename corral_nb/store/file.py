@@ -44,6 +44,7 @@ _MIGRATIONS = (
     """,
     "".join(f"ALTER TABLE trials ADD COLUMN {name} {kind};" for name, kind in ADDED_IN_VERSION_2.items())
     + """
+    ALTER TABLE starts ADD COLUMN trials INTEGER;
     CREATE TABLE replies (conversation BLOB NOT NULL, request BLOB NOT NULL, body BLOB NOT NULL);
     CREATE INDEX replies_by_conversation ON replies (conversation);
     """,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
 from corral_nb.agent.formats.base import first_request
 from corral_nb.agent.models.tokens import count_request
 from corral_nb.store import Store
 from corral_nb.study.plan import Need, Plan
+from corral_nb.study.stages import wanted
 
 # Assumed until the study has trials of its own to go by.
 STEPS = 3
@@ -74,7 +76,7 @@ def estimate(plan: Plan, store: Store) -> Estimate:
     held = store.inventory()
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
     known: defaultdict[int, list[str]] = defaultdict(list)  # Conversations to go by, in each condition.
-    for slot in plan.trials():
+    for slot in wanted(plan, range(len(plan.arms)), held):
         if (need := plan.need(slot, held)) is not Need.NOTHING:
             waiting[need, slot.condition][slot.task] += 1
         if need is not Need.TRIAL and len(known[slot.condition]) < 200:
@@ -96,8 +98,18 @@ def estimate(plan: Plan, store: Store) -> Estimate:
         replays=replays.trials,
         replay_cost=replays.cost,
         rescores=totals[Need.SCORING].trials,
-        notes=(VERSION_1_NOTE,) if store.version == 1 else (),
+        notes=tuple(_notes(plan, store, new.trials)),
     )
+
+
+def _notes(plan: Plan, store: Store, trials: int) -> Iterator[str]:
+    if store.version == 1:
+        yield VERSION_1_NOTE
+    if plan.looks and trials:
+        if len(plan.looks.counts) > 1:
+            yield "That is the most that it can cost: each level stops once it is decided."
+        else:
+            yield f"With {len(plan.order)} tasks, there are too few for early_stop to save anything."
 
 
 def _steps_and_reply(plan: Plan, store: Store, conversations: list[str]) -> tuple[float, float]:

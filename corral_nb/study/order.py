@@ -24,7 +24,7 @@ def trial_order(settings: Settings, conditions: Sequence[int], tasks: Sequence[i
     Conditions take a new seeded order in each block, so that state left over from a trial cannot favour one.
     """
     suite, repeats, arms = settings.suite, range(settings.repeats), settings.arms
-    shuffler = random.Random(f"conditions {settings.seed}")
+    shuffler = random.Random(f"conditions {settings.seed} {tasks[:1]}")
     if suite.tasks_in_order:
         for repeat in repeats:
             for condition in shuffler.sample(conditions, len(conditions)):

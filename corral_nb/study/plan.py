@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from corral_nb.agent.formats import get_format
 from corral_nb.agent.formats.base import Request
@@ -19,6 +19,9 @@ from corral_nb.study.keys import Snapshot
 from corral_nb.study.order import BLOCK_OF_TASKS, task_order, trial_order
 from corral_nb.study.settings import Arm, Settings
 from corral_nb.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from corral_nb.analysis.looks import Looks
 
 
 class Slot(NamedTuple):
@@ -69,6 +72,29 @@ class Plan:
             self._made[name] = Offer(tools, preamble, text, digest(text), self.snapshot.code(tools))
         return self._made[name]
 
+    @cached_property
+    def baselines(self) -> dict[int, int]:
+        """For each condition that reads otherwise than its model's and format's first level, that condition."""
+        levels = len(self.settings.levels)
+        firsts = {each: each - each % levels for each in range(len(self.arms))}
+        return {each: first for each, first in firsts.items() if self._readings[each] != self._readings[first]}
+
+    @cached_property
+    def _readings(self) -> list[str]:
+        return [digest([(offer.digest, offer.code) for offer in row]) for row in self._offers]
+
+    @cached_property
+    def looks(self) -> Looks | None:
+        if self.settings.early_stop is None:
+            return None
+        from corral_nb.analysis.looks import plan_looks
+
+        if not self.baselines:
+            raise ValueError("early_stop compares each level with the first, and these all read alike. Leave it out.")
+        comparisons = len({(first, self._readings[each]) for each, first in self.baselines.items()})
+        lines = len(set(self.baselines.values()))
+        return plan_looks(len(self.order), comparisons, self.settings.early_stop, baselines=lines)
+
     def offer(self, slot: Slot) -> Offer:
         return self._offers[slot.condition][slot.task]
 
@@ -96,15 +122,14 @@ class Plan:
         for task, condition, repeat in product(self.order, range(len(self.arms)), range(self.settings.repeats)):
             yield condition, task, repeat, self.slot(condition, task, repeat).keys.trial
 
-    def trials(self, conditions: Sequence[int] | None = None, tasks: Sequence[int] | None = None) -> Iterator[Slot]:
+    def trials(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
         """One slot for each key, in the order in which they run."""
-        chosen = range(len(self.arms)) if conditions is None else conditions
 
         @lru_cache(BLOCK_OF_TASKS)
         def distinct(task: int) -> set[int]:
-            return set({self._stem(each, task): each for each in reversed(chosen)}.values())
+            return set({self._stem(each, task): each for each in reversed(conditions)}.values())
 
-        places = trial_order(self.settings, chosen, self.order if tasks is None else tasks)
+        places = trial_order(self.settings, conditions, tasks)
         return (self.slot(condition, task, repeat) for condition, task, repeat in places if condition in distinct(task))
 
     def need(self, slot: Slot, held: Inventory) -> Need:
@@ -118,8 +143,7 @@ class Plan:
     def digest(self) -> str:
         """The same for two plans that have the same trials under the same names, at the same prices."""
         settings, snapshot = self.settings, self.snapshot
-        offers = [digest([(offer.digest, offer.code) for offer in row]) for row in self._offers]
         models = [(model.label, model.price, key) for model, key in snapshot.models.items()]
         levels = [level.arguments() for level in settings.levels]
-        shape = self.suite.name, models, settings.formats, levels, settings.repeats
-        return digest(shape, self._prompts, snapshot.scoring, offers)
+        shape = self.suite.name, models, settings.formats, levels, settings.repeats, self.looks
+        return digest(shape, self._prompts, snapshot.scoring, self._readings)

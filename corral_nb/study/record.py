@@ -60,6 +60,8 @@ def describe(plan: Plan) -> Design:
         seed=settings.seed,
         max_steps=settings.max_steps,
         timeout=settings.timeout,
+        early_stop=settings.early_stop,
+        looks=plan.looks and list(plan.looks),
         versions={"python": platform.python_version(), **{name: _version(name) for name in ("corral_nb", "litellm")}},
     )
 

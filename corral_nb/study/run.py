@@ -29,7 +29,7 @@ class Run:
         self.progress, digest = self._scheduler.progress, plan.digest()
         with store.transaction():
             self._plan = store.find_plan(digest) or store.add_plan(digest, describe(plan), plan.rows())
-            store.add_start(self._plan)
+            store.add_start(self._plan, self.progress.total)
         self._task: asyncio.Task[None] | None = None
         self._cancelled = False
         self._future = submit(self._run())

@@ -37,6 +37,7 @@ class Settings:
     max_cost: float | None
     seed: int
     executor: Any
+    early_stop: float | None
 
     @property
     def arms(self) -> list[Arm]:

@@ -48,6 +48,8 @@ class Study:
         max_cost: Dollars after which a run sends no further request.
         seed: Sets the order of tasks. Another seed draws every trial anew.
         executor: A `dask.distributed.Client` to run the trials on.
+        early_stop: The difference in score too small to matter. Each level then stops, at a planned look, once it is
+            shown to be better than the first level, worse, or within this much of it.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Study:
         max_cost: float | None = None,
         seed: int = 0,
         executor: Any = None,
+        early_stop: float | None = None,
     ) -> None:
         if isinstance(suite, list | tuple):
             raise TypeError(
@@ -87,8 +90,18 @@ class Study:
         require_unique("format", self.formats)
         for level in self.levels:
             self.suite.check_variant(level)
+        self.early_stop = early_stop
+        if early_stop is not None:
+            self._check_early_stop(early_stop)
         self._memory = Store(None)
         self._runs: list[Run] = []
+
+    def _check_early_stop(self, margin: float) -> None:
+        from corral_nb.analysis.looks import plan_looks
+
+        if self.suite.tasks_in_order:
+            raise ValueError("early_stop needs tasks in a random order, and these run in a chain. Leave it out.")
+        plan_looks(len(self.suite.tasks), len(self.levels) - 1, margin)
 
     def replace(self, **changes: Any) -> Study:
         """The same study with other arguments. It shares the trials, also those in memory."""
@@ -162,10 +175,8 @@ class Study:
                 total=progress.total, desc=self.suite.name, unit="trial", miniters=0, disable=not progress.total
             ) as bar:
                 while not run.join(0.2):
-                    bar.set_postfix_str(_postfix(progress), refresh=False)
-                    bar.update(progress.done - bar.n)
-                bar.set_postfix_str(_postfix(progress), refresh=False)
-                bar.update(progress.done - bar.n)
+                    _show(progress, bar)
+                _show(progress, bar)
         finally:
             run.cancel()  # After Ctrl-C, this frees the file for the next run.
             run.join()
@@ -206,9 +217,12 @@ def _check_prices(models: Iterable[Model], max_cost: float | None) -> None:
             )
 
 
-def _postfix(progress: Progress) -> str:
-    spent = [f"${progress.cost:,.2f}"] if progress.cost else []
-    return "; ".join([*spent, *(f"{label}: {why}" for label, why in progress.waiting.items())])
+def _show(progress: Progress, bar: Any) -> None:
+    notes = [f"${progress.cost:,.2f}"] if progress.cost else []
+    notes += [f"{label}: {why}" for label, why in progress.waiting.items()]
+    bar.total = progress.total  # It falls as levels stop.
+    bar.set_postfix_str("; ".join(notes), refresh=False)
+    bar.update(progress.done - bar.n)
 
 
 def _as_list(name: str, given: Any) -> list[Any]:
