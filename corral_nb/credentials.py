@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -24,27 +24,26 @@ def is_credential_field(name: str) -> bool:
     return is_secret_name(name) or bool(_CREDENTIAL_FIELD.search(name))
 
 
-def secrets_in(value: Any, *, secret: bool = False) -> Iterator[str]:
-    """The strings under a credential's name, at any depth. With `secret`, every string."""
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from secrets_in(item, secret=secret or is_credential_field(str(name)))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from secrets_in(item, secret=secret)
-    elif secret and isinstance(value, str):
-        yield re.sub(r"^(Bearer|Basic) ", "", value)
-
-
-def without_secrets(value: Any, *, secret: bool = False) -> Any:
-    """A copy with "..." for each string that `secrets_in` finds."""
+def replace_secrets(value: Any, replace: Callable[[str], Any], *, secret: bool = False) -> Any:
+    """A copy with each string under a credential's name replaced, at any depth. With `secret`, every string."""
     if isinstance(value, Mapping):
         return {
-            name: without_secrets(item, secret=secret or is_credential_field(str(name))) for name, item in value.items()
+            name: replace_secrets(item, replace, secret=secret or is_credential_field(str(name)))
+            for name, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [without_secrets(item, secret=secret) for item in value]
-    return "..." if secret and isinstance(value, str) else value
+        return [replace_secrets(item, replace, secret=secret) for item in value]
+    return replace(value) if secret and isinstance(value, str) else value
+
+
+def without_secrets(value: Any) -> Any:
+    return replace_secrets(value, lambda _: "...")
+
+
+def secrets_in(value: Any, *, secret: bool = False) -> list[str]:
+    found: list[str] = []
+    replace_secrets(value, found.append, secret=secret)
+    return [re.sub(r"^(Bearer|Basic) ", "", each) for each in found]
 
 
 def secrets_in_address(url: str) -> list[str]:

@@ -25,7 +25,7 @@ ERRORS = {
     "429": (429, "rate_limit_exceeded", "Rate limit reached for requests"),
     "500": (500, None, "The server had an error"),
     "503": (503, None, "Overloaded"),
-    "400": (400, None, "The content was flagged"),
+    "400": (400, None, "The upstream server refused the request"),
     "401": (401, "invalid_api_key", "Incorrect API key provided: {key}"),
     "404": (404, "model_not_found", "The model does not exist"),
     "parameter": (400, "unsupported_value", "Unsupported value: 'temperature' does not support 0.7"),

@@ -1,11 +1,15 @@
 """A real model, SmolLM2-135M-Instruct: for the plumbing, not for accuracy."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from gguf import GGUFReader, TokenType
+from safetensors.numpy import save_file
 
 import corral_nb as cn
 from corral_nb.agent.models import convert, weights
@@ -53,6 +57,53 @@ def test_the_converted_model_makes_sense_and_an_overflow_is_scored(gguf):
 def test_native_tools_are_refused_where_the_template_would_drop_them(gguf):
     with pytest.raises(RuntimeError, match="ignores native tools"):
         make_study(f"local/{gguf}", formats=["native"]).run()
+
+
+def with_template(gguf, template):
+    """A copy of the weights with another chat template, padded so that the tensors stay aligned."""
+    before, key, after = gguf.read_bytes().partition(b"tokenizer.chat_template")
+    length = int.from_bytes(after[4:12], "little")
+    text = template.encode() + b"{#" + b" " * ((length - len(template.encode()) - 4) % 32) + b"#}"
+    Path("m.gguf").write_bytes(before + key + after[:4] + len(text).to_bytes(8, "little") + text + after[12 + length :])
+    return cn.Model("local/m.gguf")
+
+
+def test_native_tools_are_refused_where_the_template_shows_them_but_not_calls(gguf):
+    model = with_template(gguf, "{{ tools | tojson }}{% for each in messages %}{{ each.content }}{% endfor %}")
+    with pytest.raises(RuntimeError, match="past calls"):
+        model.prepare(native=True)
+
+
+def test_llama_cpp_parses_calls_under_our_template_for_smollm3(gguf):
+    model = with_template(gguf, Path(convert.__file__).with_name("smollm3.jinja").read_text().strip())
+    model.prepare(native=True)
+    request = {
+        "messages": [{"role": "user", "content": "Go."}],
+        "tools": [{"type": "function", "function": {"name": "go", "parameters": {"type": "object", "properties": {}}}}],
+    }
+    server = model.backend.server()
+    assert server.ask("/apply-template", {"messages": request["messages"]})["prompt"].count("<|im_end|>") == 2
+    # This small model makes no calls of its own accord, so it is made to.
+    forced = {**request, "tool_choice": "required", "logit_bias": [["<", 8]], "max_tokens": 60, "temperature": 0}
+    reply = server.ask("/v1/chat/completions", forced)["choices"][0]["message"]
+    assert reply["tool_calls"][0]["function"]["name"] == "go"
+
+
+def test_smollm3_converts_from_shards_with_its_added_tokens(tmp_path):
+    sizes = dict.fromkeys(["num_hidden_layers", "num_attention_heads", "num_key_value_heads"], 1)
+    sizes |= dict.fromkeys(["max_position_embeddings", "hidden_size", "intermediate_size"], 32)
+    config = {"model_type": "smollm3", "vocab_size": 3, "rms_norm_eps": 1e-6, "rope_theta": 1e4, **sizes}
+    added = [{"id": 1, "content": "<|im_end|>", "special": True}, {"id": 2, "content": "<tool_call>", "special": False}]
+    Path("config.json").write_text(json.dumps(config))
+    Path("tokenizer.json").write_text(json.dumps({"model": {"vocab": {"a": 0}, "merges": []}, "added_tokens": added}))
+    save_file({"model.embed_tokens.weight": np.ones((3, 32), "f")}, "model-1-of-2.safetensors")
+    save_file({"model.norm.weight": np.ones(32, "f")}, "model-2-of-2.safetensors")
+    convert.convert(tmp_path, Path("m.gguf"))
+    read = GGUFReader("m.gguf")
+    assert [tensor.name for tensor in read.tensors] == ["token_embd.weight", "output_norm.weight"]
+    kinds = [TokenType.NORMAL, TokenType.CONTROL, TokenType.USER_DEFINED]
+    assert read.fields["tokenizer.ggml.token_type"].contents() == kinds
+    assert "message.tool_calls" in read.fields["tokenizer.chat_template"].contents()
 
 
 def test_the_server_listens_on_loopback_only_and_dies_with_its_parent(gguf):

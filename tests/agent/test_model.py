@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 from urllib.parse import quote_plus
@@ -10,7 +11,9 @@ from urllib.parse import quote_plus
 import pytest
 
 import corral_nb as cn
-from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models import throttle
+from corral_nb.agent.models.completion import Completion
+from corral_nb.agent.models.faults import ProviderFault, RateLimited
 from corral_nb.credentials import redact
 
 from helpers import make_study, make_suite
@@ -86,6 +89,42 @@ def test_a_record_is_plain_data_and_needs_no_litellm():
         "list_price": [2, 8, 2],
     }
     assert (local["list_price"], function["name"], function["list_price"]) == ([0, 0, 0], None, None)
+
+
+def test_a_models_code_reads_its_secrets_from_the_environment(monkeypatch):
+    model = cn.Model("endpoint/m", api_base=URL, api_key=SECRET, extra_headers={"X-Auth": f"Bearer {SECRET}"}, top_k=3)
+    assert model.code() is None
+    with pytest.raises(ValueError, match="real one"):
+        eval(repr(model))
+    monkeypatch.setenv("MY_LAB", SECRET)
+    assert (
+        "SECRET" not in model.code()
+        and eval(model.code(), {"cn": cn, "os": os}).backend.headers == model.backend.headers
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": None, "price": (1, 2), "label": "mine", "max_tokens": 9}])
+def test_a_record_gives_the_model_back(options):
+    record = cn.Model("endpoint/m", api_base=URL, **options).record()
+    assert cn.Model.from_record(record).record() == record
+    with pytest.raises(ValueError, match="function"):
+        cn.Model.from_record(cn.Model(str).record())
+
+
+def test_the_throttle_says_why_it_waits(monkeypatch):
+    monkeypatch.setattr(throttle, "SLOW_REPLY_SECONDS", 0)
+    monkeypatch.setattr(throttle, "FIRST_DELAY_SECONDS", 0.02)
+    pace, faults, reasons = throttle.Throttle(1), [RateLimited("Slow down", 0.05), ProviderFault("Overloaded")], []
+
+    async def request():
+        reasons.append(pace.waiting)
+        asyncio.get_running_loop().call_soon(lambda: reasons.append(pace.waiting))
+        if faults:
+            raise faults.pop(0)
+
+    asyncio.run(pace.send(request))
+    assert reasons[0].startswith("no reply") and reasons[1].startswith("rate limited") and "Overloaded" in reasons[3]
+    assert pace.waiting is None
 
 
 def test_cached_input_has_its_own_price():

@@ -122,7 +122,7 @@ def test_what_is_known_to_fail_is_refused_before_any_request(name, format, messa
 
 def test_a_parameter_that_the_model_does_not_take_is_not_dropped(llm):
     with pytest.raises(RuntimeError, match="temperature"):
-        make_study(cn.Model("openai/o1", api_base=llm.url, api_key=KEY)).run()
+        make_study(cn.Model("openai/o1", temperature=0.7, api_base=llm.url, api_key=KEY)).run()
     assert llm.requests == []
 
 

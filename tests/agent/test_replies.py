@@ -161,3 +161,14 @@ def test_xml_reads_nested_elements():
     tool = cn.Tool.from_schema({"name": "f", "parameters": {"properties": {"rows": {"type": "array", "items": row}}}})
     text = "<tool><request>f</request><rows><item><n>1</n><tags><item>2</item></tags></item><item><tags/></item></rows></tool>"
     assert cn.parse_reply(text, [tool], "xml").calls[0].arguments == {"rows": [{"n": 1, "tags": ["2"]}, {"tags": []}]}
+
+
+@pytest.mark.parametrize("name", ["$top", "@type", "filter[name]", "x:y", "2fa", "page size", "-i", "request", "tool"])
+def test_xml_takes_any_name_that_the_schema_declares(name):
+    inner = {"type": "object", "properties": {name: {"type": "integer"}}}
+    schema = {"type": "object", "properties": {name: {"type": "string"}, "inner": inner}}
+    tool = cn.Tool.from_schema({"name": "rows", "inputSchema": schema})
+    made = Call("rows", {name: "a", "inner": {name: 5}})
+    written = FORMATS["xml"].write([made], {})["content"]
+    nested = f"<tool><request>rows</request><{name}>a</{name}><inner><{name}>5</{name}></inner></tool>"
+    assert cn.parse_reply(written, [tool], "xml").calls == cn.parse_reply(nested, [tool], "xml").calls == [made]

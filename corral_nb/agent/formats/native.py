@@ -88,11 +88,9 @@ class NativeFormat(Format):
             said = "\n".join([reply.text, *broken]).strip() or "(empty)"
             return [{"role": "assistant", "content": said}, {"role": "user", "content": observations[0].text}]
         calls = self.write(reply.calls, {})["tool_calls"]
-        if message.get("tool_calls"):  # Their other fields may hold a signature.
-            calls = [
-                {**sent, **clean, "id": sent.get("id") or clean["id"]}
-                for sent, clean in zip(message["tool_calls"], calls, strict=True)
-            ]
+        if message.get("tool_calls"):
+            sent = message["tool_calls"]
+            calls = [_sent_back(each, clean, bool(reply.repairs)) for each, clean in zip(sent, calls, strict=True)]
         else:
             message = {**message, "content": None}  # The text was the call.
         results = [
@@ -100,6 +98,14 @@ class NativeFormat(Format):
             for call, observation in zip(calls, observations, strict=True)
         ]
         return [{**message, "tool_calls": calls}, *results]
+
+
+def _sent_back(call: Message, clean: Message, was_repaired: bool) -> Message:
+    """A call stays as it came where it can, since a signature in its other fields may cover its text."""
+    function = dict(clean["function"])
+    if not was_repaired and isinstance(arguments := call["function"].get("arguments"), str):
+        function["arguments"] = arguments
+    return {**call, "id": call.get("id") or clean["id"], "type": "function", "function": function}
 
 
 def _read_calls(text: str, calls: Sequence[Message], tools: Mapping[str, Tool]) -> Reply:

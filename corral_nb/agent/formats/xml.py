@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
@@ -20,8 +20,6 @@ from corral_nb.tools.schemas import Schema, alternatives, member_schema
 from corral_nb.tools.tool import Tool
 
 _CDATA = "<![CDATA["
-_OPEN = re.compile(r"\s*+<(?P<name>[^\W\d][\w.-]*+)\s*+(?P<empty>/)?>")
-_CLOSE = re.compile(r"\s*+</(?P<name>[\w.-]++)\s*+>")
 _REQUEST = re.compile(r"<request>([^<]*+)</request>")
 _SPACE = re.compile(r"\s*+")
 _ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
@@ -53,7 +51,7 @@ class XMLFormat(PromptedFormat):
         return "\n".join(["<tool>", f"<request>{call.name}</request>", *fields, "</tool>"])
 
     def read_at(self, text: str, start: int, tools: Mapping[str, Tool], reply: Reply) -> int:
-        opening = _OPEN.match(text, start)
+        opening = _opening([]).match(text, start)
         request = _REQUEST.search(text, start)
         if not opening or opening["name"] != "tool" or not request:
             raise Unreadable("A call is a <tool> element with the tool's name in <request>.")
@@ -61,6 +59,13 @@ class XMLFormat(PromptedFormat):
         reader = _Reader(text, opening.end(), tools.get(name), reply.repairs)
         reply.calls.append(Call(name, reader.call(name)))
         return reader.position
+
+
+def _opening(schemas: Iterable[Schema]) -> re.Pattern[str]:
+    """An element's opening tag. Real schemas also name fields `$top` or `page size`, and the prompt shows those."""
+    declared = [re.escape(name) for schema in schemas for name in schema.get("properties", {})]
+    names = "|".join([r"[^\W\d][\w.-]*+", *declared])
+    return re.compile(rf"\s*+<(?P<name>{names})\s*+(?P<empty>/)?>")
 
 
 def _write(value: Any, verbatim: bool) -> str:
@@ -89,8 +94,8 @@ class _Reader:
 
     def call(self, name: str) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
-        named = False
-        while opening := self.take(_OPEN):
+        named, element = False, _opening([self.root])
+        while opening := self.take(element):
             key = opening["name"]
             if key == "request" and not named:
                 named = str(self.value(opening, {"type": "string"}, 1)) == name
@@ -114,7 +119,7 @@ class _Reader:
         return match
 
     def close(self, name: str) -> None:
-        if not (closer := self.take(_CLOSE)) or closer["name"] != name:
+        if not self.take(re.compile(rf"\s*+</{re.escape(name)}\s*+>")):
             raise Unreadable(f"<{name}> holds text outside its elements, or {_CUT_OFF}")
 
     def value(self, opening: re.Match[str], node: Any, depth: int) -> Any:
@@ -124,7 +129,7 @@ class _Reader:
         verbatim = depth == 1 and name in self.verbatim
         if opening["empty"]:
             return self.typed("", options, verbatim, depth)
-        if kinds & {"array", "object", None} and not verbatim and _OPEN.match(self.text, self.position):
+        if kinds & {"array", "object", None} and not verbatim and _opening(options).match(self.text, self.position):
             return self.children(name, options, depth)
         start = self.position
         self.take(_SPACE)
@@ -182,7 +187,8 @@ class _Reader:
         objects = [option for option in options if option.get("type") in ("object", None)]
         items: list[Any] = []
         fields: dict[str, Any] = {}
-        while opening := self.take(_OPEN):
+        element = _opening(objects)
+        while opening := self.take(element):
             key = opening["name"]
             if arrays and not fields and (key == "item" or not objects):
                 if key != "item":

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from corral_nb.agent.models.backend import Backend, Completion, read_completion, route
+from corral_nb.agent.models.backend import Backend, route
+from corral_nb.agent.models.completion import Completion, read_completion
 from corral_nb.agent.models.faults import ProviderFault, classify
 from corral_nb.background import describe_error
 
@@ -44,12 +45,17 @@ async def post_chat(
         raise ProviderFault(f"{body['model']} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
     except (aiohttp.ClientError, OSError) as error:
         raise ProviderFault(f"The connection to {body['model']} failed: {describe_error(error)}") from None
+    text = raw.decode(errors="replace")
     if response.status != 200:
-        raise classify(response.status, raw.decode(errors="replace"), response.headers, body["model"])
+        raise classify(response.status, text, response.headers, body["model"], body)
     try:
-        return json.loads(raw)
+        answer = json.loads(text)
     except ValueError:
-        raise ProviderFault(f"The response of {body['model']} is no JSON: {raw.decode(errors='replace')}") from None
+        raise ProviderFault(f"The response of {body['model']} is no JSON: {text}") from None
+    match answer:
+        case {"error": {"code": int(status)}}:  # A gateway has sent its 200 before the model fails.
+            raise classify(status, text, response.headers, body["model"], body)
+    return answer
 
 
 class EndpointBackend(Backend):

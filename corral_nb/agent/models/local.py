@@ -19,13 +19,30 @@ from typing import Any
 import httpx
 import psutil
 
-from corral_nb.agent.models.backend import Backend, Completion, Price, read_completion
+from corral_nb.agent.models.backend import Backend, Price
+from corral_nb.agent.models.completion import Completion, read_completion
 from corral_nb.agent.models.endpoint import post_chat
 from corral_nb.agent.models.faults import ModelError
 from corral_nb.agent.models.weights import cached_weights, fetch_weights, weights_digest
 from corral_nb.background import in_thread
 
 CONTEXT_TOKENS = 8192
+_PROBE_CALL = {"id": "probe0000", "type": "function", "function": {"name": "probe", "arguments": '{"word": "zq8"}'}}
+_PROBE_SCHEMA = {"type": "object", "properties": {"word": {"type": "string", "description": "A word."}}}
+_PROBE = {
+    "tools": [{"type": "function", "function": {"name": "probe", "description": "zq7", "parameters": _PROBE_SCHEMA}}],
+    "messages": [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": "", "tool_calls": [_PROBE_CALL]},
+        {"role": "tool", "tool_call_id": _PROBE_CALL["id"], "content": "zq9"},
+    ],
+}
+# What it means if a mark of the probe is missing from its prompt.
+_FLAWS = {
+    "zq7": "ignores native tools, so the model would see no documentation",
+    "zq8": "does not write past calls, from which llama.cpp learns to parse them, so right calls would be lost",
+    "zq9": "drops the tools' results",
+}
 
 
 class Server:
@@ -94,15 +111,14 @@ class LocalBackend(Backend):
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
         server = self.server()
-        probe = {
-            "messages": [{"role": "user", "content": "Hello"}],
-            "tools": [{"type": "function", "function": {"name": "probe", "description": "zq7", "parameters": {}}}],
-        }
-        if native and "zq7" not in server.ask("/apply-template", probe)["prompt"]:
-            raise ModelError(
-                f"The chat template of {self.source} ignores native tools, so the model would see no "
-                "documentation. Choose another format: json, react or xml."
-            )
+        if not native:
+            return
+        try:
+            prompt = server.ask("/apply-template", _PROBE)["prompt"]
+        except httpx.HTTPStatusError:  # Some templates raise at a tool's role.
+            prompt = ""
+        if flaw := next((flaw for mark, flaw in _FLAWS.items() if mark not in prompt), None):
+            raise ModelError(f"The chat template of {self.source} {flaw}. Choose another format: json, react or xml.")
 
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         # No timeout: max_tokens bounds the work, and a slow CPU must not fail the longer levels alone.

@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.completion import Completion
 from corral_nb.agent.models.faults import ProviderFault, RateLimited
 
 ATTEMPTS = 6
@@ -38,7 +38,7 @@ class Throttle:
             return f"rate limited; trying again in {math.ceil(pause)} s"
         if faults := self._retrying[-1:]:
             return f"trying again after a fault: {str(faults[0])[:150]}"
-        if (silence := now - min(self._sent[:1], default=now)) >= SLOW_REPLY_SECONDS:
+        if (oldest := self._sent[:1]) and (silence := now - oldest[0]) >= SLOW_REPLY_SECONDS:
             return f"no reply for {silence:.0f} s"
         return None
 
@@ -53,7 +53,8 @@ class Throttle:
                     self._slow_down(sent_at)
                     if (fault.wait or 0) > LONGEST_WAIT_SECONDS:
                         raise
-                    pause, delay = delay if fault.wait is None else fault.wait, 0
+                    # Most limits are for a minute, which the usual backoff would not outlast.
+                    pause, delay = 8 * delay if fault.wait is None else fault.wait, 0
                     self._paused_until = max(self._paused_until, time.monotonic() + pause)
                 if not fault.retry or attempt == ATTEMPTS - 1:
                     raise
