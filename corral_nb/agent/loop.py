@@ -12,7 +12,7 @@ from typing import Any
 
 from corral_nb.agent.formats.base import Format, Request, first_request
 from corral_nb.agent.formats.reply import Reply
-from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.completion import Completion
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.credentials import redact
 from corral_nb.design import Trial

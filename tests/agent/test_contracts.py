@@ -173,7 +173,7 @@ def test_a_temperature_that_the_user_gave_is_never_dropped(name, provider):
         (GEMINI, gemini(finish="SAFETY")),
         (GEMINI, {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}, "usageMetadata": {"promptTokenCount": 5}}),
         (BEDROCK, converse({"text": "42"}, stop="guardrail_intervened")),
-        (CODEX, responses_message({"type": "refusal", "refusal": "No."})),
+        (CODEX, {**responses(), "status": "incomplete", "incomplete_details": {"reason": "content_filter"}}),
         ("openai/gpt-4o", chat(None, refusal="No.")),
         ("openai/gpt-4o", error(400, "The response was filtered.", code="content_filter")),
         ("endpoint/m", chat("42", "content_filter")),

@@ -19,8 +19,6 @@ Request = dict[str, Any]
 
 class Format(ABC):
     name: str
-    # Part of each trial's key. Raise it when a change to reading or observing could change an outcome.
-    revision = 1
 
     @abstractmethod
     def preamble(self, tools: Sequence[Tool], level: Level) -> Request:

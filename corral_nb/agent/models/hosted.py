@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import difflib
 import json
 import math
 import os
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -136,7 +136,7 @@ class LiteLLMBackend(Backend):
         return "claude" in model and provider in _SERVE_CLAUDE
 
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
-        litellm, raw = _litellm(), list[Any]()
+        litellm, logged = _litellm(), list[Any]()
         request = self._adapt(body)
         try:
             async with asyncio.timeout(timeout):
@@ -148,7 +148,7 @@ class LiteLLMBackend(Backend):
                     max_retries=0,  # Ours honour Retry-After, and do not retry a 401.
                     drop_params=False,
                     cache={"no-cache": True, "no-store": True},  # A repeat is never a cached reply.
-                    logger_fn=lambda call: raw.append(call.get("original_response")),
+                    logger_fn=lambda call: logged.append(call.get("original_response")),
                 )
         except TimeoutError:
             raise ProviderFault(f"{self.name} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
@@ -157,7 +157,9 @@ class LiteLLMBackend(Backend):
         except Exception as error:
             raise self._fault(error, body) from None
         answer = response.model_dump(include={"choices", "usage"}, warnings=False)
-        _restore_stop(answer, raw)
+        if self._target[1] == "bedrock" and (stop := re.search(r'"stopReason":\s*"(\w+)"', str(logged[-1:]))):
+            # litellm turns malformed_tool_use into a plain stop, and keeps the original only in its log.
+            answer["choices"][0]["provider_specific_fields"] = {"native_finish_reason": stop[1]}
         completion = read_completion(answer)
         if not completion.input_tokens:  # litellm reports missing usage as 0.
             completion.input_tokens = completion.output_tokens = math.nan
@@ -206,14 +208,3 @@ class LiteLLMBackend(Backend):
 def _copy(data: Any) -> Any:
     """Some providers' adapters change a request in place. Through JSON is several times cheaper than deepcopy."""
     return json.loads(json.dumps(data))
-
-
-def _restore_stop(answer: dict[str, Any], logged: Sequence[Any]) -> None:
-    """litellm drops Bedrock's reason for stopping, and a refusal on the Responses API. Its log has the response."""
-    with contextlib.suppress(ValueError, TypeError, AttributeError, LookupError):  # Another provider's shape.
-        choice, response = answer["choices"][0], json.loads(logged[-1])
-        if "stopReason" in response:
-            choice["provider_specific_fields"] = {"native_finish_reason": response["stopReason"]}
-            return
-        parts = [part for item in response["output"] for part in item.get("content") or []]
-        choice["message"]["refusal"] = " ".join(part["refusal"] for part in parts if part["type"] == "refusal")
