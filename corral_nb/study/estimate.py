@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
-from corral_nb.agent.formats.base import first_request
+from corral_nb.agent.formats.base import Request, first_request
+from corral_nb.agent.models.model import Model
 from corral_nb.agent.models.tokens import count_request
 from corral_nb.store import Store
 from corral_nb.study.plan import Need, Plan
@@ -82,10 +83,14 @@ def estimate(plan: Plan, store: Store) -> Estimate:
         if need is not Need.TRIAL and len(known[slot.condition]) < 200:
             known[slot.condition].append(slot.keys.conversation)
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
-    grading = 0.0
+    grading, untried = 0.0, dict[Model, None]()
     for (need, condition), tasks in waiting.items():
         peers = [each for each in known if plan.arms[each][:2] == plan.arms[condition][:2]]
-        steps, reply = _steps_and_reply(plan, store, [name for each in peers for name in known[each]])
+        conversations = [name for each in peers for name in known[each]]
+        usage = store.mean_usage(conversations) if conversations else None
+        if usage is None and need is Need.TRIAL:
+            untried[plan.arms[condition].model] = None
+        steps, reply = _steps_and_reply(plan, usage)
         totals[need] += _Usage(tasks.total()) if need is Need.SCORING else _usage(plan, condition, tasks, steps, reply)
         grading += _grading_cost(plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
     new, replays = totals[Need.TRIAL], totals[Need.REPLAY]
@@ -98,11 +103,28 @@ def estimate(plan: Plan, store: Store) -> Estimate:
         replays=replays.trials,
         replay_cost=replays.cost,
         rescores=totals[Need.SCORING].trials,
-        notes=tuple(_notes(plan, store, new.trials)),
+        notes=tuple(_notes(plan, store, new.trials, untried)),
     )
 
 
-def _notes(plan: Plan, store: Store, trials: int) -> Iterator[str]:
+def caveats(plan: Plan) -> list[str]:
+    """How what each model reads would differ from the preview."""
+    preambles: defaultdict[Model, dict[str, Request]] = defaultdict(dict)
+    for condition, arm in enumerate(plan.arms):
+        for task in range(len(plan.suite.tasks)):
+            offer = plan.offer(plan.slot(condition, task, 0))
+            preambles[arm.model][offer.digest] = offer.preamble
+    return [caveat for model, each in preambles.items() for caveat in model.caveats(each.values())]
+
+
+def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> Iterator[str]:
+    if reasoners := [model.label for model in untried if model.backend.may_reason()]:
+        yield (
+            f"Reasoning by {', '.join(reasoners)} is unknown until there are trials to go by, and can multiply the "
+            "cost. Run a few tasks first, as with suite.sample(3), or set max_cost."
+        )
+    if trials:
+        yield from caveats(plan)
     if store.version == 1:
         yield VERSION_1_NOTE
     if plan.looks and trials:
@@ -112,9 +134,9 @@ def _notes(plan: Plan, store: Store, trials: int) -> Iterator[str]:
             yield f"With {len(plan.order)} tasks, there are too few for early_stop to save anything."
 
 
-def _steps_and_reply(plan: Plan, store: Store, conversations: list[str]) -> tuple[float, float]:
+def _steps_and_reply(plan: Plan, usage: tuple[float, float] | None) -> tuple[float, float]:
     """The requests in a trial, and the tokens in a reply."""
-    if conversations and (usage := store.mean_usage(conversations)):
+    if usage:
         return usage[0], usage[1] / usage[0]
     return 1 if plan.suite.mode == "first_reply" else min(STEPS, plan.settings.max_steps), TOKENS_A_REPLY
 

@@ -122,7 +122,8 @@ class CorralRouter:
             ) from None
         if not response.is_success:
             raise ServerError(
-                f"{method} {url} failed with HTTP {response.status_code}: {response.text[:300]}", response.status_code
+                f"{method} {url} failed with HTTP {response.status_code}: {redact(response.text)[:300]}",
+                response.status_code,
             )
         try:
             return response.json()

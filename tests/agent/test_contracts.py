@@ -242,6 +242,21 @@ def test_what_is_said_to_be_lost_is_just_what_does_not_arrive(name, provider):
         assert (keyword in told) == (value not in sent), keyword
 
 
+def test_the_estimate_says_that_reasoning_is_unknown_until_there_are_trials(provider):
+    provider.replies = [chat()]
+    provider.replies[0]["usage"]["completion_tokens"] = 1000
+    study = make_study(provider.model("openai/gpt-5"), make_suite(4), path="s.db")
+    assert "Reasoning by openai/gpt-5" in repr(study.estimate())
+    assert "Reasoning" not in repr(study.replace(models=[provider.model("openai/gpt-4o")]).estimate())
+    study.replace(suite=study.suite.sample(1)).run()
+    assert "Reasoning" not in repr(study.estimate()) and study.estimate().output_tokens == 3000
+
+
+def test_a_study_says_what_a_schema_loses_before_it_pays(provider):
+    study = make_study(provider.model(GEMINI), make_suite(tools=[dose]), formats=["native"], levels=["full"])
+    assert "dose loses" in repr(study.estimate()) and provider.requests == []
+
+
 LONG = {"messages": [{"role": "user", "content": "word " * 4000}], "max_tokens": 1024}
 RESERVED = "This model's maximum context length is 4096 tokens. However, you requested 5060 tokens (in the completion)."
 

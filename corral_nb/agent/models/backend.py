@@ -48,6 +48,10 @@ class Backend(ABC):
         """Whether these parameters, which hold a temperature, are not known to be refused for it."""
         return True
 
+    def may_reason(self) -> bool:
+        """Whether it may write reasoning that is paid for, which no estimate can foresee."""
+        return False
+
     def lost_keywords(self, tool: dict[str, Any]) -> set[str]:
         """The keywords of a native tool's schema that are known not to reach the model."""
         return set()

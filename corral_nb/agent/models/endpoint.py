@@ -75,5 +75,8 @@ class EndpointBackend(Backend):
     def identity(self) -> Any:
         return [self.name, *route(self.url, {"headers": self.headers})]
 
+    def may_reason(self) -> bool:
+        return True
+
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         return read_completion(await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout))

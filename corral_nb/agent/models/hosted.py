@@ -81,7 +81,7 @@ class LiteLLMBackend(Backend):
         return "temperature" in str(sent)
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
-        vars(self).pop("_price", None)  # The user may have registered another since the last run.
+        vars(self).pop("_known", None)  # The user may have registered a price since the last run.
         model, provider = self._target
         if native and provider == "ollama":
             raise ModelError(f"litellm rewrites native tools as a JSON prompt for ollama/. Use ollama_chat/{model}.")
@@ -187,22 +187,24 @@ class LiteLLMBackend(Backend):
             )
         return fault
 
-    def list_price(self) -> Price | None:
-        return self._price
+    def may_reason(self) -> bool:
+        return self._known is None or bool(self._known.get("supports_reasoning"))
 
-    @cached_property
-    def _price(self) -> Price | None:
-        """Kept, since litellm is slow to find that it has none."""
-        if self.is_ollama:  # It has no price, and litellm would ask a server for one.
-            return None
-        try:
-            known = _litellm().get_model_info(self.name)
-        except Exception:  # It raises a bare Exception for a model that it does not know.
-            return None
-        if not (each_input := known["input_cost_per_token"]):  # It gives 0 for unknown too.
+    def list_price(self) -> Price | None:
+        if not (known := self._known) or not (each_input := known["input_cost_per_token"]):  # 0 is unknown too.
             return None
         each_cached = known.get("cache_read_input_token_cost") or each_input
         return round(each_input * 1e6, 9), round(known["output_cost_per_token"] * 1e6, 9), round(each_cached * 1e6, 9)
+
+    @cached_property
+    def _known(self) -> dict[str, Any] | None:
+        """litellm's entry for the model. Kept, since it is slow to find that it has none."""
+        if self.is_ollama:  # It would ask a server, and not the one at api_base.
+            return None
+        try:
+            return dict(_litellm().get_model_info(self.name))
+        except Exception:  # It raises a bare Exception for a model that it does not know.
+            return None
 
 
 def _copy(data: Any) -> Any:

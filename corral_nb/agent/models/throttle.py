@@ -14,7 +14,7 @@ from corral_nb.agent.models.faults import ProviderFault, RateLimited
 ATTEMPTS = 6
 FIRST_DELAY_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 300.0
-SLOW_REPLY_SECONDS = 30.0
+SLOW_REPLY_SECONDS = 10.0
 _jitter = random.Random()  # Its own, so that a user's seeded draws are left alone.
 
 
