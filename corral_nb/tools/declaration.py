@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pydantic
@@ -21,6 +21,7 @@ class Declaration:
     verbatim: frozenset[str] = frozenset()
     arguments_model: type[pydantic.BaseModel] | None = None  # Without one, the function takes JSON values.
     source_lines: tuple[int, ...] = ()  # Of each docstring line, for a tool read from a file.
+    text_lines: Mapping[str, int] = field(default_factory=dict)  # Of its arguments' names and descriptions.
 
     @property
     def parameter_names(self) -> tuple[str, ...]:

@@ -5,17 +5,25 @@ from __future__ import annotations
 import ast
 import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
-from corral_nb.tools.schemas import json_literal
+from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
+from corral_nb.tools.prose import DOCSTRING, argument_at, documents
+from corral_nb.tools.schemas import Place, json_literal, walk
 from corral_nb.tools.sources.lines import line_at
 from corral_nb.tools.tags import Issue
-from corral_nb.tools.tool import BadArguments, Tool, as_tools
+from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools
 
 NATIVE_LIMIT = 1024
+NOTES = ("undocumented-argument", "flat-levels", "long-description")
+MISTAKES = (
+    "mistyped-tag", "unclosed-tag", "unopened-tag", "repeated-tag", "misplaced-tag", "unknown-tag", "ghost-argument",
+    "bad-example", "wrong-default", "unknown-tool", "same-summary", "placeholder",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,33 +33,91 @@ class Finding:
     code: str
     message: str
 
+    @property
+    def severity(self) -> str:
+        """`mistake` for something that is wrong, and `note` for what is true of many sound tools."""
+        return "note" if self.code in NOTES else "mistake"
+
     def __str__(self) -> str:
         return f"{self.tool}, line {self.line}: {self.message} [{self.code}]"
 
 
-def lint(tools: Any) -> list[Finding]:
-    """Check a tool, a list of tools or a suite. Lines count in the source, or without one in the docstring."""
-    tools = as_tools(tools)
-    names = {tool.name for tool in tools}
-    return [
-        Finding(tool.name, line_at(tool, issue.offset), issue.code, issue.message)
-        for tool in tools
-        for issue in sorted(
-            [*tool.doc.issues, *_arguments(tool), *_examples(tool, names), *_levels(tool)],
-            key=lambda issue: issue.offset,
-        )
-    ]
+def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Iterable[Any] = ()) -> list[Finding]:
+    """Check a tool, a list of tools or a suite. Lines count in the source, or without one in the docstring.
+
+    Args:
+        tools: What to check.
+        ignore: Codes to leave out.
+        beside: Other tools that the model is offered, which these may mention.
+    """
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    if unknown := ignored - {*MISTAKES, *NOTES}:
+        raise ValueError(f"No lint code {min(unknown)!r}. Choose from: {', '.join(sorted(MISTAKES + NOTES))}.")
+    others, checked = [as_tool(each) for each in beside], as_tools(tools)
+    offers = [tools.tools_for(task) for task in tools.tasks] if hasattr(tools, "tools_for") else [checked]
+    companies: dict[Tool, _Company] = {}
+    for offer in dict.fromkeys(map(tuple, offers)):
+        companies.update(dict.fromkeys(offer, _Company([*others, *offer])))
+    findings = [sorted(_findings(tool, companies[tool]), key=lambda each: each.line) for tool in checked]
+    return [each for found in findings for each in found if each.code not in ignored]
 
 
-def _arguments(tool: Tool) -> Iterator[Issue]:
+class _Company:
+    """Tools that a model is offered together."""
+
+    def __init__(self, tools: list[Tool]) -> None:
+        self.names = {tool.name for tool in tools}
+        nodes = [node for tool in tools for _, node in walk(tool.parameters)]
+        self.words = {str(word) for node in nodes for word in (*node.get("properties", ()), *node.get("enum", ()))}
+        self.words.update(name for tool in tools for name in tool.hidden_args)
+        self.first_with_summary = {_summary(tool): tool.name for tool in reversed(tools)}
+
+
+def _summary(tool: Tool) -> str:
+    return " ".join(tool.schema("minimal")["description"].lower().split()).rstrip(".")
+
+
+def _findings(tool: Tool, company: _Company) -> Iterator[Finding]:
+    descriptions = {
+        (*place, "description"): node.get("description") for place, node in walk(tool.parameters, ("parameters",))
+    }
+    for place, doc in documents(tool).items():
+        issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, company.names, company.words)]
+        issues += _defaults(tool, place, doc)
+        if place == DOCSTRING:
+            issues += [*_ghosts(tool), *_examples(tool, company.names), *_levels(tool), *_twin(tool, company)]
+        for issue in sorted(issues, key=lambda issue: issue.offset):
+            if place == DOCSTRING:
+                yield Finding(tool.name, line_at(tool, issue.offset), issue.code, issue.message)
+            else:
+                line = tool.text_lines.get(descriptions[place] or "") or line_at(tool, 0)
+                about = ".".join(argument_at(place)) or "the parameters"
+                yield Finding(tool.name, line, issue.code, f"In the description of {about}: {issue.message}")
     for name, node in tool.schema("comprehensive")["parameters"]["properties"].items():
-        if not node.get("description"):
-            message = f"The argument {name} is not documented. Describe it under Args."
-            yield Issue(tool.doc.entries.get(name, 0), "undocumented-argument", message)
+        if not any(each.get("description") for each in (node, *node.get("anyOf", ()))):
+            line = tool.text_lines.get(name) or line_at(tool, tool.doc.entries.get(name, 0))
+            cure = "Describe it under Args, or in its schema."
+            yield Finding(tool.name, line, "undocumented-argument", f"The argument {name} is not documented. {cure}")
+
+
+def _ghosts(tool: Tool) -> Iterator[Issue]:
     for name, offset in tool.doc.entries.items():
         if name not in (*tool.parameter_names, "args", "kwargs"):
             message = f"{name} is documented but is no argument. Rename or remove its entry."
             yield Issue(offset, "ghost-argument", message)
+
+
+def _defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]:
+    for name in tool.parameters["properties"]:
+        if place == DOCSTRING:
+            yield from wrong_default(doc, name, name, tool.parameters)
+        elif place == ("parameters", "properties", name, "description"):
+            yield from wrong_default(doc, THE_ARGUMENT, name, tool.parameters)
+
+
+def _twin(tool: Tool, company: _Company) -> Iterator[Issue]:
+    if (summary := _summary(tool)) and (twin := company.first_with_summary[summary]) != tool.name:
+        yield Issue(0, "same-summary", f"Its summary is that of {twin}. Say what sets them apart.")
 
 
 def _levels(tool: Tool) -> Iterator[Issue]:
@@ -101,7 +167,7 @@ def _misfit(call: ast.Call, tool: Tool) -> str | None:
     if any(isinstance(node, ast.Starred) or getattr(node, "value", None) is ... for node in call.args):
         return None
     if len(call.args) > len(names):
-        return f"it takes at most {len(names)} argument{'s' * (len(names) != 1)}"
+        return "it takes at most 1 argument" if len(names) == 1 else f"it takes at most {len(names)} arguments"
     nodes = dict(zip(names, call.args, strict=False))
     for keyword in call.keywords:
         if keyword.arg is None:

@@ -84,7 +84,7 @@ def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
         for key, group in itertools.groupby(doc.pieces, kind):
             if key:
                 run = list(group)
-                section, arguments = key if place == DOCSTRING else (key[0], _argument_at(place))
+                section, arguments = key if place == DOCSTRING else (key[0], argument_at(place))
                 offset, text = run[0].start, doc.text[run[0].start : run[-1].end]
                 found += [
                     Sentence(place, offset + start, offset + end, " ".join(text[start:end].split()), section, arguments)
@@ -93,7 +93,8 @@ def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
     return found
 
 
-def _argument_at(place: Place) -> tuple[str, ...]:
+def argument_at(place: Place) -> tuple[str, ...]:
+    """The argument whose description this is, with dots for a nested one; or none."""
     names = [str(name) for key, name in itertools.pairwise(place[:-1]) if key == "properties"]
     return (".".join(names),) if names else ()
 

@@ -114,10 +114,14 @@ def _portable(annotation: Any, made: dict[Any, Any]) -> Any:
     return (typing.Union if origin is types.UnionType else origin)[swapped if len(swapped) > 1 else swapped[0]]
 
 
+def resolve_annotation(annotation: Any, namespace: dict[str, Any]) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
+    return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+
+
 def _field(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-    holder = types.SimpleNamespace(__annotations__={"value": annotation})
-    annotation = _portable(typing.get_type_hints(holder, namespace, include_extras=True)["value"], {})
+    annotation = _portable(resolve_annotation(annotation, namespace), {})
     notes = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
     default = ... if parameter.default is parameter.empty else parameter.default
     if default is None:

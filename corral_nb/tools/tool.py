@@ -131,7 +131,8 @@ def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | N
     """Make a tool of a function, which stays callable. Use as `@tool` or `@tool(hidden_args=["db"])`.
 
     Args:
-        function: A function, method, partial or `ToolMessage` class.
+        function: A function, method, partial or `ToolMessage` class; a `Tool`; or a tool of LangChain, FastMCP,
+            pydantic-ai, OpenAI Agents or smolagents.
         hidden_args: Parameters that the model never sees. The suite's `setup` gives their values.
         name: What the model calls it, if not the function's name.
     """

@@ -93,7 +93,7 @@ def test_reading_a_file_runs_none_of_it():
     Path("tools.py").write_text(
         'import absent\nopen("ran", "w")\ndef f(a: absent.Thing, b: int = open("ran", "w")):\n    """Doc."""'
     )
-    with pytest.warns(UserWarning, match="absent.Thing"):
+    with pytest.warns(UserWarning, match="absent.Thing|without its default"):
         (tool,) = cn.read_tools("tools.py")
     assert tool.schema("brief")["parameters"]["required"] == ["a"]
     assert not Path("ran").exists()
@@ -129,3 +129,92 @@ def test_a_bad_tool_file_names_the_cause(name, text, message):
     Path(name).write_text(text)
     with pytest.raises(ValueError, match=message):
         cn.read_tools(name)
+
+
+def test_whatever_a_file_hides_is_named():
+    Path("tools.py").write_text(
+        "from elsewhere import NAME, TEXT, far\n"
+        "@agent.tool_plain\ndef a(x: int = LIMIT, y: int = Field(description=TEXT)): ...\n"
+        "@tool(name=NAME)\ndef b(): ...\n@tool(description=TEXT)\ndef c(): ...\n@modal_tool()\ndef d(): ...\n"
+        "def e(): ...\nserver.tool(name='renamed')(e)\nserver.add_tool(a)\nAgent(tools=[a, far])\nTool(far)\n"
+    )
+    with pytest.warns(UserWarning) as told:
+        assert [tool.name for tool in cn.read_tools("tools.py")] == ["a", "renamed"]
+    text = "\n".join(str(each.message) for each in told)
+    wanted = ["LIMIT", "its description", "b on line 5", "c on line 7", "@modal_tool", "far was skipped", "line 14"]
+    assert [words for words in wanted if words not in text] == [] and len(told) == len(wanted)
+
+
+def test_a_context_of_the_users_own_is_an_argument_and_a_value_that_doubles_is_given_up():
+    doubling = "".join(f"T{index + 1} = T{index} + T{index}\n" for index in range(60))
+    Path("tools.py").write_text(
+        f"from mine import Context\nT0 = 'a'\n{doubling}@tool\ndef a(ctx: Context, text: str = T60): ..."
+    )
+    with pytest.warns(UserWarning, match="T60|Context"):
+        assert list(cn.read_tools("tools.py")[0].parameters["properties"]) == ["ctx", "text"]
+
+
+def test_lines_in_a_json_file_are_those_of_the_file():
+    properties = {"a": {"type": "string"}, "b": {"description": "[ARGS_BREIF] Bee. [/ARGS_BRIEF]"}}
+    tools = [
+        SCHEMA,
+        {"type": "web_search"},
+        {"name": "f", "description": "Do.\n\nTODO", "parameters": {"properties": properties}},
+    ]
+    Path("tools.json").write_text(text := json.dumps({"tools": tools}, indent=2))
+    with pytest.warns(UserWarning, match="tool 2 was skipped"):
+        findings = cn.lint(cn.read_tools("tools.json"), ignore="flat-levels")
+    assert [(each.code, text.split("\n")[each.line - 1].strip()[:20]) for each in findings] == [
+        ("placeholder", '"description": "Do.\\'), ("undocumented-argument", '"a": {'),
+        ("mistyped-tag", '"description": "[ARG'),
+    ]  # fmt: skip
+    assert [each.severity for each in findings] == ["mistake", "note", "mistake"]
+    Path("tools.jsonl").write_text('{"name": "a"}\n\n{"name": "b"}\n{"name": }')
+    with pytest.raises(ValueError, match="line 4"):
+        cn.read_tools("tools.jsonl")
+
+
+def mistakes(description, prose="", **node):
+    other = cn.Tool.from_schema({"name": "list_files", "description": "List the files."})
+    parameters = {"properties": {"max_size": {"description": prose, **node}}, "required": [] if node else ["max_size"]}
+    tool = cn.Tool.from_schema({"name": "read_file", "description": description, "parameters": parameters})
+    return [each.code for each in cn.lint(tool, beside=[other]) if each.severity == "mistake"]
+
+
+@pytest.mark.parametrize(
+    ("prose", "default", "is_wrong"),
+    [
+        ("Defaults to 10.", 20, True), ("Size (default: 1,000)", 1000, False), ("The default is 30 seconds.", 60, True),
+        ("Defaults to 5 minutes.", 300, False), ("Default: 'a'.", "b", True), ("Defaults to `True`.", False, True),
+        ("Defaults to 10.", None, False), ("Defaults to today.", "", False), ("(default 0.5)", 0.5, False),
+        ("Defaults to 2024-01-01.", 5, False),
+    ],
+)  # fmt: skip
+def test_a_stated_default_is_checked_in_the_schema_and_in_the_docstring(prose, default, is_wrong):
+    expected = ["wrong-default"] if is_wrong else []
+    assert mistakes("Read.", prose, default=default) == expected
+    assert mistakes(f"Read.\n\nArgs:\n    max_size: {prose}", default=default) == expected
+
+
+@pytest.mark.parametrize(
+    ("description", "codes"),
+    [
+        ("list the  files", ["same-summary"]),
+        ("Read. Call find_file first.", ["unknown-tool"]),
+        ("Read. Use `list_file` to see them.", ["unknown-tool"]),
+        ("Read a path from the `browse` tool.", ["unknown-tool"]),
+        ("Read. [WORKFLOW_INTEGRATION] Then read_lines. [/WORKFLOW_INTEGRATION]", ["unknown-tool"]),
+        ("Read. Use list_files first, with max_size. Use snake_case, see my_notes.txt, use a read-only tool.", []),
+        ("Read. TODO: say more.", ["placeholder"]),
+        ("_summary_", ["placeholder"]),
+        ("Read lines marked TODO. States: TODO or DONE. Format: XXX-XXXX. And so on...", []),
+        ("Read.\n\nArgs:\n    max_size: Defaults to 3.", ["wrong-default"]),
+    ],
+)
+def test_mistakes_in_prose_are_found_and_their_look_alikes_are_not(description, codes):
+    assert mistakes(description) == codes
+
+
+def test_an_unknown_code_cannot_be_ignored():
+    with pytest.raises(ValueError, match=r"'flat'.*flat-levels"):
+        cn.lint(weigh, ignore=["flat"])

@@ -1,4 +1,4 @@
-"""Read a tool from a Python object: a function or a `ToolMessage` class."""
+"""Read a tool from a Python object: a function, a `ToolMessage` class or another framework's tool."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from corral_nb.tools.signature import (
     verbatim_fields,
     visible_parameters,
 )
+from corral_nb.tools.sources.frameworks import reader_for
 
 
 def each_tool(given: Any) -> Iterable[Any]:
@@ -29,7 +30,7 @@ def each_tool(given: Any) -> Iterable[Any]:
         raise TypeError(
             f"{given!r} is text, not a tool. Read a file with cn.read_tools, or a suite with cn.load_suite."
         )
-    return [given] if callable(given) else given
+    return [given] if callable(given) or reader_for(given) else given
 
 
 def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -> Declaration:
@@ -39,10 +40,15 @@ def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -
         if given.arguments_model is None:
             return _adapted(given, hidden, name)
         given, hidden, name = given.function, (*given.hidden_args, *hidden), name or given.name
+    if read := reader_for(given, hidden):
+        return _adapted(read(given), hidden, name)
     if isinstance(given, type) and issubclass(given, ToolMessage):
         return _from_message(given)
     if not callable(given):
-        raise TypeError(f"{given!r} is no tool. Give a function, a ToolMessage class or cn.Tool.from_schema(...).")
+        raise TypeError(
+            f"{given!r:.200} is no tool. Give a function, a ToolMessage class, a framework's function tool or "
+            "cn.Tool.from_schema(...); for an MCP server, cn.mcp_tools(server)."
+        )
     return _from_function(given, hidden, name)
 
 

@@ -1,220 +1,223 @@
-"""Build tools from a Python file's syntax tree. None of the file's code runs, and none of its imports."""
+"""Find the tools in a Python file's syntax tree, however a framework has them declared."""
 
 from __future__ import annotations
 
 import ast
-import builtins
-import datetime
-import decimal
+import dataclasses
 import enum
-import inspect
-import pathlib
-import typing
-import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-import pydantic
-
-from corral_nb.tools.signature import Field, Verbatim, arguments_model, schema_of, verbatim_fields
-from corral_nb.tools.sources.lines import Definition, docstring_node, lines_of
+from corral_nb.tools.signature import schema_of, verbatim_fields
+from corral_nb.tools.sources.evaluation import Entry, Evaluator, Unknown, noting
+from corral_nb.tools.sources.frameworks import smolagents_parameters
+from corral_nb.tools.sources.lines import docstring_node, lines_of
 from corral_nb.tools.tool import Tool
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_BUILTINS = "bool bytes dict float frozenset int list set str tuple"
-_TYPING = "Annotated Any Dict Iterable List Literal Mapping Optional Sequence Set Tuple Union"
-_KNOWN: dict[str, Any] = {
-    **{name: getattr(builtins, name) for name in _BUILTINS.split()},
-    **{name: getattr(typing, name) for name in _TYPING.split()},
-    **{kind.__name__: kind for kind in (pathlib.Path, datetime.date, datetime.datetime, decimal.Decimal, uuid.UUID)},
-    "Verbatim": Verbatim,
-}  # fmt: skip
+_Options = dict[str, ast.expr]
 
-
-class _Unknown(Exception):
-    """Only running the file could tell."""
+_MARKERS = ("tool", "tool_plain", "function_tool", "add_tool", "Tool", "StructuredTool", "FunctionTool")
+_SPELLINGS = {
+    "name": "name_override name_or_callable name_or_fn",
+    "description": "description_override",
+    "function": "func fn coroutine",
+    "schema": "args_schema inputSchema input_schema params_json_schema json_schema",
+}
+_OPTION_OF = {spelling: option for option, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_FRAMEWORKS = ("langchain", "langgraph", "fastmcp", "mcp", "pydantic_ai", "agents")
+_INJECTED = (
+    "Context RunContext RunContextWrapper ToolContext ToolRuntime RunnableConfig Callbacks CallbackManagerForToolRun "
+    "AsyncCallbackManagerForToolRun InjectedToolArg InjectedToolCallId InjectedState InjectedStore Depends "
+    "CurrentContext"
+)
 
 
 def read_python(tree: ast.Module, source: str) -> list[Tool]:
-    """Those marked as tools; or, if none is marked, the public functions that have a docstring."""
+    """Those marked as tools; or, if no function is marked, the public functions that have a docstring."""
     return _File(tree, source).tools()
-
-
-def _last_name(node: ast.AST) -> str:
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def _assignments(body: list[ast.stmt]) -> Iterator[tuple[str, ast.expr | None, ast.expr | None]]:
-    """Each name, annotation and value."""
-    for node in body:
-        if isinstance(node, ast.AnnAssign):
-            yield ast.unparse(node.target), node.annotation, node.value
-        elif isinstance(node, ast.Assign):
-            yield ast.unparse(node.targets[0]), None, node.value
 
 
 class _File:
     def __init__(self, tree: ast.Module, source: str) -> None:
-        self.tree, self.source = tree, source
-        self.names: dict[str, ast.AST] = {name: value for name, _, value in _assignments(tree.body) if value}
-        self.names |= {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
-        self.resolving: list[str] = []
+        self.tree, self.source, self.values = tree, source, Evaluator(tree)
+        self.nodes = list(ast.walk(tree))
+        self.functions = [node for node in self.nodes if isinstance(node, _Function)]
 
     def tools(self) -> list[Tool]:
-        nodes = list(ast.walk(self.tree))
-        calls = [node for node in nodes if isinstance(node, ast.Call)]
-        wrapped = {_last_name(call.args[0]): call for call in calls if _last_name(call) == "tool" and call.args}
-        lists = [word.value for call in calls for word in call.keywords if word.arg == "tools"]
-        listed = {_last_name(item) for each in lists for item in getattr(each, "elts", [])}
-        tools, has_marked_function = [], False
-        for node in sorted((node for node in nodes if isinstance(node, Definition)), key=lambda node: node.lineno):
-            if isinstance(node, ast.ClassDef):
-                tools += self.message_tool(node)
-                continue
-            marker = next((each for each in node.decorator_list if _last_name(each) == "tool"), wrapped.get(node.name))
-            if marker or node.name in listed:
-                has_marked_function = True
-                tools.append(self.function_tool(node, marker))
-        if not has_marked_function:
+        found = list(self.marked())
+        classes = [node for node in self.nodes if isinstance(node, ast.ClassDef)]
+        found += [(node, partial(self.class_tool, node)) for node in classes if self.is_tool_class(node)]
+        if not found:
             public = [node for node in self.tree.body if isinstance(node, _Function) and not node.name.startswith("_")]
-            tools += [self.function_tool(node, None) for node in public if ast.get_docstring(node)]
+            found = [(node, partial(self.function_tool, node, {})) for node in public if ast.get_docstring(node)]
+        else:
+            self.warn_of_unknown_markers([node for node, _ in found])
+        messages = [(node, partial(self.message_tool, node)) for node in classes if self.is_message(node)]
+        tools = []
+        for node, read in sorted(messages + found, key=lambda pair: pair[0].lineno):
+            with noting(f"{getattr(node, 'name', 'The tool')} on line {node.lineno} was skipped"):
+                tools.append(dataclasses.replace(read(), text_lines=self.text_lines(node)))
         return tools
 
-    def function_tool(self, node: _Function, marker: ast.expr | None) -> Tool:
-        try:
-            options = {word.arg: self.evaluate(word.value) for word in getattr(marker, "keywords", [])
-                       if word.arg in ("hidden_args", "name")}  # fmt: skip
-        except _Unknown as error:
-            raise ValueError(
-                f"The options of {node.name} use {error}, which only running the file could tell. Write them out."
-            ) from None
-        hidden = options.get("hidden_args") or ()
-        hidden = (hidden,) if isinstance(hidden, str) else tuple(hidden)
+    def marked(self) -> Iterator[tuple[Any, Callable[[], Tool]]]:
+        """Tools from a decorator, from a call such as `Tool(function)`, or from a list given as `tools=`."""
+        markers = [(each, node) for node in self.functions for each in node.decorator_list if self.is_marker(each)]
+        decorators = {each for node in self.functions for each in node.decorator_list}
+        calls = [node for node in self.nodes if isinstance(node, ast.Call) and node not in decorators]
+        by_name = {node.name: node for node in self.functions}
+        inner = {call.func for call in calls}
+        for call in calls:
+            if self.is_marker(call) and call not in inner:
+                options = self.options(call)
+                function = by_name.get(self.values.last_name(options.get("function", call)))
+                if "function" in options and function:
+                    markers.append((call, function))
+                elif "schema" in options or "function" in options:
+                    yield call, partial(self.schema_tool, options)
+        # A function that is decorated and then registered is one tool.
+        plain = [(marker, node) for marker, node in markers if marker in decorators or not self.is_registered(marker)]
+        seen = {node for _, node in plain}
+        markers = plain + [(marker, node) for marker, node in markers if node not in seen]
+        for marker, node in markers:
+            yield node, partial(self.function_tool, node, self.options(marker))
+        lists = [word.value for call in calls for word in call.keywords if word.arg == "tools"]
+        items = [item for each in lists for item in getattr(self.defined(each), "elts", [])]
+        for name in dict.fromkeys(self.values.last_name(item) for item in items if not isinstance(item, ast.Call)):
+            if name in by_name and all(by_name[name] is not node for _, node in markers):
+                yield by_name[name], partial(self.function_tool, by_name[name], {})
+            elif name not in by_name and name in self.values.imports:
+                warnings.warn(f"{name} was skipped, since another file defines it.", stacklevel=1)
+
+    def defined(self, node: ast.AST) -> ast.AST:
+        return self.values.names.get(node.id, node) if isinstance(node, ast.Name) else node
+
+    def is_registered(self, marker: ast.expr) -> bool:
+        return self.options(marker).keys() == {"function"}
+
+    def is_marker(self, node: ast.expr) -> bool:
+        callee = node.func if isinstance(node, ast.Call) else node
+        if isinstance(callee, ast.Call):  # As in server.tool(name=...)(function).
+            return self.is_marker(callee)
+        if isinstance(callee, ast.Attribute) and callee.attr in ("from_function", "from_schema"):
+            callee = callee.value
+        return self.values.last_name(callee) in _MARKERS
+
+    def options(self, marker: ast.expr) -> _Options:
+        """A marker's arguments, each under one spelling."""
+        if not isinstance(marker, ast.Call):
+            return {}
+        options = self.options(marker.func)
+        for argument in marker.args[:2]:
+            is_text = isinstance(self.defined(argument), ast.Constant | ast.JoinedStr)
+            is_name = is_text or any(marker in node.decorator_list for node in self.functions)
+            options.setdefault("name" if is_name else "function", argument)
+        given = [word for word in marker.keywords if getattr(word.value, "value", ...) is not None]
+        return options | {_OPTION_OF.get(word.arg or "", word.arg or "**"): word.value for word in given}
+
+    def warn_of_unknown_markers(self, read: list[Any]) -> None:
+        for node in self.functions:
+            for name in map(self.values.last_name, node.decorator_list):
+                if node not in read and "tool" in name.lower() and name not in ("list_tools", "call_tool"):
+                    message = f"{node.name} on line {node.lineno} was skipped, since @{name} is no known decorator."
+                    warnings.warn(message, stacklevel=1)
+
+    def text(self, node: ast.expr) -> str:
+        value = self.values.evaluate(node)
+        value = value.value if isinstance(value, enum.Enum) else value
+        if not isinstance(value, str):
+            raise Unknown(ast.unparse(node))
+        return value
+
+    def is_injected(self, entry: Entry) -> bool:
+        """Whether a framework, and not the model, gives this parameter."""
+        parts = [self.defined(each) for each in (entry.annotation, entry.value) if each]
+        for node in (node for part in parts if not isinstance(part, ast.ClassDef) for node in ast.walk(part)):
+            word = node.value if node is entry.annotation and isinstance(node, ast.Constant) else ""
+            name = str(word).partition("[")[0] or self.values.last_name(node)
+            origin = self.values.imports.get(getattr(node, "id", name), _FRAMEWORKS[0])
+            if name in _INJECTED.split() and name not in self.values.names and origin.startswith(_FRAMEWORKS):
+                return True
+        return False
+
+    def function_tool(self, node: _Function, options: _Options) -> Tool:
+        if "**" in options:
+            raise Unknown(ast.unparse(options["**"]))
+        name = self.text(options["name"]) if "name" in options else node.name
         positional = [*node.args.posonlyargs, *node.args.args]
         defaults = [*[None] * (len(positional) - len(node.args.defaults)), *node.args.defaults, *node.args.kw_defaults]
-        fields = [
-            (argument.arg, argument.annotation, default)
+        entries = [
+            Entry(argument.arg, argument.annotation, default)
             for argument, default in zip([*positional, *node.args.kwonlyargs], defaults, strict=True)
-            if argument.arg not in (*hidden, "self", "cls")
+            if argument.arg not in ("self", "cls")
         ]
-        return self.build(
-            options.get("name") or node.name, ast.get_docstring(node, clean=False) or "", fields, hidden, node
-        )
+        hidden = (self.values.evaluate(options["hidden_args"]) if "hidden_args" in options else None) or ()
+        hidden = [hidden] if isinstance(hidden, str) else list(hidden)
+        hidden += [each.name for each in entries if self.is_injected(each) and each.name not in hidden]
+        literal = options.get("description", docstring_node(node))
+        if "schema" in options:
+            tool = self.schema_tool({**options, "name": ast.Constant(name), "description": literal or ast.Constant("")})
+            return dataclasses.replace(tool, hidden_args=tuple(hidden))
+        return self.build(name, literal, [each for each in entries if each.name not in hidden], node.lineno, hidden)
 
-    def message_tool(self, node: ast.ClassDef) -> list[Tool]:
-        fields = self.fields(node)
-        if not any(name.endswith("ToolMessage") for name in self.ancestry(node)) or "request" not in fields:
-            return []
-        name, purpose = (self.attempt(fields.pop(key, (None, None))[1], "") for key in ("request", "purpose"))
-        documented = node if docstring_node(node) else next(iter(self.bases(node)), node)
-        return (
-            [self.build(name, purpose, [(key, *field) for key, field in fields.items()], (), documented)]
-            if name
-            else []
-        )
+    def schema_tool(self, options: _Options) -> Tool:
+        """A tool whose parameters are given as a model or as a JSON schema."""
+        if "schema" not in options or "name" not in options:
+            raise Unknown(ast.unparse(options.get("function") or options["schema"]))
+        name, literal = self.text(options["name"]), options.get("description")
+        if isinstance(model := self.defined(options["schema"]), ast.ClassDef):
+            fields = [each for each in self.values.fields(model) if not self.is_injected(each)]
+            return self.build(name, literal if literal and self.text(literal) else docstring_node(model), fields, 1)
+        return self.from_parameters(name, literal, self.values.evaluate(options["schema"]))
 
-    def build(self, name: str, docstring: str, fields: list[Any], hidden: tuple[str, ...], node: Definition) -> Tool:
-        model = self.model(name, fields)
-        lines = lines_of(node, self.source)
-        return Tool(name, docstring, schema_of(model), None, hidden, verbatim_fields(model), source_lines=lines)
+    def from_parameters(self, name: str, literal: ast.expr | None, parameters: Any) -> Tool:
+        tool = Tool.from_schema({"name": name, "description": literal and self.text(literal), "parameters": parameters})
+        return dataclasses.replace(tool, source_lines=self.lines(literal, 1))
 
-    def model(self, name: str, fields: list[Any]) -> type[pydantic.BaseModel]:
-        parameters = []
-        for key, annotation, default in fields:
-            try:
-                kind = self.annotation(annotation) if annotation else Any
-            except (_Unknown, TypeError, SyntaxError):
-                warnings.warn(
-                    f"{name}: {key} is shown as any type, since {ast.unparse(annotation)} is not defined in the file.",
-                    stacklevel=2,
-                )
-                kind = Any
-            value = self.attempt(default, Field(default_factory=dict)) if default else inspect.Parameter.empty
-            parameters.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=kind))
-        return arguments_model(name, parameters, {})
+    def is_tool_class(self, node: ast.ClassDef) -> bool:
+        is_named = "name" in self.values.attributes(node) and bool(self.values.attributes(node)["name"].value)
+        is_tool = bool({"BaseTool", "Tool", "StructuredTool"} & set(self.values.ancestry(node)))
+        if is_tool and not is_named:
+            warnings.warn(f"{node.name} on line {node.lineno} was skipped, since its class sets no name.", stacklevel=1)
+        return is_tool and is_named
 
-    def attempt(self, node: ast.expr | None, otherwise: Any) -> Any:
-        try:
-            return self.evaluate(node) if node else otherwise
-        except (_Unknown, TypeError):
-            return otherwise
+    def class_tool(self, node: ast.ClassDef) -> Tool:
+        """A subclass of LangChain's `BaseTool` or of smolagents' `Tool`."""
+        attributes = self.values.attributes(node).values()
+        options = {_OPTION_OF.get(name, name): value for name, _, value in attributes if value}
+        if "inputs" in options:
+            parameters = smolagents_parameters(self.values.evaluate(options["inputs"]))
+            return self.from_parameters(self.text(options["name"]), options.get("description"), parameters)
+        if "schema" in options:
+            return self.schema_tool(options)
+        for method in node.body:
+            if isinstance(method, _Function) and method.name in ("_run", "_arun"):
+                return self.function_tool(method, options)
+        raise Unknown(f"the schema of {node.name}")
 
-    def annotation(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            return self.annotation(ast.parse(node.value, mode="eval").body)
-        return self.evaluate(node)
+    def is_message(self, node: ast.ClassDef) -> bool:
+        request = self.values.attributes(node).get("request")
+        is_named = request and request.value and getattr(request.value, "value", ...) != ""
+        return bool(is_named) and any(name.endswith("ToolMessage") for name in self.values.ancestry(node))
 
-    def evaluate(self, node: ast.AST) -> Any:
-        match node:
-            case ast.Name(name) if name in self.names and name not in self.resolving:
-                self.resolving.append(name)
-                try:
-                    return self.evaluate(self.names[name])
-                finally:
-                    self.resolving.pop()
-            case ast.Attribute(ast.Name(name) as owner, member) if isinstance(self.names.get(name), ast.ClassDef):
-                if member in getattr(kind := self.evaluate(owner), "__members__", ()):
-                    return kind[member]
-            case ast.Name() | ast.Attribute() if _last_name(node) in _KNOWN:
-                return _KNOWN[_last_name(node)]
-            case ast.BinOp(left, ast.BitOr(), right):
-                return typing.Union[self.annotation(left), self.annotation(right)]  # noqa: UP007
-            case ast.Subscript(outer, inner):
-                return self.subscript(outer, getattr(inner, "elts", [inner]))
-            case ast.Call(args=arguments, keywords=keywords) if _last_name(node) in ("Field", "field"):
-                options = {str(word.arg): self.attempt(word.value, dict) for word in keywords}
-                return Field(*map(self.evaluate, arguments), **options)
-            case ast.ClassDef():
-                return self.class_type(node)
-            case ast.expr():
-                try:
-                    return ast.literal_eval(node)
-                except ValueError:
-                    pass
-        raise _Unknown(ast.unparse(node))
+    def message_tool(self, node: ast.ClassDef) -> Tool:
+        given = {name: value for name, _, value in self.values.attributes(node).values() if value}
+        fields = [each for each in self.values.fields(node) if each.name not in ("request", "purpose")]
+        return self.build(self.text(given["request"]), given.get("purpose"), fields, node.lineno)
 
-    def subscript(self, outer: ast.expr, inner: list[ast.expr]) -> Any:
-        if _last_name(outer) in ("Required", "NotRequired"):
-            return self.annotation(inner[0])
-        generic = self.evaluate(outer)
-        types = {typing.Literal: 0, typing.Annotated: 1}.get(generic, len(inner))  # The others are values.
-        members = [*map(self.annotation, inner[:types]), *map(self.evaluate, inner[types:])]
-        return generic[tuple(members) if len(members) > 1 else members[0]]
+    def build(self, name: str, literal: ast.expr | None, entries: list[Entry], line: int, hidden: Any = ()) -> Tool:
+        docstring, model = self.text(literal) if literal else "", self.values.model(name, entries)
+        lines = self.lines(literal, line)
+        return Tool(name, docstring, schema_of(model), None, tuple(hidden), verbatim_fields(model), None, lines)
 
-    def bases(self, node: ast.ClassDef) -> list[ast.ClassDef]:
-        found = [self.names.get(_last_name(base)) for base in node.bases]
-        return [base for base in found if isinstance(base, ast.ClassDef) and base.lineno < node.lineno]
+    def lines(self, literal: ast.expr | None, otherwise: int) -> tuple[int, ...]:
+        node = literal and self.defined(literal)
+        return lines_of(node, self.source) if node and hasattr(node, "lineno") else (otherwise,)
 
-    def ancestry(self, node: ast.ClassDef) -> list[str]:
-        own = [_last_name(each) for each in (*node.bases, *node.decorator_list)]
-        return own + [name for base in self.bases(node) for name in self.ancestry(base)]
-
-    def fields(self, node: ast.ClassDef) -> dict[str, tuple[Any, Any]]:
-        inherited = {key: field for base in reversed(self.bases(node)) for key, field in self.fields(base).items()}
-        return inherited | {
-            name: (annotation, value)
-            for name, annotation, value in _assignments(node.body)
-            if annotation and not name.startswith("_") and "ClassVar" not in ast.unparse(annotation)
-        }
-
-    def class_type(self, node: ast.ClassDef) -> Any:
-        ancestry, docstring = self.ancestry(node), ast.get_docstring(node)
-        if any(name.endswith("Enum") for name in ancestry):
-            members = {name: self.evaluate(value) for name, _, value in _assignments(node.body) if value}
-            kind: Any = typing.cast(Any, enum.Enum)(node.name, members)
-        elif {"BaseModel", "TypedDict", "dataclass"} & set(ancestry):
-            all_optional = any(ast.unparse(word) == "total=False" for word in node.keywords)
-
-            def default(annotation: ast.expr, value: Any) -> Any:
-                optional = _last_name(getattr(annotation, "value", annotation)) == "NotRequired" or all_optional
-                return value or (ast.Name("<optional>") if optional else None)
-
-            kind = self.model(
-                node.name, [(key, hint, default(hint, value)) for key, (hint, value) in self.fields(node).items()]
-            )
-        else:
-            raise _Unknown(node.name)
-        kind.__doc__ = docstring
-        return kind
+    def text_lines(self, node: ast.AST) -> dict[str, int]:
+        """Where each text stands that may describe an argument: in the tool's own code, or in what that names."""
+        named = [self.defined(each) for each in ast.walk(node) if isinstance(each, ast.Name)]
+        constants = [each for part in (*named, node) for each in ast.walk(part) if isinstance(each, ast.Constant)]
+        return {each.value: each.lineno for each in constants if isinstance(each.value, str) and " " in each.value}
