@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -22,6 +23,7 @@ class Declaration:
     arguments_model: type[pydantic.BaseModel] | None = None  # Without one, the function takes JSON values.
     source_lines: tuple[int, ...] = ()  # Of each docstring line, for a tool read from a file.
     text_lines: Mapping[str, int] = field(default_factory=dict)  # Of its arguments' names and descriptions.
+    source_path: Path | None = None
 
     @property
     def parameter_names(self) -> tuple[str, ...]:

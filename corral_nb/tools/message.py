@@ -12,8 +12,6 @@ import pydantic
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.signature import Field
 
-EnvironmentFault = Outage
-
 
 class ToolMessage(pydantic.BaseModel):
     """A tool as a class: `request` is its name, `purpose` its docstring, and the other fields its arguments.

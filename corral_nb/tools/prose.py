@@ -100,7 +100,7 @@ def argument_at(place: Place) -> tuple[str, ...]:
 
 
 def without_sentences(tool: Tool, gone: Iterable[Sentence]) -> Tool:
-    """The tool less some of its sentences, and less any heading that is left with nothing under it."""
+    """The tool less some of its sentences, and less any heading or pair of tags that is left empty."""
     spans: dict[Place, list[tuple[int, int]]] = {}
     for sentence in gone:
         spans.setdefault(sentence.place, []).append((sentence.start, sentence.end))
@@ -115,11 +115,21 @@ def _cut(doc: Docstring, spans: list[tuple[int, int]]) -> str:
     for index, label in enumerate(doc.pieces):
         if label.is_heading and label.section:
             body = itertools.takewhile(partial(_is_under, label), doc.pieces[index + 1 :])
-            if {mark for piece in body for mark in marked[piece.start : piece.end]} - set(" \n") == {"\0"}:
+            if _is_emptied(mark for piece in body for mark in marked[piece.start : piece.end]):
                 marked[label.start : label.end] = ["\0"] * (label.end - label.start)
+    openers: list[Piece] = []
+    for tag in (piece for piece in doc.pieces if piece.is_tag):
+        if "/" not in doc.text[tag.start : tag.end]:
+            openers.append(tag)
+        elif openers and _is_emptied(marked[(opener := openers.pop()).end : tag.start]):
+            marked[opener.start : tag.end] = ["\0"] * (tag.end - opener.start)
     # A line that is left blank would start a new paragraph. The colon is that of a field such as `:raises:`.
     text = re.sub(r"(?m)^[ ]*:?\0[\0 ]*(?:\n|\Z)", "", "".join(marked))
     return re.sub(r"(?m)(?<! )[ ]*+\0[\0 ]*+$|\0[\0 ]*+", "", text)
+
+
+def _is_emptied(marks: Iterable[str]) -> bool:
+    return set(marks) - set(" \n") == {"\0"}
 
 
 def _is_under(heading: Piece, piece: Piece) -> bool:

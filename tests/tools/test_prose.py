@@ -82,6 +82,11 @@ def test_leaving_a_sentence_out_removes_its_words_and_brings_in_none(level):
         assert sentences(without_sentences(tool, sentences(tool))) == []
 
 
+def test_a_pair_of_tags_goes_with_its_last_sentence():
+    tool = schema_tool("Sum.\n[DETAILED]\nMore.\n[/DETAILED]\n[BRIEF] One. Two. [/BRIEF]", "")
+    assert without_sentences(tool, sentences(tool)[1:3]).docstring == "Sum.\n[BRIEF] Two. [/BRIEF]"
+
+
 def test_a_tool_with_other_prose_keeps_its_body_and_leaves_the_original():
     def probe(x: int = pydantic.Field(description="Old.")):
         """Doc."""

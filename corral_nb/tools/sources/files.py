@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import os
 from pathlib import Path
 
@@ -31,4 +32,4 @@ def read_tools(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
             f"{path} holds no tool. Write functions with @tool or with docstrings, or a JSON list of tools."
         )
     require_unique("tool name", [tool.name for tool in tools])
-    return tools
+    return [dataclasses.replace(tool, source_path=path.resolve()) for tool in tools]

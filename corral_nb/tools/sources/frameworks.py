@@ -93,7 +93,7 @@ def _mcp_sdk(function: Any) -> Declaration:
     tool = Tool.from_function(function)
 
     async def run(**arguments: Any) -> Any:
-        server = MCPServer("tools", log_level="WARNING")
+        server = MCPServer("tools", log_level=None)  # A level would configure the logging of the whole process.
         try:
             return await _within_request(server, mcp.Client(server), partial(tool.run, arguments), Context)
         except Exception as error:

@@ -85,14 +85,18 @@ class _File:
             yield node, partial(self.function_tool, node, self.options(marker))
         lists = [word.value for call in calls for word in call.keywords if word.arg == "tools"]
         items = [item for each in lists for item in getattr(self.defined(each), "elts", [])]
+        imported = {self.values.last_name(item) for item in items if self.is_imported(item)}
         for name in dict.fromkeys(self.values.last_name(item) for item in items if not isinstance(item, ast.Call)):
             if name in by_name and all(by_name[name] is not node for _, node in markers):
                 yield by_name[name], partial(self.function_tool, by_name[name], {})
-            elif name not in by_name and name in self.values.imports:
+            elif name not in by_name and name in imported:
                 warnings.warn(f"{name} was skipped, since another file defines it.", stacklevel=1)
 
     def defined(self, node: ast.AST) -> ast.AST:
         return self.values.names.get(node.id, node) if isinstance(node, ast.Name) else node
+
+    def is_imported(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Attribute) or getattr(node, "id", "") in self.values.imports
 
     def is_registered(self, marker: ast.expr) -> bool:
         return self.options(marker).keys() == {"function"}
