@@ -105,10 +105,15 @@ def without_sentences(tool: Tool, gone: Iterable[Sentence]) -> Tool:
     for sentence in gone:
         spans.setdefault(sentence.place, []).append((sentence.start, sentence.end))
     docs = documents(tool)
-    return with_texts(tool, {place: _cut(docs[place], spans[place]) for place in spans})
+    tidy, plain = (
+        with_texts(tool, {place: _cut(docs[place], spans[place], keep_tags=keep_tags) for place in spans})
+        for keep_tags in (False, True)
+    )
+    # Where indentation is lost, a tag may be all that marks an entry or the end of a block.
+    return tidy if all(tidy.schema(level) == plain.schema(level) for level in ("brief", "comprehensive")) else plain
 
 
-def _cut(doc: Docstring, spans: list[tuple[int, int]]) -> str:
+def _cut(doc: Docstring, spans: list[tuple[int, int]], *, keep_tags: bool) -> str:
     marked = list(doc.text)
     for start, end in spans:
         marked[start:end] = ["\0"] * (end - start)
@@ -118,7 +123,7 @@ def _cut(doc: Docstring, spans: list[tuple[int, int]]) -> str:
             if _is_emptied(mark for piece in body for mark in marked[piece.start : piece.end]):
                 marked[label.start : label.end] = ["\0"] * (label.end - label.start)
     openers: list[Piece] = []
-    for tag in (piece for piece in doc.pieces if piece.is_tag):
+    for tag in (piece for piece in doc.pieces if piece.is_tag and not keep_tags):
         if "/" not in doc.text[tag.start : tag.end]:
             openers.append(tag)
         elif openers and _is_emptied(marked[(opener := openers.pop()).end : tag.start]):
