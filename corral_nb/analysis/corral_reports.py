@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from corral_nb.analysis.frame import UNKNOWN
 from corral_nb.text_files import read_text
 from corral_nb.tools.levels import ToolVerbosity
 
@@ -19,26 +20,35 @@ def read_reports(path: Path) -> pd.DataFrame:
     if not reports:
         raise ValueError(f"{path} is no study file and holds no Corral report, a JSON file with task_results.")
     levels = {file: _level(file, report) for file, report in reports.items()}
-    # A report does not name its model. Two at one level may be two models, which must not be pooled.
-    one_model = len(set(levels.values())) == len(levels)
-    if not one_model:
-        warnings.warn(
-            "Several reports have the same level, so each file's name less its level is a model.", stacklevel=3
-        )
-    rows = []
+    models, rows = _models(path, levels), []
     for file, report in reports.items():
-        name = "" if one_model else str(file.relative_to(path).with_suffix(""))
-        model = re.sub(rf"(?i)[\W_]*{re.escape(levels[file])}", "", name).strip("_-./ ") or "unknown"
+        condition = {"model": models[file], "level": levels[file]}
         try:
             for task, result in report["task_results"].items():
-                rows += [
-                    {"model": model, "level": levels[file], "task": task, **_trial(each)} for each in result["trials"]
-                ]
+                rows += [{**condition, "task": task, **_trial(each)} for each in result["trials"]]
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(
                 f"{file} is no whole Corral report: each task needs trials with scores ({error!r})."
             ) from None
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["task", "level", "score"])
+
+
+def _models(path: Path, levels: dict[Path, str]) -> dict[Path, str]:
+    """A report does not name its model. Two in different folders, or at one level, may be two models."""
+
+    def less_level(name: Path, level: str) -> str:
+        return re.sub(rf"(?i)[\W_]*{re.escape(level)}", "", name.as_posix()).strip("_-./ ") or UNKNOWN
+
+    by_folder = {file: less_level(file.relative_to(path).parent, level) for file, level in levels.items()}
+    if len({(by_folder[file], level) for file, level in levels.items()}) < len(levels):
+        warnings.warn(
+            "Several reports have the same level, so each file's name less its level is a model.", stacklevel=5
+        )
+        return {file: less_level(file.relative_to(path).with_suffix(""), level) for file, level in levels.items()}
+    if len(set(by_folder.values())) == 1:
+        return dict.fromkeys(levels, UNKNOWN)
+    warnings.warn("Each folder of reports is taken as a model. Keep one model's reports in one folder.", stacklevel=5)
+    return by_folder
 
 
 def _read(file: Path) -> dict[str, Any] | None:

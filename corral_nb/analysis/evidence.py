@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from corral_nb.analysis import inference, stats
+from corral_nb.analysis import inference, stats, stopping
 from corral_nb.analysis.frame import (
     CONDITION,
     LEVELS,
@@ -21,12 +21,14 @@ from corral_nb.analysis.frame import (
     level_name,
     lines_of,
     names_of,
+    tokens_of,
     with_tasks_of,
 )
-from corral_nb.analysis.grid import Grid
+from corral_nb.analysis.grid import Grid, Table
+from corral_nb.analysis.looks import Outcome
 from corral_nb.analysis.stats import ALPHA
 from corral_nb.analysis.stored import Origin
-from corral_nb.design import Condition
+from corral_nb.design import Condition, Design
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
@@ -69,21 +71,29 @@ class Evidence:
         return pd.DataFrame(columns, index=self.trials.index)
 
     @cached_property
+    def outcomes(self) -> dict[Condition, Outcome]:
+        """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
+        return self._outcomes(self.design) if self.design and self.design.looks else {}
+
+    @cached_property
     def planned(self) -> int:
-        """The trials that there will be once every plan has finished."""
-        wanted = dict(self.grid.finished)
-        for design in self.designs:
-            for each, repeats in self.grid.planned(design).items():
-                wanted[each] = np.maximum(wanted[each], repeats)
-        return int(sum(each.sum() for each in wanted.values()))
+        """The trials that there will be once every plan has finished, less those that stopping early has saved."""
+        return self._trials_of(
+            stopping.needed(design, self.grid, self._outcomes(design)) if design.looks else self.grid.planned(design)
+            for design in self.designs
+        )
 
     @property
     def interim(self) -> bool:
         return len(self.trials) < self.planned
 
+    @cached_property
+    def stopped_early(self) -> bool:
+        return self.planned < self._trials_of(map(self.grid.planned, self.designs))
+
     def baseline(self, *, by: str = "level") -> str:
-        """The lowest level. Among variants, and for formats and models, the one that the study names first."""
-        is_ladder = all(each.level in LEVELS for each in self.conditions)
+        """The lowest level; but the study's first with `early_stop`, among variants, and for formats and models."""
+        is_ladder = all(each.level in LEVELS for each in self.conditions) and not self.outcomes
         return names_of(self.conditions if is_ladder else self.grid.as_given, by)[0]
 
     def by_task(self, *, metric: str = "score", strict: bool = False) -> pd.DataFrame:
@@ -120,7 +130,8 @@ class Evidence:
         """Each level, format or model less the baseline, paired on tasks, with Holm's adjustment over the rows.
 
         Where trials are unscored, `difference_if_0` and `difference_if_1` count them as 0 and as 1. The `decision`
-        is better, worse or undecided; it is always undecided while the results are interim.
+        is better, worse or undecided, and stays undecided while the results are interim. With `early_stop`, scores
+        against the first level have the figures and the decision of the planned looks, which may be equivalent.
 
         Args:
             metric: The score, or something of which less is better: steps, errors, tokens, cost, seconds and so on.
@@ -132,7 +143,15 @@ class Evidence:
         compared = self._estimate(contrasts, [by], metric, strict, within, pool)
         is_found = (compared["p_adjusted"] < ALPHA) & (not self.interim)
         is_gain = compared["difference"] > 0 if metric == "score" else compared["difference"] < 0
-        return compared.assign(decision=np.select([is_found & is_gain, is_found], ["better", "worse"], "undecided"))
+        compared["decision"] = np.select([is_found & is_gain, is_found], ["better", "worse"], "undecided")
+        is_planned = (by, name, metric) == ("level", self.baseline(), "score") and not (strict or within or pool)
+        if not (self.outcomes and is_planned):
+            return self._flagged(compared)
+        columns = ["difference", "low", "high", "p", "p_adjusted", "tasks", "decision"]
+        for row, contrast in enumerate(contrasts):
+            if (outcome := self.outcomes[contrast.plus[0]]).look:
+                compared.loc[row, columns] = [getattr(outcome, name) for name in columns]
+        return compared
 
     def interaction(
         self,
@@ -153,7 +172,7 @@ class Evidence:
         gains = inference.differences(self.conditions, "level", level_name(baseline))
         if not (contrasts := inference.interactions(gains, by)):
             raise ValueError(f"An interaction needs two {by}s that both have {level_name(baseline)} and another level.")
-        return self._estimate(contrasts, ["level", by], metric, strict, within, pool)
+        return self._flagged(self._estimate(contrasts, ["level", by], metric, strict, within, pool))
 
     def recommend(self, *, margin: float = 0.05, strict: bool = False) -> pd.DataFrame:
         """For each model and format, the cheapest level shown to be no more than `margin` below any other.
@@ -170,7 +189,7 @@ class Evidence:
             for line in self.cheapest_first()
         ]
         frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
-        return frame.astype({"tasks_needed": "Int64"})
+        return self._flagged(frame.astype({"tasks_needed": "Int64"}))
 
     def cheapest_first(self) -> list[list[Condition]]:
         """For each model and format, its distinct levels: by cost at list price, else by tokens, else in order.
@@ -263,6 +282,19 @@ class Evidence:
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
 
+    def _outcomes(self, design: Design) -> dict[Condition, Outcome]:
+        return stopping.outcomes_of(design, self.grid, self.grid.mean(self.trials["score"]))
+
+    def _trials_of(self, plans: Iterable[Table]) -> int:
+        wanted = dict(self.grid.finished)
+        for plan in plans:
+            wanted.update({each: np.maximum(wanted[each], repeats) for each, repeats in plan.items()})
+        return int(sum(each.sum() for each in wanted.values()))
+
+    def _flagged(self, answer: pd.DataFrame) -> pd.DataFrame:
+        """The planned looks protect no other question, and which tasks there are now depends on the scores."""
+        return answer.assign(exploratory=True) if self.stopped_early else answer
+
     def _estimate(
         self,
         contrasts: list[inference.Contrast],
@@ -307,7 +339,7 @@ class Evidence:
     def _usage(self, name: str) -> pd.Series:
         """What each scored trial used. One without a score may have ended early."""
         trials = self.trials
-        values = trials["input_tokens"] + trials["output_tokens"].fillna(0) if name == "tokens" else trials[name]
+        values = tokens_of(trials) if name == "tokens" else trials[name]
         if name == "cost":  # A shared trial is paid for once, but each level has that price.
             values = values.mask(trials["key"].notna(), values.groupby(trials["key"], dropna=False).transform("max"))
         return values.where(trials["score"].notna())

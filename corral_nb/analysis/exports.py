@@ -57,7 +57,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Also as a spreadsheet saves it again. Ids stay text, so 007 and NA are tasks. Rows keep the file's numbers."""
-    rows = {number: cells for number, cells in delimited_rows(path, _known_columns) if "".join(cells).strip()}
+    rows = {number: cells for number, cells in delimited_rows(path, _known_columns, None) if "".join(cells).strip()}
     start = next((number for number, cells in rows.items() if _known_columns(cells)), None)
     if start is None:
         raise ValueError(f"{path} has no row that names the columns task, level and score. Add one, or export again.")
@@ -78,7 +78,11 @@ def _read_column(name: str, cells: pd.Series) -> pd.Series:
     cells = cells.map({text: _unguarded(text) for text in cells.unique() if text})
     numbers = pd.to_numeric(cells, errors="coerce").convert_dtypes()
     is_numeric = (numbers.astype(str) == cells)[cells.notna()].all()
-    return numbers if is_numeric and (name == "repeat" or name not in COLUMNS) else cells
+    if name in COLUMNS:
+        return pd.to_numeric(cells) if is_numeric and name == "repeat" else cells
+    if set(cells.dropna().str.lower()) <= {"true", "false"}:
+        return cells.map(lambda text: text.lower() == "true", na_action="ignore")
+    return numbers if is_numeric else cells
 
 
 def _known_columns(cells: list[Any]) -> int:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from corral_nb.analysis import stats
 from corral_nb.analysis.evidence import Evidence
-from corral_nb.analysis.frame import CONDITION, LEVELS, varying
+from corral_nb.analysis.frame import CONDITION, LEVELS, tokens_of, varying
 from corral_nb.analysis.stats import ALPHA, Paired
 from corral_nb.analysis.words import counted, interval, listed, named, number
 from corral_nb.design import Condition
@@ -24,6 +24,7 @@ def headline(results: Evidence, compared: pd.DataFrame, by: str, margin: float) 
     others = [axis for axis in varying(results.conditions) if axis != by]
     better, worse = (tested[tested["decision"] == word] for word in ("better", "worse"))
     is_ladder = by == "level" and all(each.level in LEVELS for each in results.conditions)
+    is_ladder = is_ladder and baseline == min((each.level for each in results.conditions), key=LEVELS.index)
     if len(better) and len(worse):
         above, below = (_largest(rows, by, [*others, by]) for rows in (better, worse))
         return f"Results are mixed: {above} {baseline}, and {below} it."
@@ -35,7 +36,8 @@ def headline(results: Evidence, compared: pd.DataFrame, by: str, margin: float) 
         return f"The {'wording' if by == 'level' else by} matters{scope}: {finding}."
     if (tested["decision"] == "equivalent").all():
         return f"{baseline} is enough: every other level is shown to be within {margin:g} of it."
-    return f"No {by} is shown to differ from {baseline}."
+    scope = f" for any one {' and '.join(others)}" if others else ""
+    return f"No {by} is shown to differ from {baseline}{scope}."
 
 
 def _largest(rows: pd.DataFrame, by: str, axes: list[str]) -> str:
@@ -63,7 +65,10 @@ def advice(results: Evidence, compared: pd.DataFrame, summary: pd.DataFrame, by:
     if tested.empty:
         return ""
     found = tested[tested["decision"].isin(["better", "worse"])]
-    if by == "level":
+    if results.outcomes:
+        if (tested["decision"] != "undecided").all():
+            return _by_plan(results, tested, margin)
+    elif by == "level" and not results.stopped_early:
         lines = results.cheapest_first()
         enough = _enough(results, lines, found, margin)
         if len(lines) == 1 and (enough or len(found)):
@@ -84,6 +89,16 @@ def advice(results: Evidence, compared: pd.DataFrame, summary: pd.DataFrame, by:
     if needed > tested["tasks"].max():
         line += f" About {needed:,} would find one of 0.1."
     return line
+
+
+def _by_plan(results: Evidence, tested: pd.DataFrame, margin: float) -> str:
+    """The looks compare levels with the baseline alone, so they cannot say which of two better ones is enough."""
+    line = "Every level was decided"
+    if results.stopped_early and results.design:
+        line += f" at a planned look, on {len(results.trials):,} of {results.design.planned_trials:,} trials"
+    if (tested["decision"] == "equivalent").any():
+        return f"{line}. Equivalent means within {margin:g} of {results.baseline()}."
+    return f"{line}."
 
 
 def _enough(results: Evidence, lines: list[list[Condition]], found: pd.DataFrame, margin: float) -> list[Condition]:
@@ -112,7 +127,7 @@ def _against_the_best(
     name = gains.idxmax() if len(gains) else results.baseline()
     best = results.grid.originals()[Condition(cheapest_first[0].model, cheapest_first[0].format, name)]
     cheaper = cheapest_first[: cheapest_first.index(best)]
-    tokens = summary.set_index("level")[["input_tokens", "output_tokens"]].sum(axis=1)
+    tokens = tokens_of(summary.set_index("level"))
 
     def described(each: Condition) -> str:
         if 0 < tokens[each.level] < 0.995 * tokens[best.level]:
@@ -137,17 +152,27 @@ def _against_the_best(
 
 
 def other_findings(results: Evidence, by: str) -> Iterator[str]:
-    """What differs by format and by model, where the headline is about something else."""
+    """Where there are several models or formats: the effect over all of them, and how they differ."""
     axes = varying(results.conditions)
-    for axis in reversed([axis for axis in axes if axis != by]):
-        baseline = results.baseline(by=axis)
-        tested = results.compare(baseline, by=axis).dropna(subset="p")
-        for word in ("better", "worse"):
-            rows = [
-                f"{' / '.join(row[axes])} {number(row['difference'], signed=True)} {interval(row['low'], row['high'])}"
-                for _, row in tested[tested["decision"] == word].iterrows()
-            ]
-            if rows:
-                yield f"By {axis}, {word} than {baseline}: {listed(rows, most=4)}."
-        if len(tested) and (tested["decision"] == "undecided").all():
-            yield f"No {axis} is shown to differ from {baseline}."
+    if not (others := [axis for axis in axes if axis != by]):
+        return
+    over = " and ".join(f"{axis}s" for axis in others)
+    yield from _findings(results, f"Over all {over}", [by], by=by, pool=others)
+    for axis in reversed(others):
+        yield from _findings(results, f"By {axis}", axes, by=axis, pool=None)
+
+
+def _findings(results: Evidence, lead: str, axes: list[str], *, by: str, pool: list[str] | None) -> Iterator[str]:
+    baseline = results.baseline(by=by)
+    tested = results.compare(baseline, by=by, pool=pool).dropna(subset="p")
+    if results.stopped_early:
+        lead += " (exploratory)"
+    for word in ("better", "worse"):
+        rows = [
+            f"{' / '.join(row[axes])} {number(row['difference'], signed=True)} {interval(row['low'], row['high'])}"
+            for _, row in tested[tested["decision"] == word].iterrows()
+        ]
+        if rows:
+            yield f"{lead}, {word} than {baseline}: {listed(rows, most=4)}."
+    if len(tested) and (tested["decision"] == "undecided").all():
+        yield f"{lead}, none is shown to differ from {baseline}."

@@ -94,6 +94,11 @@ def with_tasks_of(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(suite=design.suite).join(metadata, on="task")
 
 
+def tokens_of(frame: pd.DataFrame) -> pd.Series:
+    """Input and output together, of trials or of a summary."""
+    return frame["input_tokens"] + frame["output_tokens"].fillna(0)
+
+
 def level_name(name: object) -> str:
     """A level in any case is that level. Anything else is a variant's name."""
     text = str(getattr(name, "name", name))
@@ -103,10 +108,10 @@ def level_name(name: object) -> str:
 def in_order(conditions: Sequence[Condition]) -> list[Condition]:
     """Models and formats as they first appear; then the levels in their order, then variants as they appear."""
     models, formats, levels = (names_of(conditions, name) for name in CONDITION)
-    levels = [*LEVELS, *levels]
-    return sorted(
-        conditions, key=lambda each: (models.index(each.model), formats.index(each.format), levels.index(each.level))
-    )
+    ranks = [
+        {name: rank for rank, name in enumerate(dict.fromkeys(names))} for names in (models, formats, LEVELS + levels)
+    ]
+    return sorted(conditions, key=lambda each: [rank[name] for rank, name in zip(ranks, each, strict=True)])
 
 
 def names_of(conditions: Sequence[Condition], by: str) -> list[str]:

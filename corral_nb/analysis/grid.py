@@ -48,9 +48,14 @@ class Grid:
     def finished(self) -> Table:
         return self._table(self._sum(np.ones(len(self._cells))))
 
+    def rows_of(self, design: Design) -> np.ndarray:
+        """The positions of a plan's tasks."""
+        return self.tasks.get_indexer(_tasks_of(design))
+
     def planned(self, design: Design) -> Table:
         """The trials that a plan has in each cell."""
-        repeats = self.tasks.isin(_tasks_of(design)) * design.repeats
+        repeats = np.zeros(len(self.tasks))
+        repeats[self.rows_of(design)] = design.repeats
         return dict.fromkeys(_conditions_of(design), repeats)
 
     def originals(self, tasks: Any = slice(None)) -> dict[Condition, Condition]:
@@ -90,7 +95,7 @@ class Grid:
         """A task belongs to the tools that its target calls, or to the only one that it is offered."""
         found = set()
         for design in self._designs:
-            for row, task in zip(self.tasks.get_indexer(_tasks_of(design)), design.tasks, strict=True):
+            for row, task in zip(self.rows_of(design), design.tasks, strict=True):
                 offered = list(design.documentation(task.id, design.conditions[0].level))
                 found |= {(row, tool) for tool in offered if len(offered) == 1 or _calls(task.target, tool)}
         return iter(sorted(found))

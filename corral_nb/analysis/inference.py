@@ -133,6 +133,8 @@ def _weights(parts: Sequence[Contrast], values: np.ndarray, pool: Sequence[str])
     """Tasks count equally, and so do the parts that a task has. A part that lacks tasks thus counts for less."""
     present = ~np.isnan(values)
     shares = (present / np.maximum(present.sum(axis=0), 1)).sum(axis=1) / max(present.any(axis=0).sum(), 1)
+    if np.allclose(shares, 1 / len(parts)):
+        return f"1/{len(parts)} each"
     names = [" / ".join(part.labels[name] for name in pool) for part in parts]
     return ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares, strict=True))
 

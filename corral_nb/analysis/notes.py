@@ -28,7 +28,8 @@ def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) ->
         least, most = Paired.of(worst[each] - best[base]), Paired.of(best[each] - worst[base])
         if least.mean < most.mean and _could_change(row.decision, least, most, margin):
             fragile.append(named(each, axes))
-        if least.tasks < FEW_SHARED * tried or _opposes(row.decision, table[each], table[base]):
+        is_few = least.tasks < FEW_SHARED * tried and not results.stopped_early
+        if is_few or _opposes(row.decision, table[each], table[base]):
             apart.append(f"{named(each, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
     found = []
     if fragile:
@@ -82,6 +83,13 @@ def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
 
 
 def _notes_on_plans(results: Evidence) -> Iterator[str]:
+    if results.stopped_early:
+        yield (
+            "Levels stopped by plan, so their scores are over different tasks, and a difference at which one stopped "
+            "leans away from 0."
+        )
+        protected = f"scores against {results.baseline()}" if results.outcomes else "each study on its own"
+        yield f"The planned looks protect {protected}. Any other comparison or recommendation is exploratory."
     frozen = [
         label
         for design in results.designs

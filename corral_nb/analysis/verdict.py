@@ -9,7 +9,7 @@ import pandas as pd
 
 from corral_nb.analysis import findings, notes
 from corral_nb.analysis.evidence import Evidence
-from corral_nb.analysis.frame import CONDITION, varying
+from corral_nb.analysis.frame import CONDITION, tokens_of, varying
 from corral_nb.analysis.words import counted, interval, named, number
 from corral_nb.design import Condition
 
@@ -95,40 +95,49 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def verdict_of(results: Evidence) -> Verdict:
+def verdict_of(results: Evidence, *, is_running: bool = False) -> Verdict:
     """It compares levels; with one level, formats; with one format too, models."""
     if not results.conditions:
         return Verdict("There are no trials.", "", [], False, "", [], [])
     axes = varying(results.conditions) or ["level"]
     summary, baseline = results.summary(), results.baseline(by=axes[-1])
     compared = results.compare(baseline, by=axes[-1])
-    headline, *lines = _sentences(results, summary, compared, axes[-1])
+    is_interim = is_running or results.interim
+    if is_interim and not (results.interim and results.outcomes):  # A planned look decides for good.
+        compared["decision"] = "undecided"
+    headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
     detail, *folded = dict.fromkeys([*lines, *notes.notes(results, summary)])
     columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
     if summary["tasks"].nunique() > 1:
         columns.append("Tasks")
+    summary["tokens"] = tokens_of(summary)
     rows = [
-        _row(row, axes, results.interim)
+        _row(row, axes, is_interim)
         for _, row in summary.merge(compared, "left", CONDITION, suffixes=("", "_compared")).iterrows()
     ]
-    return Verdict(headline, detail, folded, results.interim, baseline, columns, rows)
+    return Verdict(headline, detail, folded, is_interim, baseline, columns, rows)
 
 
-def _sentences(results: Evidence, summary: pd.DataFrame, compared: pd.DataFrame, by: str) -> list[str]:
+def _sentences(
+    results: Evidence, summary: pd.DataFrame, compared: pd.DataFrame, by: str, is_interim: bool
+) -> list[str]:
     """The headline, the second line, and any findings and doubts that those leave out."""
     trials = results.trials
     if len(trials) and trials["score"].isna().all():
         return ["No trial could be scored.", notes.unscored_note(results)]
-    if results.interim:
-        return [
-            f"These results are interim: {len(trials):,} of {results.planned:,} planned trials have finished.",
-            "Looking early gives false findings, so none is named until the study has run to its end.",
-        ]
+    if is_interim:
+        count = f"These results are interim: {len(trials):,} of {results.planned:,} planned trials have finished."
+        if not results.interim:
+            count = "These results are interim: the run is still going."
+        if results.outcomes:
+            return [count, "Each level stops at the first planned look that decides it, so fewer may be needed."]
+        return [count, "Looking early gives false findings, so none is named until the study has run to its end."]
     if len(summary) == 1:
         (row,) = summary.itertuples()
         score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
         return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
-    lines = notes.doubts(results, compared, by, MARGIN) or [findings.advice(results, compared, summary, by, MARGIN)]
+    margin = results.design.early_stop if results.design and results.design.early_stop else MARGIN
+    lines = notes.doubts(results, compared, by, margin) or [findings.advice(results, compared, summary, by, margin)]
     lines += findings.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
     if is_unclear.any():
@@ -136,7 +145,7 @@ def _sentences(results: Evidence, summary: pd.DataFrame, compared: pd.DataFrame,
             "An interval excludes 0 and is still undecided: intervals stand alone, and decisions allow for all "
             f"{compared['p'].count()} comparisons (Holm)."
         )
-    return [findings.headline(results, compared, by, MARGIN), *lines]
+    return [findings.headline(results, compared, by, margin), *lines]
 
 
 def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
@@ -150,6 +159,6 @@ def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
         difference=number(row["difference"], signed=True),
         interval=interval(row["low_compared"], row["high_compared"]),
         decision=decision,
-        tokens=number(row[["input_tokens", "output_tokens"]].astype(float).sum(min_count=1), places=0),
+        tokens=number(row["tokens"], places=0),
         tasks=f"{row['tasks']:,}",
     )

@@ -15,6 +15,7 @@ import corral_nb as cn
 LEVELS = [level.value for level in cn.ToolVerbosity]
 DESIGNS = [(10, 1), (10, 10), (20, 3), (20, "1-10"), (50, 1), (50, 3), (50, 10)]
 SCENARIOS = list(product([0.5, 0.9], [0.1, 0.8]))  # Mean, and correlation of repeats.
+TOKEN_SCENARIOS = [1, 1.5, 3, "growing"]  # A number is the factor between the levels.
 
 
 def simulate(rng, tasks, repeats, means, correlation, studies=1):
@@ -32,9 +33,7 @@ def simulate(rng, tasks, repeats, means, correlation, studies=1):
 def coverage(rng, tasks, repeats, mean, correlation, studies):
     results = simulate(rng, tasks, repeats, [mean - 0.2, mean], correlation, studies)
     summary, compared = results.summary().query("level == 'brief'"), results.compare("minimal")
-    return [
-        ((rows["low"] <= truth) & (truth <= rows["high"])).mean() for rows, truth in ((summary, mean), (compared, 0.2))
-    ]
+    return [_covered(summary, mean), _covered(compared, 0.2)]
 
 
 def found(rng, tasks, repeats, means, correlation, studies):
@@ -52,6 +51,49 @@ def wrongly_recommended(rng, tasks, repeats, mean, correlation, studies):
     return max(rates)
 
 
+def _covered(rows, truth):
+    return ((rows["low"] <= truth) & (truth <= rows["high"])).mean()
+
+
+def across_models(rng, tasks, repeats, mean, correlation, studies):
+    """Coverage of the pooled gain and of the interaction. Three models gain 0, 0.2 and 0.4 on the same tasks.
+
+    Here each study is a format, which neither question pools.
+    """
+    gains = np.array([0, 0.2, 0.4])
+    trials = simulate(rng, tasks, repeats, [*(mean - gains), *[mean] * 3], correlation, studies).trials
+    arm = trials["level"].map(LEVELS.index)
+    results = cn.Results(trials.assign(format=trials["model"], model=arm % 3, level=np.array(LEVELS)[arm // 3]))
+    pooled, pairs = results.compare("minimal", pool="model"), results.interaction("minimal")
+    truth = gains[pairs["model"].astype(int)] - gains[pairs["versus"].astype(int)]
+    return [_covered(pooled, gains.mean()), _covered(pairs, truth)]
+
+
+def _lognormal(rng, deviation, shape):
+    """With the mean 1."""
+    return rng.lognormal(-(deviation**2) / 2, deviation, shape)
+
+
+def tokens_covered(rng, tasks, repeats, scenario, studies):
+    """Coverage of a difference in tokens. Each scenario gives the two levels' tokens and their true difference."""
+    shape = (studies, tasks, repeats)
+    size = 500 * _lognormal(rng, 1, (studies, tasks, 1))  # One task in twenty is five times the median.
+    if scenario == "growing":  # Each step sends the whole conversation again.
+        before, after = rng.geometric(0.5, shape), rng.geometric(0.6, shape)
+        before, after = 300 * before + 50 * before**2, 800 * after + 50 * after**2
+        truth = (800 / 0.6 + 50 * 1.4 / 0.6**2) - (300 / 0.5 + 50 * 1.5 / 0.5**2)
+    elif scenario == "runaway":  # One task in ten loops at the lower level, and uses eight times the tokens.
+        before = 400 * _lognormal(rng, 0.2, shape) * np.where(rng.random(size.shape) < 0.1, 8, 1)
+        after, truth = 600 * _lognormal(rng, 0.2, shape), 600 - 400 * 1.7
+    else:
+        before, after = (factor * size * _lognormal(rng, 0.5, shape) for factor in (1, scenario))
+        truth = 500 * (scenario - 1)
+    level, study, task, _ = (index.ravel() for index in np.indices((2, *shape)))
+    columns = {"model": study, "level": np.array(LEVELS)[level], "task": task, "score": 1}
+    results = cn.Results(pd.DataFrame({**columns, "input_tokens": np.ravel([before, after])}))
+    return _covered(results.compare("minimal", metric="tokens"), truth)
+
+
 def main(studies):
     rng = np.random.default_rng(0)
     print("| Tasks x repeats | Mean covered | Difference covered | False finding | Wrong recommendation |")
@@ -67,6 +109,12 @@ def main(studies):
         print(
             f"gain 0.2 to {mean}, correlation {rho}, 45 x 3: found in {found(rng, 45, 3, [mean - 0.2, mean], rho, studies // 4):.0%}"
         )
+    print("| Tasks x repeats | Pooled | Interaction | Tokens | Tokens, with rare runaways |")
+    for design in product([10, 20, 50], [1, 3]):
+        covered = np.min([across_models(rng, *design, *each, studies) for each in SCENARIOS], axis=0)
+        tokens = min(tokens_covered(rng, *design, each, studies) for each in TOKEN_SCENARIOS)
+        figures = [*covered, tokens, tokens_covered(rng, *design, "runaway", studies)]
+        print(f"| {design[0]} x {design[1]} | {' | '.join(f'{each:.1%}' for each in figures)} |", flush=True)
 
 
 if __name__ == "__main__":
