@@ -73,15 +73,12 @@ class Evidence:
     @cached_property
     def outcomes(self) -> dict[Condition, Outcome]:
         """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
-        return self._outcomes(self.design) if self.design and self.design.looks else {}
+        return self._outcomes(self.design) if self.design else {}
 
     @cached_property
     def planned(self) -> int:
         """The trials that there will be once every plan has finished, less those that stopping early has saved."""
-        return self._trials_of(
-            stopping.needed(design, self.grid, self._outcomes(design)) if design.looks else self.grid.planned(design)
-            for design in self.designs
-        )
+        return self._trials_of(stopping.needed(each, self.grid, self._outcomes(each)) for each in self.designs)
 
     @property
     def interim(self) -> bool:
@@ -99,7 +96,11 @@ class Evidence:
     def by_task(self, *, metric: str = "score", strict: bool = False) -> pd.DataFrame:
         """The mean of the scored repeats, with a row for each suite and task and a column for each condition."""
         means = self.grid.mean(self._measure(metric, strict))
-        return pd.DataFrame(dict(enumerate(means.values())), index=self.grid.tasks).set_axis(self.grid.columns, axis=1)
+        return pd.DataFrame(
+            np.reshape(list(means.values()), (len(means), len(self.grid.tasks))).T,
+            pd.MultiIndex.from_tuples(self.grid.tasks, names=TASK),
+            pd.MultiIndex.from_tuples(self.conditions, names=CONDITION),
+        )
 
     def summary(self, *, strict: bool = False) -> pd.DataFrame:
         """A row for each condition: the mean over tasks with its 95% interval, and tokens and cost for one trial."""
@@ -262,7 +263,7 @@ class Evidence:
     def flips(self, before: Level, after: Level) -> pd.DataFrame:
         """The tasks whose mean score differs between two levels, the largest gain first."""
         inference.require_among(self.conditions, "level", level_name(after))
-        table, tasks, rows = self.grid.mean(self.trials["score"]), self.grid.tasks.tolist(), list[list[Any]]()
+        table, tasks, rows = self.grid.mean(self.trials["score"]), self.grid.tasks, list[list[Any]]()
         for _, (each,), (base,) in inference.differences(self.conditions, "level", level_name(before)):
             if each.level == level_name(after):
                 changed = np.flatnonzero(abs(table[each] - table[base]) > 1e-9)

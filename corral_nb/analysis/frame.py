@@ -34,7 +34,7 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
                 f"Row {given.index[frame[name].isna().argmax()]} has no {name}. Fill it in or drop the row."
             )
     for name in [*CONDITION, *TASK]:
-        frame[name] = frame[name].astype(str).where(frame[name].notna(), UNKNOWN) if name in given else UNKNOWN
+        frame[name] = frame[name].astype(str).mask(frame[name].isna(), UNKNOWN) if name in given else UNKNOWN
     frame["level"] = frame["level"].map({name: level_name(name) for name in frame["level"].unique()})
     score = pd.to_numeric(frame["score"], errors="coerce").astype(float)
     if (bad := frame["score"].notna() & ~score.between(0, 1)).any():
@@ -50,13 +50,14 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
     else:
         frame["repeat"] = frame.groupby([*CONDITION, *TASK]).cumcount()
     for name in MEASURES:
-        numbers = pd.to_numeric(frame[name], errors="coerce")
-        if (bad := numbers.isna() & frame[name].notna() & (frame[name] != "")).any():
-            raise ValueError(
-                f"Row {given.index[bad.argmax()]} has {frame[name][bad.argmax()]!r} as its {name}. "
-                "Write a plain number, or leave it empty."
-            )
-        frame[name] = numbers
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            numbers = pd.to_numeric(frame[name], errors="coerce")
+            if (bad := numbers.isna() & frame[name].notna() & (frame[name] != "")).any():
+                raise ValueError(
+                    f"Row {given.index[bad.argmax()]} has {frame[name][bad.argmax()]!r} as its {name}. "
+                    "Write a plain number, or leave it empty."
+                )
+            frame[name] = numbers
     others = given.drop(columns=COLUMNS, errors="ignore").reset_index(drop=True)
     return pd.concat([frame, _plain_columns(others)], axis=1)
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,17 +23,13 @@ class Grid:
 
     def __init__(self, trials: pd.DataFrame, designs: Sequence[Design]) -> None:
         self._trials, self._designs = trials, designs
-        planned = [each for design in designs for each in _conditions_of(design)]
-        found = [Condition(*each) for each in trials[CONDITION].drop_duplicates().to_numpy()]
-        self.as_given = list(dict.fromkeys([*planned, *found]))
+        conditions, condition_codes = _coded(trials[CONDITION], [_conditions_of(each) for each in designs])
+        self.tasks, self._rows = _coded(trials[TASK], [_tasks_of(each) for each in designs])
+        self.as_given = [Condition(*each) for each in conditions]
         self.conditions = in_order(self.as_given)
-        tasks = [task for design in designs for task in _tasks_of(design)]
-        tasks += map(tuple, trials[TASK].drop_duplicates().to_numpy())
-        self.tasks = pd.MultiIndex.from_tuples(list(dict.fromkeys(tasks)), names=TASK)
-        self.columns = pd.MultiIndex.from_tuples(self.conditions, names=CONDITION)
-        self._rows = self.tasks.get_indexer(pd.MultiIndex.from_frame(trials[TASK]))
-        self._cells = self.columns.get_indexer(pd.MultiIndex.from_frame(trials[CONDITION])) * len(self.tasks)
-        self._cells += self._rows
+        columns = {each: column for column, each in enumerate(self.conditions)}
+        starts = np.array([columns[each] * len(self.tasks) for each in self.as_given], int)
+        self._cells = starts[condition_codes] + self._rows
 
     def count(self, chosen: pd.Series) -> Table:
         """How many of the chosen trials each cell has."""
@@ -50,7 +47,8 @@ class Grid:
 
     def rows_of(self, design: Design) -> np.ndarray:
         """The positions of a plan's tasks."""
-        return self.tasks.get_indexer(_tasks_of(design))
+        rows = {task: row for row, task in enumerate(self.tasks)}
+        return np.array([rows[task] for task in _tasks_of(design)], int)
 
     def planned(self, design: Design) -> Table:
         """The trials that a plan has in each cell."""
@@ -103,8 +101,8 @@ class Grid:
     @cached_property
     def _digests(self) -> Table:
         """A digest of each cell's trials. Without keys, no two conditions can be told to share them."""
-        keyed = self._trials["key"].notna().to_numpy()
-        trials = self._trials[["key", "score"]].assign(cell=np.where(keyed, -1, self._cells))
+        keys, _ = pd.factorize(self._trials["key"])
+        trials = pd.DataFrame({"key": np.where(keys < 0, -1 - self._cells, keys), "score": self._trials["score"]})
         digests = np.zeros(len(self.conditions) * len(self.tasks), np.uint64)
         np.add.at(digests, self._cells, pd.util.hash_pandas_object(trials, index=False).to_numpy())
         return self._table(digests)
@@ -114,6 +112,14 @@ class Grid:
 
     def _table(self, cells: np.ndarray) -> Table:
         return dict(zip(self.conditions, cells.reshape(len(self.conditions), len(self.tasks)), strict=True))
+
+
+def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
+    """The distinct rows, those of the plans first, and each row's position among them."""
+    codes = {each: code for code, each in enumerate(dict.fromkeys(chain(*plans)))}
+    rows = zip(*(column.tolist() for _, column in names.items()), strict=True)
+    positions = np.array([codes.setdefault(row, len(codes)) for row in rows], int)
+    return list(codes), positions
 
 
 def _conditions_of(design: Design) -> list[Condition]:

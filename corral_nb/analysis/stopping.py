@@ -11,6 +11,8 @@ from corral_nb.design import Condition, Design
 
 def outcomes_of(design: Design, grid: Grid, scores: Table) -> dict[Condition, Outcome]:
     """For each condition but the baselines. One that has the very trials of its baseline needs no look."""
+    if not design.looks:
+        return {}
     looks, order = Looks(*design.looks), grid.rows_of(design)[design.order]
     conditions, outcomes = list(grid.planned(design)), {}
 
@@ -32,7 +34,10 @@ def outcomes_of(design: Design, grid: Grid, scores: Table) -> dict[Condition, Ou
 
 def needed(design: Design, grid: Grid, outcomes: dict[Condition, Outcome]) -> Table:
     """The trials that the plan needs in each cell: a level's up to its stop, a baseline's while any level runs."""
-    order, planned = grid.rows_of(design)[design.order], grid.planned(design)
+    planned = grid.planned(design)
+    if not outcomes:
+        return planned
+    order = grid.rows_of(design)[design.order]
     counts = {each: outcome.look if outcome.stopped else len(order) for each, outcome in outcomes.items()}
     for base in planned.keys() - outcomes.keys():
         counts[base] = max(counts[each] for each in outcomes if (each.model, each.format) == (base.model, base.format))
