@@ -54,7 +54,7 @@ _REWRITES: list[tuple[str, Any]] = [
 _COMPILED = [(regex.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 _NUMBER = regex.compile(
     rf"""
-    (?:(?<!{WORD}|[-^%)])(?P<sign>-)(?:[A-Z]{{0,2}}\p{{Sc}}\ ?)?)?
+    (?:(?<!{WORD}|[-^%°)])(?P<sign>-)(?:[A-Z]{{0,2}}\p{{Sc}}\ ?)?)?
     (?<!{WORD}|\d\.|[_^][-+]?)
     (?:(?P<whole>\d++)\ (?=\d++/\d++(?![./]\d)))?
     (?P<digits>(?:\d++(?:\.\d++)?+|(?<!\.)\.\d++)(?:[eE][-+]?\d{{1,6}}+)?+)(?!\.?\d)

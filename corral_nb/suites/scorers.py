@@ -152,7 +152,7 @@ def expected_calls(attempt: Attempt) -> float:
 
 
 def _without_defaults(call: Call, tools: Sequence[Tool]) -> Call:
-    properties = next((tool.parameters["properties"] for tool in tools if tool.name == call.name), {})
+    properties: Any = next((tool.parameters["properties"] for tool in tools if tool.name == call.name), {})
     defaults = {
         name: node["default"] for name, node in properties.items() if isinstance(node, dict) and "default" in node
     }

@@ -65,7 +65,7 @@ def test_a_number_is_read_whole_in_answers_and_targets(value, text):
 
 
 @pytest.mark.parametrize(
-    "answer", ["3-5", "3\u20135", "$3-$5", "3%-5%", "(3,5)", "1,3,5", "1/3/5", "3\uff0c5", "so\u20145"]
+    "answer", ["3-5", "3\u20135", "$3-$5", "3%-5%", "3°-5°", "(3,5)", "1,3,5", "1/3/5", "3\uff0c5", "so\u20145"]
 )
 def test_ranges_lists_and_dates_end_in_their_last_number(answer):
     assert number()(Attempt(cn.Task("t", "?", target=5), answer)) == 1
