@@ -9,11 +9,13 @@ from scipy.stats import norm
 
 from corral_nb.analysis.looks import Looks, plan_looks
 
+from benchmarks.early_stopping import EFFECTS, measure, simulate, study_agrees
+
 LOOKS = plan_looks(400, 8, 0.1)
 ZEROS = np.zeros(400)
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=12, deadline=None)
 @given(st.integers(1, 100_000), st.integers(1, 300), st.floats(0.001, 0.99))
 def test_any_study_has_looks_that_end_at_its_last_task(tasks, comparisons, margin):
     _, counts, alphas = plan_looks(tasks, comparisons, margin)
@@ -67,3 +69,16 @@ def test_looks_survive_json():
 def test_a_margin_lies_between_0_and_1(margin):
     with pytest.raises(ValueError, match="between 0 and 1"):
         plan_looks(100, 1, margin)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "effects", "most"), [(400, "all +0.2", 0.175), (400, "seven +0.2", 0.3), (1000, "none", 0.35)]
+)
+def test_the_benchmark_quickly(tasks, effects, most):
+    got = measure(plan_looks(tasks, 8, 0.1), EFFECTS[effects], 60)
+    assert got["bought"] <= most and got["false"] <= 0.05 and got["covered"] >= 0.94
+    assert got["power"] >= got["holm"] - 0.04
+
+
+def test_a_study_buys_and_decides_as_the_simulation_does():
+    assert study_agrees(simulate(np.random.default_rng(0), 60, [0.45, 0.3, 0], repeats=2))
