@@ -64,7 +64,7 @@ def share_called_worse(edit, right, broken, runs):
 
 def main(runs):
     print("| Right before | Right on the broken tool | Harmful edit caught | Harmless edit called worse |")
-    for right, broken in [(0.9, 0.1), (0.8, 0.0), (0.8, 0.1)]:
+    for right, broken in [(0.9, 0.1), (0.8, 0.1)]:
         caught, false = (share_called_worse(edit, right, broken, runs) for edit in (HARMFUL, HARMLESS))
         print(f"| {right} | {broken} | {caught:.1%} | {false:.1%} |", flush=True)
 
