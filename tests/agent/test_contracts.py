@@ -288,7 +288,7 @@ RESERVED = "This model's maximum context length is 4096 tokens. However, you req
         (429, "Too many tokens for the context window. Please try again in 1m2.5s.", {}, 62.5),
         (429, "Please try again in 250ms.", {}, 0.25),
         (500, "The content filter is down", {}, True),
-        (400, "Something else", {}, False),
+        (400, "Invalid schema: {'description': 'The temperature is in kelvin.'}", {}, False),
     ],
 )
 def test_each_wording_is_blamed_rightly(status, said, body, expected):

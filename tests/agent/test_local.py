@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import corral_nb as cn
 from corral_nb.agent.models import convert, weights
 
-from helpers import make_study, wait_until
+from helpers import call, make_study, wait_until
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -69,7 +69,7 @@ def with_template(gguf, template):
 
 
 def test_native_tools_are_refused_where_the_template_shows_them_but_not_calls(gguf):
-    model = with_template(gguf, "{{ tools | tojson }}{% for each in messages %}{{ each.content }}{% endfor %}")
+    model = with_template(gguf, "{{ (tools or []) | tojson }}{% for each in messages %}{{ each.content }}{% endfor %}")
     with pytest.raises(RuntimeError, match="past calls"):
         model.prepare(native=True)
 
@@ -83,9 +83,9 @@ def test_llama_cpp_parses_calls_under_our_template_for_smollm3(gguf):
     }
     server = model.backend.server()
     assert server.ask("/apply-template", {"messages": request["messages"]})["prompt"].count("<|im_end|>") == 2
-    # This small model makes no calls of its own accord, so it is made to.
-    forced = {**request, "tool_choice": "required", "logit_bias": [["<", 8]], "max_tokens": 60, "temperature": 0}
-    reply = server.ask("/v1/chat/completions", forced)["choices"][0]["message"]
+    # This small model makes no calls of its own accord, so its reply is written for it.
+    request["messages"].append({"role": "assistant", "content": f"<tool_call>\n{call('go')}\n</tool_call>"})
+    reply = server.ask("/v1/chat/completions", {**request, "max_tokens": 1, "temperature": 0})["choices"][0]["message"]
     assert reply["tool_calls"][0]["function"]["name"] == "go"
 
 

@@ -39,6 +39,7 @@ OWN_CALLS = {
     "functiongemma": "<start_function_call>call:tide{port:<escape>Brest<escape>}<end_function_call>",
     "gpt-oss": f"<|channel|>commentary to=functions.tide <|constrain|>json<|message|>{ARGUMENTS}<|call|>",
     "python": '```python\ntide("Brest")\n```',
+    "python in a sentence": 'tide("Brest").',
     "langchain": f"Action: tide\nAction Input: {ARGUMENTS}",
 }
 REASONING = [

@@ -27,7 +27,7 @@ def holds_call(text: str, tool_names: Iterable[str]) -> bool:
     name = f"(?:{'|'.join(map(re.escape, tool_names)) or '(?!)'})"
     named = rf"""["']?(?:name|tool)["']?\s*+:\s*+["']{name}["']"""
     # "sqrt(16) = 4" is an answer, and so is "I used sqrt(16)."
-    python = rf"(?:print\()?(?:(?:functions|default_api)\.)?{name}\((?:\s*+\w++=|[^\n]*+(?<=[)\],(`]))"
+    python = rf"""(?:print\()?(?:(?:functions|default_api)\.)?{name}\((?:\s*+(?:\w++=|["'])|[^\n]*+(?<=[)\],(`]))"""
     opening = rf"{python}|{name}\s*+\{{|<(?:{name}|action|tool|tool_call|request)>|Action: *{name}\b|\{{\s*+{named}"
     anywhere = (
         rf"""{named}\s*+,\s*+["']?(?:arguments|parameters|args)\b|<(?:action|tool_call)>\s*+{name}(?![\w ])"""

@@ -75,7 +75,8 @@ _NO_MODEL = _any_of(
     "model identifier is invalid|with on-demand throughput",  # Bedrock
 )
 _BAD_PARAMETER = _any_of(
-    "(unsupported|unknown|unrecognized)[ _](parameter|value|request argument)|does(n't| not) support|temperature",
+    "(unsupported|unknown|unrecognized)[ _](parameter|value|request argument)|does(n't| not) support",
+    r"[`']temperature[`'] (may|is|and)|invalid temperature",  # Anthropic, Moonshot
     "requires --[a-z]",  # vLLM and llama.cpp, started without their tool parsers.
 )
 _WAIT = re.compile(r"""(?:(?:retry|try again) in |retryDelay\W+)(?:(\d+)m(?!s))?(\d+(?:\.\d+)?)(ms|s)""", re.IGNORECASE)
