@@ -1,0 +1,174 @@
+"""Have a model write first-reply tasks for tools."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from corral_nb.agent.formats.lenient_json import read_json
+from corral_nb.agent.formats.reply import Unreadable
+from corral_nb.agent.models.faults import ProviderFault
+from corral_nb.agent.models.model import Model, as_model
+from corral_nb.improving.replies import ask_for_draft
+from corral_nb.suites.suite import require_count
+from corral_nb.suites.task import Task
+from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique
+
+TASKS_A_REQUEST = 5
+MOST_BARREN_REQUESTS = 3  # In a row, before a tool is given up.
+MOST_RECALLED = 10
+MOST_SHARED_WORDS = 0.7  # Between two prompts with one target.
+_STYLES = (
+    "short commands",
+    "polite questions",
+    "casual messages that first say why",
+    "messages that put values in everyday words, not as the tool wants them",
+    "terse notes that use no word of the tool's name",
+    "longer messages with one detail that does not matter",
+)
+_REQUEST = """This is the documentation of a tool:
+
+{documentation}
+
+Write {count} different requests that a user might send to an assistant, as {style}. Each needs exactly one call of \
+this tool, and states all that the call needs. Use other values in each.{earlier}
+
+Reply with one line of JSON for each, and nothing else. It has the user's words under "prompt", and under \
+"arguments" an object with the right values for {names}."""
+_OBJECT = re.compile(r"""\{\s*["']?(?:prompt|arguments|name)\b""")
+
+
+def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.PathLike[str] | None = None) -> list[Task]:
+    """Tasks for `mode="first_reply"` and `cn.scorers.expected_calls`, spread evenly over the tools.
+
+    Each target is one call that fits the tool's schema. Whether it is the right call is the model's word, so each
+    task has the metadata `labelled_by="model"`.
+
+    Args:
+        count: How many to draft. There are fewer, with a warning, if the model runs out of new ones.
+        path: A new .csv or .jsonl file to save them in, for editing and for `cn.read_tasks`.
+    """
+    from tqdm.auto import tqdm
+
+    require_count("count", count)
+    drafts, writer = [_Drafts(tool) for tool in as_tools(tools)], as_model(model)
+    require_unique("tool name", [each.tool.name for each in drafts])
+    if not drafts:
+        raise ValueError("There are no tools to draft tasks for. Give at least one.")
+    file = None if path is None else _new_file(path)
+    writer.prepare(native=False)
+    tasks: list[Task] = []
+    prompts: set[tuple[str, ...]] = set()
+    reason = "the rest were duplicates, could not be read, or did not fit the schema"
+    try:
+        with tqdm(total=count, desc="draft_tasks", unit="task", delay=1) as bar:
+            while len(tasks) < count and (live := [each for each in drafts if each.barren < MOST_BARREN_REQUESTS]):
+                share = -(-(count - len(tasks)) // len(live))
+                fewest = min(live, key=lambda each: len(each.tasks))
+                tasks += fewest.draft(writer, min(max(share, 2), TASKS_A_REQUEST, count - len(tasks)), prompts)
+                bar.update(len(tasks) - bar.n)
+    except ProviderFault as error:
+        reason = f"the model gave no reply ({error})"
+    finally:  # What was paid for is saved, also after Ctrl-C.
+        tasks = [task for each in drafts for task in each.tasks]
+        if file and tasks:
+            _save(tasks, file)
+    if not tasks:
+        raise ValueError(f"{writer.label} drafted no task: {reason.replace('the rest', 'all')}. Try another model.")
+    if len(tasks) < count:
+        warnings.warn(f"Only {len(tasks)} of {count} tasks were drafted: {reason}.", stacklevel=2)
+    if lacking := [each.tool.name for each in drafts if each.barren and not each.tasks]:
+        warnings.warn(f"No task was drafted for {', '.join(lacking)}.", stacklevel=2)
+    return tasks
+
+
+@dataclass
+class _Drafts:
+    tool: Tool
+    tasks: list[Task] = field(default_factory=list)
+    requests: int = 0
+    barren: int = 0
+
+    def draft(self, writer: Model, count: int, prompts: set[tuple[str, ...]]) -> list[Task]:
+        """Up to `count` more. `prompts` has the words of every task so far, of any tool."""
+        earlier = "".join(f"\n- {task.prompt}" for task in self.tasks[-MOST_RECALLED:])
+        request = _REQUEST.format(
+            documentation=self.tool.render("full"),
+            count=count,
+            style=_STYLES[self.requests % len(_STYLES)],
+            earlier=f" We have these already:\n{earlier}" if earlier else "",
+            names=", ".join(self.tool.parameters["properties"]) or "its arguments, of which it has none",
+        )
+        before = len(self.tasks)
+        for prompt, arguments in _read(ask_for_draft(writer, request, draw=self.requests), self.tool):
+            target = {"name": self.tool.name, "arguments": arguments}
+            if (
+                len(self.tasks) < before + count
+                and _words(prompt) not in prompts
+                and not self._has_twin(prompt, target)
+            ):
+                prompts.add(_words(prompt))
+                name = f"{self.tool.name}-{len(self.tasks) + 1}"
+                self.tasks.append(Task(name, prompt, target=target, metadata={"labelled_by": "model"}))
+        self.requests += 1
+        self.barren = 0 if len(self.tasks) > before else self.barren + 1
+        return self.tasks[before:]
+
+    def _has_twin(self, prompt: str, target: dict[str, Any]) -> bool:
+        """Twins could fall on both sides of `improve`'s split, and flatter a rewrite."""
+        words = set(_words(prompt))
+        others = (set(_words(str(task.prompt))) for task in self.tasks if task.target == target)
+        return any(len(words & other) > MOST_SHARED_WORDS * len(words | other) for other in others)
+
+
+def _words(prompt: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", prompt.lower()))
+
+
+def _read(reply: str, tool: Tool) -> Iterator[tuple[str, dict[str, Any]]]:
+    position = 0
+    while found := _OBJECT.search(reply, position):
+        try:
+            given, position = read_json(reply, found.start(), [])
+        except Unreadable:
+            position = found.end()
+            continue
+        prompt, arguments = given.get("prompt"), given.get("arguments", {})
+        if not isinstance(prompt, str) or not isinstance(arguments, dict) or given.get("name", tool.name) != tool.name:
+            continue
+        try:
+            tool.check(arguments)
+            json.dumps([prompt, arguments], ensure_ascii=False).encode()
+        except (BadArguments, UnicodeError):
+            continue
+        # A spreadsheet would run what starts as a formula does.
+        if _words(prompt) and prompt.strip()[0] not in "=+-@" and " ".join(prompt.split()).isprintable():
+            yield prompt.strip(), arguments
+
+
+def _new_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    if file.suffix.lower() not in (".csv", ".jsonl"):
+        raise ValueError(f"Tasks are saved as .csv or .jsonl, not as {file.name}. Name it so.")
+    if file.exists():
+        raise FileExistsError(f"{file} exists, and may hold your edits. Read it with cn.read_tasks, or name another.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
+def _save(tasks: list[Task], file: Path) -> None:
+    rows = [{"id": task.id, "prompt": task.prompt, "target": task.target, **task.metadata} for task in tasks]
+    if file.suffix.lower() == ".jsonl":
+        file.write_text("".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows), encoding="utf-8")
+        return
+    with file.open("w", encoding="utf-8-sig", newline="") as opened:  # The mark tells Excel that it is UTF-8.
+        table = csv.DictWriter(opened, list(rows[0]))
+        table.writeheader()
+        table.writerows({**row, "target": json.dumps(row["target"], ensure_ascii=False)} for row in rows)

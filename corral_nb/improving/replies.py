@@ -1,0 +1,28 @@
+"""Ask a model to write, and read what it said."""
+
+from __future__ import annotations
+
+from corral_nb.agent.formats.reasoning import without_reasoning
+from corral_nb.agent.formats.reply import Unreadable
+from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.model import Model
+from corral_nb.background import wait_for
+from corral_nb.study.fingerprint import digest
+from corral_nb.study.replay import Desk
+
+DRAFT_SECONDS = 120
+
+
+def ask_for_draft(model: Model, prompt: str, *, draw: int = 0) -> str:
+    """With a study's retries, but outside any study: the reply is not stored."""
+    request = {"messages": [{"role": "user", "content": prompt}]}
+    return said_in(wait_for(Desk().buy(model, request, digest(draw), DRAFT_SECONDS)))
+
+
+def said_in(completion: Completion) -> str:
+    """The reply less its reasoning, and less its last line if that was cut off."""
+    try:
+        text = without_reasoning(completion.message.get("content") or "")
+    except Unreadable:
+        return ""
+    return text.rpartition("\n")[0] if completion.cut_off else text
