@@ -1,0 +1,59 @@
+"""Tell a sentence that states a rule from one that gives a task away."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from corral_nb.improving.search import expected_calls
+from corral_nb.suites.suite import Suite
+from corral_nb.suites.task import Task
+
+SHORTEST_QUOTED_PROMPT = 4  # Words.
+
+
+def copied_from(suite: Suite, sentence: str, documented: str) -> str | None:
+    """The prompt or whole answer of a task that the sentence holds, unless the documentation has it already."""
+    for parts in _giveaways(suite):
+        if all(_holds(sentence, part) for part in parts) and not all(_holds(documented, part) for part in parts):
+            return ", ".join(parts)
+    return None
+
+
+def _giveaways(suite: Suite) -> Iterator[list[str]]:
+    single_values: dict[tuple[str, str], set[str]] = {}
+    for task in suite.tasks:
+        if isinstance(task.prompt, str) and len(task.prompt.split()) >= SHORTEST_QUOTED_PROMPT:
+            yield [task.prompt.strip().rstrip(".?!")]
+        calls = expected_calls(task, suite)
+        if calls is None:
+            yield from _answers(task)
+        for call in calls or ():
+            values = list(_leaves(call.arguments))
+            if len(values) == 1:
+                single_values.setdefault((call.name, values[0]), set()).add(str(task.prompt))
+            else:
+                yield values
+    # A lone value that several requests share is one of the tool's words, such as a mode, and may be documented.
+    yield from ([value] for (_, value), prompts in single_values.items() if len(prompts) == 1)
+
+
+def _answers(task: Task) -> Iterator[list[str]]:
+    targets = task.target if isinstance(task.target, list | tuple | set | frozenset) else [task.target]
+    return (list(_leaves(target)) for target in targets)
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool) and str(value).strip():
+        yield str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+
+
+def _holds(text: str, part: str) -> bool:
+    """As a whole word or number. Case counts only in a short one: the code A is not the word a."""
+    pattern = r"\s+".join(map(re.escape, part.split()))
+    flags = re.ASCII if len(part) <= 3 else re.ASCII | re.IGNORECASE
+    return bool(re.search(rf"(?<!\w)(?<!\d\.){pattern}(?!\w|\.\d*[1-9])", text, flags))

@@ -1,0 +1,164 @@
+"""What `improve` found: the decision, the evidence and the diff."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+
+from corral_nb.agent.models.tokens import count_text
+from corral_nb.analysis import notes
+from corral_nb.analysis.results import Results
+from corral_nb.analysis.words import counted, interval, listed, number
+from corral_nb.improving.patch import Sources
+from corral_nb.improving.sealed import Test, tail_of
+from corral_nb.improving.search import Search, Versions, outcomes_of
+from corral_nb.suites.task import Task
+
+_STYLE = """<style>
+.cn-found { line-height: 1.45; max-width: 62em }
+.cn-found .headline { font-size: 1.25em; font-weight: 600 }
+.cn-found .soft { color: var(--jp-ui-font-color2, #5f6b7a) }
+div.cn-found pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0.6em 0; padding: 0 0 0 0.8em;
+  border-left: 3px solid var(--jp-border-color2, #dde1e6); background: none }
+.cn-found .changes { max-height: 40em; overflow: auto }
+.cn-found ins { background: #2ea04340; text-decoration: none }
+.cn-found del { background: #f8514933 }
+</style>"""
+
+
+class Improvement:
+    """Made by `cn.improve`.
+
+    Attributes:
+        decision: "adopt" or "keep".
+        variant: The winner. If no change was worth a test, it reads as the start.
+        results: The winner and the start on the sealed tasks. It has no trials if no test was finished.
+        sealed: The ids of the sealed tasks.
+        difference, low, high: The winner's score less the start's, with the interval that the decision rests on.
+        tokens_saved: Of the tools' documentation, in each request. It is below 0 for a longer text.
+        tried: Each change that the search tried on the open tasks, and what came of it.
+        stopped_because: Why it ended early, or None.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        versions: Versions,
+        name: str,
+        sealed: list[Task],
+        results: Results | None,
+        *,
+        number: int,
+        margin: float | None,
+        sources: Sources,
+        stopped_because: str | None,
+    ) -> None:
+        documentation = search.documentation
+        self._documentation, self._sources, self._margin, self._number = documentation, sources, margin, number
+        self.variant, self.sealed = documentation.variant(versions, name), [task.id for task in sealed]
+        self.results = Results(pd.DataFrame(columns=["task", "level", "score"])) if results is None else results
+        self.tried = pd.DataFrame(search.log, columns=["tool", "change", "gain", "tasks", "outcome"])
+        self.stopped_because, self._is_tested = stopped_because, results is not None
+        self._texts = {
+            name: (tool.render(documentation.start), tool.render(self.variant))
+            for name, tool in documentation.own.items()
+            if name in versions
+        }
+        saved = {name: count_text(before) - count_text(after) for name, (before, after) in self._texts.items()}
+        offered = [tool for task in sealed for tool in search.suite.tools_for(task)]
+        self.tokens_saved = round(sum(saved.get(tool.name, 0) for tool in offered) / len(sealed))
+        self._tokens = round(sum(count_text(tool.render(documentation.start)) for tool in offered) / len(sealed))
+        self.difference = self.low = self.high = self._worst_low = math.nan
+        self._untested: list[str] = []
+        if results is not None:
+            self.difference, self.low, self.high, self._worst_low = Test.of(
+                results, documentation.start.name, name, number
+            )[1:]
+            trials = [trial for each in outcomes_of(results, search.suite, sealed).values() for trial in each]
+            self._untested = [name for name in versions if not any(name in trial.tools for trial in trials)]
+        passes = self._worst_low > 0 if margin is None else self._worst_low > -margin and self.tokens_saved > 0
+        self.decision = "adopt" if passes else "keep"
+
+    def diff(self) -> str:
+        """What the model is shown, at the start and with the winner, as a unified diff of each changed tool."""
+        lines: list[str] = []
+        for name, (before, after) in self._texts.items():
+            labels = f"{name} ({self._documentation.start.name})", f"{name} ({self.variant.name})"
+            lines += difflib.unified_diff(before.split("\n"), after.split("\n"), *labels, lineterm="")
+        return "\n".join(lines)
+
+    def apply(self) -> list[Path]:
+        """Write an adopted winner into the tools' Python or JSON files, and return those. All are changed, or none."""
+        if self.decision != "adopt":
+            raise ValueError('The decision is "keep", so there is nothing to apply. found.diff() has what was tried.')
+        return self._sources.write(self.variant, self._documentation.winners(self.variant))
+
+    def _headline(self) -> str:
+        if self.stopped_because:
+            return "Keep, for now: it stopped before its end."
+        if not self._is_tested:
+            what = "no change helped" if self._margin is None else "no sentence could be spared"
+            return f"Keep: {what} on the open tasks."
+        if self._margin is None:
+            if self.decision == "adopt":
+                return f"Adopt: the rewrite scores {number(self.difference)} higher on the sealed tasks."
+            return "Keep: the rewrite was not shown to score higher on the sealed tasks."
+        if self.decision == "adopt":
+            return f"Adopt: {counted(self.tokens_saved, 'token')} fewer, at a loss of under {self._margin:g}."
+        if self.tokens_saved <= 0:
+            return "Keep: the shorter text saves no tokens on the sealed tasks."
+        return f"Keep: the shorter text was not shown to lose under {self._margin:g} on the sealed tasks."
+
+    def _lines(self) -> Iterator[str]:
+        if self.stopped_because:
+            yield f"{self.stopped_because} Run it again to go on."
+        if not self._is_tested:
+            yield "No sealed test was finished. The table `tried` has the search."
+            return
+        before, after = (number(self._score(each)) for each in (self._documentation.start.name, self.variant.name))
+        yield (
+            f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}: "
+            f"{number(self.difference, signed=True)} {interval(self.low, self.high)}, "
+            f"a {100 * (1 - 2 * tail_of(self._number)):.4g}% interval. "
+            f"The documentation goes from {self._tokens:,} to {self._tokens - self.tokens_saved:,} tokens a request."
+        )
+        if self._number > 1:
+            yield f"This is test {self._number} on the same sealed tasks, so its interval is wider."
+        if self.results.trials["score"].isna().any():
+            yield f"{notes.unscored_note(self.results)} The decision counts them against the winner."
+        if self._untested:
+            yield f"No sealed task exercises {listed(self._untested)}, so the test says little of that change."
+        if notes.model_labelled(self.results):
+            yield "A model drafted these tasks from the documentation, so they cannot test a fact that it omits."
+        if self._margin is None:
+            yield "A model wrote the new sentences. Read them: one can help and still be untrue."
+
+    def _score(self, level: str) -> float:
+        return float(self.results.summary().set_index("level")["score"][level])
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline(), *self._lines(), "", self.diff()]).strip()
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f'<div class="soft">{escape(line)}</div>' for line in self._lines())
+        changes = "".join(f"<pre>{_marked(*texts)}</pre>" for texts in self._texts.values())
+        return (
+            f'{_STYLE}<div class="cn-found tex2jax_ignore mathjax_ignore"><div class="headline">'
+            f'{escape(self._headline())}</div>{lines}<div class="changes">{changes}</div></div>'
+        )
+
+
+def _marked(before: str, after: str) -> str:
+    """The text with what was deleted and inserted, sentence by sentence."""
+    old, new = (re.findall(r"\n|.+?(?:[.!?:](?=\s)|\)(?=:)|$)", text, re.MULTILINE) for text in (before, after))
+    parts = []
+    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        gone, come = escape("".join(old[old_start:old_end])), escape("".join(new[new_start:new_end]))
+        parts.append(gone if kind == "equal" else f"<del>{gone}</del><ins>{come}</ins>")
+    return "".join(parts)

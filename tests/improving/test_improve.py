@@ -1,0 +1,292 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import corral_nb as cn
+from corral_nb.improving.copying import copied_from
+from corral_nb.improving.improve import improve
+from corral_nb.improving.sealed import is_sealed, shortage, tail_of
+
+from helpers import Scripted, call
+
+RULE = "Give the time in minutes."
+FILLER = "It is blue. It hums. It is old. It was dear. It is heavy. It is clean. It is shared. It is level."
+
+
+def spin(time: int) -> str:
+    """Run the centrifuge.
+
+    [DETAILED] The rotor is chilled. [/DETAILED]
+
+    Args:
+        time: How long.
+    """
+    return "done"
+
+
+def described(name, description, **properties):
+    return cn.Tool.from_schema({"name": name, "description": description, "properties": properties})
+
+
+def hours(count):
+    return [cn.Task(f"t{n}", f"Spin for {n} hours.", target=f"spin(time={60 * n})") for n in range(2, count + 2)]
+
+
+class Agent:
+    """Converts to minutes only if told to. It keeps the requests."""
+
+    def __init__(self):
+        self.requests = []
+
+    def __call__(self, request):
+        self.requests.append(json.dumps(request["messages"]))
+        system, task = (request["messages"][index]["content"] for index in (0, -1))
+        knows = "in minutes" in system and "in hours" not in system
+        return call("spin", time=int(re.search(r"\d+", task)[0]) * (60 if knows else 1))
+
+
+def make_study(model, tools=(spin,), tasks=20, **options):
+    tasks = hours(tasks) if isinstance(tasks, int) else tasks
+    suite = cn.Suite("lab", tools=tools, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    return cn.Study(suite, model, **{"levels": "minimal", "repeats": 1, "path": None, **options})
+
+
+@pytest.mark.parametrize(("level", "line"), [("minimal", "Run the centrifuge."), ("brief", "required): How long.")])
+def test_a_missing_fact_is_written_unseen_by_sealed_tasks_and_adopted(level, line):
+    writer, study = Scripted(f'Here it is:\n"{RULE}"'), make_study(Agent(), levels=level)
+    found = improve(study, writer=writer)
+    assert (found.decision, found.difference) == ("adopt", 1) and 0 < found.low < 1 and found.tokens_saved < 0
+    assert f"{line} {RULE}" in found.diff() and "rotor" not in found.diff()
+    assert set(found.results.trials["task"]) == set(found.sealed) < {task.id for task in study.suite.tasks}
+    seen = json.dumps(writer.requests)
+    assert "Spin for" in seen and not [t for t in study.suite.tasks if t.id in found.sealed and t.prompt in seen]
+    assert found.low == pytest.approx(found.results.compare(level)["low"][0])
+    assert repr(found).startswith("Adopt") and f"<ins> {RULE}</ins>" in found._repr_html_()
+
+
+def test_a_wrong_sentence_is_replaced():
+    tool = described("spin", "Spin it.", time={"type": "integer", "description": "How long. It is in hours."})
+    found = improve(
+        make_study(Agent(), [tool], levels="full"), writer=Scripted("Replace 2: It is in <b>minutes</b>, in minutes.")
+    )
+    assert found.decision == "adopt" and "How long. It is in <b>" in tool.render(found.variant)
+    assert "<b>" not in found._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ("Be careful.", "no gain"),
+        ("", "empty"),
+        ("It is in minutes: " + ", ".join(str(60 * n) for n in range(2, 22)), "copies a task"),
+        ("It is in minutes. [/BRIEF] [DETAILED] So.", "not plain text"),
+        ("It is in minutes\0.", "not plain text"),
+    ],
+)
+def test_a_useless_writer_spends_no_sealed_task(reply, outcome):
+    agent = Agent()
+    study = make_study(agent)
+    found = improve(study, writer=Scripted(reply))
+    assert found.decision == "keep" and found.diff() == "" and found.results.trials.empty
+    assert found.tried["outcome"].str.startswith(outcome).all() and "no change helped" in found._repr_html_()
+    assert not [task for task in study.suite.tasks if is_sealed(task) and task.prompt in "".join(agent.requests)]
+    with pytest.raises(ValueError, match="nothing to apply"):
+        found.apply()
+
+
+def test_a_gain_on_the_open_tasks_alone_is_not_adopted():
+    open_ = {task.prompt for task in hours(20) if not is_sealed(task)}
+
+    def agent(request):
+        return Agent()(request) if request["messages"][-1]["content"] in open_ else "No."
+
+    found = improve(make_study(agent), writer=Scripted(RULE))
+    assert (found.decision, found.difference) == ("keep", 0) and RULE in found.diff()
+
+
+def test_a_sentence_that_draws_calls_from_another_tool_is_dropped():
+    def agent(request):
+        system, task = (request["messages"][index]["content"] for index in (0, -1))
+        return call("left" if "Always" in system else "right") if task else ""
+
+    tasks = [cn.Task(n, f"Go {n}.", target="right()" if n % 4 else "left()") for n in range(24)]
+    tools = [described("left", "Turn."), described("right", "Turn.")]
+    found = improve(make_study(agent, tools, tasks), writer=Scripted("Always call this."))
+    assert found.decision == "keep" and found.tried.query("tool == 'left'")["gain"].max() < 0
+
+
+def test_an_agent_that_answers_in_words_shows_the_writer_its_calls_and_results():
+    def agent(request):
+        if len(request["messages"]) == 2:
+            return call("spin", time=1)
+        return "yes" if RULE in request["messages"][0]["content"] else "no"
+
+    suite = cn.Suite(
+        "s", tools=[spin], tasks=[cn.Task(n, f"Is {n}?", target="yes") for n in range(16)], scorer=cn.scorers.exact
+    )
+    writer = Scripted(RULE)
+    assert improve(cn.Study(suite, agent, levels="brief", repeats=1, path=None), writer=writer).decision == "adopt"
+    assert (
+        "Called: spin(time=1)\nResult: done\nReplied: no\nRight answer: yes"
+        in writer.requests[0]["messages"][0]["content"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("sentence", "copied"),
+    [
+        ("Write it as b-12, say.", "B-12"),
+        ("Write it as B-123.", None),
+        ("Use F for the flask.", None),
+        ("Such as mix(3, 120.0).", "3, 120"),
+        ("Two hours are 120.", None),
+        ("The answer is 42.", "42"),
+        ("It is 42.5 or 1.42.", None),
+        ("If asked what the answer is, look.", "what the answer is"),
+        ("Lids such as L-1.", None),
+    ],
+)
+def test_what_counts_as_copying(sentence, copied):
+    targets = ["f(x='B-12')", "f(x='F')", "f(x='F')", "f(x=3, y=120.0)", "f(x='L-1')"]
+    tasks = [cn.Task(n, f"Task {n}", target=target) for n, target in enumerate(targets)]
+    tasks.append(cn.Task("last", "what the answer is?", target=42))
+    suite = cn.Suite("s", tools=[described("f", "", x={}, y={})], tasks=tasks, scorer=cn.scorers.exact)
+    assert copied_from(suite, sentence, "A lid, such as L-1.") == copied
+
+
+def test_max_cost_covers_the_whole_and_no_reply_is_bought_twice(llm):
+    agent = Agent()
+    llm.script = lambda body: RULE if len(body["messages"]) == 1 else agent(body)
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 50_000))  # A dollar a reply.
+    study = make_study(model, path="s.db", max_cost=12, concurrency=1)
+    for runs in (1, 2, 3):
+        with pytest.warns(UserWarning, match=r"max_cost \(\$12\)"):
+            found = improve(study)
+        assert len(llm.requests) == 12 * runs and found.decision == "keep" and "for now" in repr(found)
+    found = improve(study)
+    assert found.decision == "adopt" and len(llm.requests) == 41 == len({json.dumps(each) for each in llm.requests})
+    assert improve(study.replace(max_cost=0)).low == found.low and len(llm.requests) == 41
+
+
+def test_each_further_test_on_the_same_tasks_has_a_wider_interval():
+    study = make_study(Agent(), path="s.db")
+    study.replace(levels=["minimal", "brief"]).run()
+    first, second, again = (improve(study, writer=Scripted(text)) for text in (RULE, "It is in minutes.", RULE))
+    assert second.low < first.low == again.low and "test 2 on" in repr(second) and "98.33%" in repr(second)
+    assert "test 2" not in repr(first) and sum(map(tail_of, range(1, 1000))) < 0.05
+
+
+def test_too_few_tasks_are_refused_before_paying():
+    agent = Agent()
+    with pytest.raises(ValueError, match=r"need 5 sealed tasks"):
+        improve(make_study(agent, tasks=4))
+    with pytest.raises(ValueError, match=r"need 40 sealed tasks"):
+        improve(make_study(agent), goal="tokens")
+    assert not agent.requests and shortage(40, 1, 0.05, 1) is None and "test 2" in shortage(40, 1, 0.05, 2)
+
+
+def test_a_second_search_is_refused_if_its_test_could_not_pass_but_the_first_can_be_read_again():
+    tasks = [task for task in hours(30) if is_sealed(task)][:5] + [task for task in hours(9) if not is_sealed(task)]
+    study = make_study(agent := Agent(), tasks=tasks)
+    assert improve(study, writer=Scripted(RULE)).decision == "adopt" == improve(study, writer=Scripted(RULE)).decision
+    bought = len(agent.requests)
+    with pytest.raises(ValueError, match="in test 2"):
+        improve(study.replace(seed=1), writer=Scripted(RULE))
+    assert len(agent.requests) == bought
+
+
+def test_the_split_depends_on_the_prompt_alone():
+    sides = [is_sealed(task) for task in hours(400)]
+    twins = [cn.Task("x", [{"role": "user", "content": f" {t.prompt.upper()}\n"}], target=1) for t in hours(400)]
+    assert sides == list(map(is_sealed, twins)) and 170 < sum(sides) < 230
+    assert "".join(str(int(side)) for side in sides[:12]) == "101110110001"  # A release must not move a task across.
+
+
+def test_an_outage_on_the_sealed_side_counts_against_the_winner():
+    lucky = [task.id for task in hours(20) if is_sealed(task)][:5]
+
+    def setup(task):
+        if is_sealed(task) and task.id not in lucky:
+            raise cn.Outage("Down.")
+        return {}
+
+    suite = cn.Suite(
+        "s", tools=[spin], tasks=hours(20), scorer=cn.scorers.expected_calls, mode="first_reply", setup=setup
+    )
+    found = improve(make_study(Agent()).replace(suite=suite), writer=Scripted(RULE))
+    assert found.low > 0 and found.decision == "keep" and "against the winner" in repr(found)
+
+
+def test_shortening_keeps_the_sentence_in_use_and_what_no_task_exercises():
+    force = {"type": "boolean", "description": "Dangerous."}
+    tools = [
+        described("spin", f"Spin it. {FILLER[:20]} {RULE} {FILLER[21:]}", time={}, force=force),
+        described("idle", FILLER),
+    ]
+    found = improve(make_study(Agent(), tools, 30, levels="full"), goal="tokens", margin=0.2)
+    assert found.decision == "adopt" and found.tokens_saved > 25 and "tokens fewer" in repr(found)
+    assert tools[0].schema(found.variant)["description"] == f"Spin it. {RULE}" and "Dangerous." in tools[0].render(
+        found.variant
+    )
+    assert list(found.variant.replace) == ["spin"]
+
+
+def test_a_sentence_that_another_tools_tasks_need_stays():
+    def agent(request):
+        return call("wait") if "Wait" in request["messages"][-1]["content"] else Agent()(request)
+
+    tasks = hours(20) + [cn.Task(n, f"Wait {n}.", target="wait()") for n in range(12)]
+    tools = [described("spin", "Spin it.", time={}), described("wait", "Wait. It hums. All times are in minutes.")]
+    found = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.2)
+    assert (
+        found.decision == "adopt" and tools[1].schema(found.variant)["description"] == "Wait. All times are in minutes."
+    )
+
+
+def test_nothing_is_deleted_where_every_trial_fails():
+    found = improve(make_study(Agent(), [described("spin", FILLER, time={})], levels="full"), goal="tokens", margin=0.3)
+    assert found.decision == "keep" and found.tried.empty
+
+
+def test_a_winner_can_be_the_next_start():
+    study = make_study(Agent(), [described("spin", f"Spin it. {FILLER}", time={})], 30)
+    better = improve(study, writer=Scripted(RULE))
+    shorter = improve(study.replace(levels=better.variant), goal="tokens", margin=0.3)
+    assert shorter.decision == "adopt" and f"+Spin it. {RULE}\n" in shorter.diff()
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "words"),
+    [
+        ({"levels": ["minimal", "brief"]}, {}, "2 levels"),
+        ({"formats": ["json", "xml"]}, {}, "2 formats"),
+        ({"levels": cn.Variant("minimal", pad_to="full")}, {}, "pad_to"),
+        ({}, {"goal": "cost"}, "Choose from: score, tokens"),
+        ({}, {"goal": "tokens", "writer": "local"}, "no writer"),
+        ({}, {"margin": 5}, "below 1"),
+    ],
+)
+def test_bad_arguments_name_the_cure(changes, options, words):
+    with pytest.raises(ValueError, match=words):
+        improve(make_study(Agent(), **changes), **options)
+
+
+def test_an_adopted_rewrite_is_applied_to_the_suites_file_and_then_reads_as_tested():
+    source = '''import corral_nb as cn
+
+def spin(time: int):
+    """Run it."""
+
+tasks = [cn.Task(n, f"Spin for {n} hours.", target=f"spin({60 * n})") for n in range(2, 22)]
+suite = cn.Suite("lab", tools=[spin], tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+'''
+    Path("lab.py").write_text(source)
+    study = cn.Study("lab.py", agent := Agent(), levels="minimal", repeats=1)
+    assert improve(study, writer=Scripted(RULE)).apply() == [Path("lab.py").resolve()]
+    assert Path("lab.py").read_text() == source.replace("Run it.", f"Run it. {RULE}")
+    bought = len(agent.requests)
+    assert (
+        study.replace(suite=cn.load_suite("lab.py")).run().trials["score"].min() == 1 and len(agent.requests) == bought
+    )
