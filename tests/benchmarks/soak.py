@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import httpx
+
 import corral_nb as cn
 
 from benchmarks.workload import in_new_process, mock_server, study
@@ -36,8 +38,10 @@ def soak(trials, folder):
                     time.sleep(0.02)
                 kills += process.poll() is None
                 process.kill()
-        for path, options in ((faulty, faults), (faulty, faults), (clean, "")):  # Twice, for any provider_error.
-            assert start(path, options).wait() == 0
+        for _ in range(2):  # Twice, for any provider_error.
+            assert start(faulty, faults).wait() == 0
+        answered = httpx.get(f"{url}/answered", trust_env=False).json()
+        assert start(clean, "").wait() == 0
     ours, theirs = (cn.load_results(path).trials.set_index("task")["score"] for path in (faulty, clean))
     twice = _count(faulty, "SELECT count(*) - count(DISTINCT key) FROM trials WHERE score IS NOT NULL")
     return {
@@ -45,6 +49,7 @@ def soak(trials, folder):
         "stored twice": twice,
         "differ from a clean run": int((ours != theirs).sum()),
         "kills": kills,
+        "bought again": answered - 3 * trials,  # At most the 64 requests in flight at each kill.
     }
 
 

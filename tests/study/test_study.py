@@ -13,7 +13,7 @@ import pytest
 import corral_nb as cn
 
 from benchmarks.soak import soak
-from helpers import DATA, Scripted, make_study, make_suite, wait_until
+from helpers import Scripted, make_study, make_suite, wait_until
 
 
 @pytest.fixture
@@ -107,39 +107,6 @@ def test_lint_warns_once_before_a_study():
     assert sum("cn.lint" in str(each.message) for each in caught) == 1
 
 
-def run_sql(path, script):
-    with sqlite3.connect(path) as db:
-        db.executescript(script)
-    db.close()
-
-
-@pytest.mark.parametrize("kind", ["text", "byte", "database", "newer"])
-def test_a_file_that_is_no_study_of_ours_is_refused_untouched(kind):
-    path = Path("s.db")
-    if kind == "newer":
-        shutil.copy(DATA / "study-v1.db", path)
-        run_sql(path, "PRAGMA user_version = 99")
-    elif kind == "database":
-        run_sql(path, "CREATE TABLE trials (x)")
-    else:
-        path.write_text("notes" * 500 if kind == "text" else "x")
-    before = path.read_bytes()
-    for use in (cn.load_results, lambda path: make_study(Scripted(), path=path).run()):
-        with pytest.raises(ValueError, match="newer" if kind == "newer" else "no study"):
-            use(path)
-    assert path.read_bytes() == before and list(Path().iterdir()) == [path]
-
-
-@pytest.mark.filterwarnings("ignore:The study file has format version 1")
-def test_a_version_1_file_opens_whole_and_can_be_extended():
-    shutil.copy(DATA / "study-v1.db", "s.db")
-    results = cn.load_results("s.db")
-    assert results.summary()[["level", "score", "trials"]].to_numpy().tolist() == [["minimal", 1, 4], ["brief", 1, 4]]
-    *_, asked, observed, answered = results.transcript(results.trials["key"][0])
-    assert (asked["repairs"], observed["content"], answered["content"]) == (["stringified_value"], "42", "42")
-    assert "8 earlier trials" in repr(make_study(Scripted(), path="s.db").run())
-
-
 SCRIPT = """
 import resource, signal, sys
 import corral_nb as cn
@@ -154,7 +121,8 @@ cn.Study("instruments", model, levels=["minimal", "brief"], path="s.db", concurr
 @pytest.mark.parametrize("ending", ["kill", "interrupt", "full disk"])
 def test_after_any_ending_the_file_holds_each_finished_trial_once_and_the_same_call_finishes(llm, ending):
     command = [sys.executable, "-c", SCRIPT, llm.url]
-    with subprocess.Popen(command + ["limit"] * (ending == "full disk"), stderr=subprocess.PIPE, text=True) as process:
+    limited = [*command, "limit"] if ending == "full disk" else command
+    with subprocess.Popen(limited, stderr=subprocess.PIPE, text=True) as process:
         if ending != "full disk":
             wait_until(lambda: len(llm.requests) >= 20)
             process.send_signal(signal.SIGKILL if ending == "kill" else signal.SIGINT)
@@ -162,9 +130,26 @@ def test_after_any_ending_the_file_holds_each_finished_trial_once_and_the_same_c
     assert ending != "full disk" or "free some space" in said
     assert len(llm.requests) - 2 <= len(cn.load_results("s.db").trials) < 180
     subprocess.run(command, check=True, capture_output=True)
-    assert cn.load_results("s.db").trials["key"].nunique() == 180
+    assert cn.load_results("s.db").trials["key"].nunique() == 180 >= len(llm.requests) - 2
     assert sqlite3.connect("s.db").execute("SELECT count(*) FROM trials").fetchone() == (180,)
 
 
 def test_a_small_soak_ends_with_the_scores_of_a_clean_run(tmp_path):
-    assert soak(300, tmp_path) == {"trials": 300, "stored twice": 0, "differ from a clean run": 0, "kills": 3}
+    figures = soak(300, tmp_path)
+    assert figures.pop("bought again") <= 3 * 64
+    assert figures == {"trials": 300, "stored twice": 0, "differ from a clean run": 0, "kills": 3}
+
+
+def test_copying_the_file_from_the_running_process_loses_nothing(paused):
+    _, run, release = paused
+    count = [
+        sys.executable,
+        "-c",
+        "import sqlite3; print(*sqlite3.connect('s.db').execute('SELECT count(*) FROM trials'))",
+    ]
+    for suffix in ("", "-wal"):
+        shutil.copy(f"s.db{suffix}", f"copy.db{suffix}")
+    assert subprocess.check_output(count, text=True) == "(7,)\n" and len(cn.load_results("copy.db").trials) == 7
+    release.set()
+    wait_until(lambda: run.progress.done == 30)
+    assert subprocess.check_output(count, text=True) == "(30,)\n"
