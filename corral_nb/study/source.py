@@ -58,7 +58,7 @@ def read_code(code: types.CodeType) -> Code:
     ]
     return Code(
         hashlib.sha256(text.encode()).hexdigest(),
-        tuple(sorted({*names("LOAD_GLOBAL", "LOAD_NAME"), *(name for each in inner for name in each.globals)})),
+        tuple(sorted(set(names("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")).union(*(each.globals for each in inner)))),
         frozenset(names("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")).union(*(each.assigns for each in inner)),
         (*imports, *(found for each in inner for found in each.imports)),
     )
