@@ -1,7 +1,9 @@
 """The command, the notebooks, and the rules of the package as a whole."""
 
 import ast
+import graphlib
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,16 +17,60 @@ from corral_nb.cli import main
 from execute_notebook import execute
 from helpers import ROOT
 
-LAYERS = ["cli", "widgets", "compat", "study", "analysis", "agent", "store", "suites", "tools"]
+LAYERS = ["cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-def test_imports_point_one_way():
-    for file in (ROOT / "corral_nb").rglob("[!_]*.py"):
-        layer = file.relative_to(ROOT / "corral_nb").parts[0].removesuffix(".py")
-        above = LAYERS[: LAYERS.index(layer)] if layer in LAYERS else LAYERS
-        modules = [node.module for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)]
-        assert [each for each in modules if each.startswith("corral_nb.") and each.split(".")[1] in above] == [], file
+def module_name(file):
+    return ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+@pytest.fixture(scope="module")
+def modules():
+    return {module_name(file): ast.parse(file.read_text()) for file in (ROOT / "corral_nb").rglob("*.py")}
+
+
+def imports_of(tree, modules):
+    """Wherever they stand: under TYPE_CHECKING and inside functions too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "Imports are absolute."
+            yield from (
+                name if (name := f"{node.module}.{each.name}") in modules else node.module for each in node.names
+            )
+        elif isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+
+
+def test_imports_point_one_way_and_form_no_circle(modules):
+    graph = {name: set(imports_of(tree, modules)) & set(modules) for name, tree in modules.items()}
+    graphlib.TopologicalSorter(graph).prepare()
+
+    def layer(name):
+        part = name.split(".")[1]
+        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+
+    edges = [(name, other) for name, others in graph.items() for other in others if "." in name and "." in other]
+    assert [(name, other) for name, other in edges if layer(other) < layer(name)] == []
+
+
+def test_no_module_reads_anothers_private_names(modules):
+    def private(name):
+        return name.startswith("_") and not name.endswith("__") and name != "_"
+
+    def defined(tree):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                yield node.name
+            elif isinstance(getattr(node, "ctx", None), ast.Store):
+                yield getattr(node, "attr", getattr(node, "id", ""))
+
+    own = {name: set(filter(private, defined(tree))) for name, tree in modules.items()}
+    ours = set().union(*own.values())
+    for name, tree in modules.items():
+        read = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        read |= {node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
+        assert (read & ours) - own[name] == set(), name
 
 
 def test_import_and_rendering_load_nothing_heavy_and_write_nothing():
@@ -76,6 +122,8 @@ def test_lab_copies_the_bundle_but_never_over_an_edit(monkeypatch):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")  # The kernel would inherit it, and show no plot.
+    for recorded in path.parent.glob("*_recorded.db"):
+        shutil.copy(recorded, tmp_path)
     notebook = nbformat.read(path, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
