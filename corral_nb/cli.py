@@ -6,9 +6,11 @@ import argparse
 import os
 import shutil
 import sys
+import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import corral_nb as cn
 from corral_nb.agent.models.model import DEFAULT_TEMPERATURE
@@ -19,7 +21,7 @@ def _lab(options: argparse.Namespace) -> int:
     for folder in ("notebooks", "tasks"):
         Path(folder).mkdir(exist_ok=True)
         for source in bundled(folder).iterdir():
-            if source.suffix in (".ipynb", ".py") and not os.path.lexists(target := Path(folder, source.name)):
+            if source.suffix in (".ipynb", ".py", ".db") and not os.path.lexists(target := Path(folder, source.name)):
                 shutil.copyfile(source, target)
     start = "--LabApp.default_url=/lab/tree/notebooks/01_quickstart.ipynb"
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []  # As in most containers.
@@ -29,34 +31,40 @@ def _lab(options: argparse.Namespace) -> int:
     return 0
 
 
+def _study_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    suite, settings = cn.load_suite(options.suite), {"api_base": options.api_base, "temperature": options.temperature}
+    passed_on = ("levels", "formats", "repeats", "path", "concurrency", "max_cost", "seed")
+    return {
+        "suite": suite if options.tasks is None else suite.sample(options.tasks, seed=options.seed),
+        "models": [cn.Model(name, **settings) for names in options.model for name in _names(names)],
+        **{name: getattr(options, name) for name in passed_on},
+    }
+
+
 def _run(options: argparse.Namespace) -> int:
-    suite = cn.load_suite(options.suite)
-    settings = {"api_base": options.api_base, "temperature": options.temperature}
-    study = cn.Study(
-        suite if options.tasks is None else suite.sample(options.tasks, seed=options.seed),
-        [cn.Model(name, **settings) for names in options.model for name in _names(names)],
-        levels=options.levels,
-        formats=options.formats,
-        repeats=options.repeats,
-        path=options.out,
-        concurrency=options.concurrency,
-        max_cost=options.max_cost,
-        seed=options.seed,
-        early_stop=options.early_stop,
-    )
-    results = study.run()
+    results = cn.Study(**_study_arguments(options), early_stop=options.early_stop).run()
     print(results)
     return 0 if results.trials["score"].notna().any() else 1
 
 
+def _check(options: argparse.Namespace) -> int:
+    from corral_nb.improving.check import check
+
+    summary, status = check(**_study_arguments(options), against=options.against, margin=options.margin)
+    print(summary)
+    return status
+
+
 def _show(options: argparse.Namespace) -> int:
-    results = cn.load_results(options.path, plan=options.plan)
+    results = cn.load_results(options.paths, plan=options.plan)
     print(results)
     if options.plot:
         import matplotlib
 
         matplotlib.use("agg")
         cn.plot.curve(results).figure.savefig(options.plot, dpi=150)
+    if options.report:
+        results.report(options.report)
     return 0
 
 
@@ -82,58 +90,62 @@ def _names(text: str) -> list[str]:
     return [text] if "=" in text else [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="corral-nb", description=cn.__doc__)
-    commands = parser.add_subparsers(required=True, dest="command")
-    suite_help = "a bundled suite, bfcl/CATEGORY, a .py file or a Corral server's URL"
-
-    lab = commands.add_parser(
-        "lab", help="copy the notebooks and suites here and start JupyterLab with any other options"
-    )
-    lab.set_defaults(handle=_lab)
-
-    run = commands.add_parser("run", help="run a study, or finish one")
-    run.add_argument("suite", help=suite_help)
-    run.add_argument(
-        "--model", action="append", required=True, help="local, endpoint/NAME or a litellm name; repeatable"
-    )
-    run.add_argument("--levels", type=_names, help="separated by commas (default: all nine)")
-    run.add_argument("--formats", type=_names, default=["json"], help="of native, json, react, xml (default: json)")
-    run.add_argument("--repeats", type=int, default=3, help="(default: 3)")
-    run.add_argument("--tasks", type=int, help="a seeded sample of this many tasks (default: all)")
-    run.add_argument("--out", default="study.db", help="the study file (default: study.db)")
-    run.add_argument("--api-base", help="the model server's address")
-    run.add_argument(
+def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, levels: str) -> None:
+    add = command.add_argument
+    add("suite", help="a bundled suite, bfcl/CATEGORY, a .py file or a Corral server's URL")
+    models = "local, endpoint/NAME or a litellm name; repeatable"
+    add("--model", action="append", default=[], required=needs_model, help=models)
+    add("--levels", type=_names, help=f"separated by commas (default: {levels})")
+    add("--formats", type=_names, default=["json"], help="of native, json, react, xml (default: json)")
+    add("--repeats", type=int, default=3, help="(default: 3)")
+    add("--tasks", type=int, help="a seeded sample of this many tasks (default: all)")
+    add("--out", dest="path", default="study.db", help="the study file (default: study.db)")
+    add("--api-base", help="the model server's address")
+    add(
         "--temperature",
         type=lambda text: None if text == "none" else float(text),
         default=DEFAULT_TEMPERATURE,
         help="a number, or none to leave it out (default: 0.7, for models that take one)",
     )
-    run.add_argument("--concurrency", type=int, help="trials at once for each model")
-    run.add_argument("--max-cost", type=float, help="dollars after which the run stops")
-    run.add_argument("--seed", type=int, default=0)
-    run.add_argument(
-        "--early-stop", type=float, help="stop each level once decided; the difference too small to matter"
-    )
-    run.set_defaults(handle=_run)
+    add("--concurrency", type=int, help="trials at once for each model")
+    add("--max-cost", type=float, help="dollars after which the run stops")
+    add("--seed", type=int, default=0)
 
-    show = commands.add_parser("show", help="print a study's verdict and summary")
-    show.add_argument("path", help="a study file, or a folder of Corral's reports")
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="corral-nb", description=cn.__doc__)
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def command(name: str, handle: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary)
+        made.set_defaults(handle=handle)
+        return made
+
+    command("lab", _lab, "copy the notebooks and suites here and start JupyterLab with any other options")
+
+    run = command("run", _run, "run a study, or finish one")
+    _add_study_options(run, needs_model=True, levels="all nine")
+    run.add_argument("--early-stop", type=float, help="stop each level once decided; a difference too small to matter")
+
+    check = command("check", _check, "test an edit to the tools' documentation; exits with 1 if it is worse")
+    _add_study_options(check, needs_model=False, levels="full")
+    check.add_argument("--against", required=True, help="the tools as they were: a .py file (not run) or JSON")
+    check.add_argument("--margin", type=float, help="exit with 3 unless a loss of this size is ruled out")
+
+    show = command("show", _show, "print a study's verdict and summary")
+    show.add_argument("paths", nargs="+", help="study files or exports, which are pooled, or Corral's reports")
     show.add_argument("--plan", type=int, help="which of the file's plans (default: the latest that scored a trial)")
     show.add_argument("--plot", help="save the curve to this file")
-    show.set_defaults(handle=_show)
+    show.add_argument("--report", help="save a report to this HTML file")
 
-    lint = commands.add_parser("lint", help="check tools' documentation; exits with 1 if anything is found")
+    lint = command("lint", _lint, "check tools' documentation; exits with 1 if anything is found")
     lint.add_argument("path", help="a .py file (not run), a JSON file of tools, or a bundled suite")
-    lint.set_defaults(handle=_lint)
 
-    serve = commands.add_parser("serve", help="serve a suite over Corral's protocol")
+    serve = command("serve", _serve, "serve a suite over Corral's protocol")
     serve.add_argument("suite", help="a bundled suite or a .py file")
-    serve.add_argument(
-        "--host", default="127.0.0.1", help="anyone who can reach it can call the tools (default: loopback)"
-    )
+    host = "anyone who can reach it can call the tools (default: loopback)"
+    serve.add_argument("--host", default="127.0.0.1", help=host)
     serve.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: 8000)")
-    serve.set_defaults(handle=_serve)
     return parser
 
 
@@ -150,7 +162,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, OSError, RuntimeError, ImportError, SyntaxError) as error:
         print(f"corral-nb: {error}", file=sys.stderr)
         return 2
+    except Exception:  # Such as a NameError in a suite's file. Python's own status, 1, would read as a finding.
+        traceback.print_exc()
+        return 2
     except KeyboardInterrupt:
         kept = "Stopped. Finished trials are kept: run it again to go on."
-        print(kept if options.command == "run" else "Stopped.", file=sys.stderr)
+        print(kept if options.command in ("run", "check") else "Stopped.", file=sys.stderr)
         return 130
