@@ -62,6 +62,7 @@ def describe(plan: Plan) -> Design:
         timeout=settings.timeout,
         early_stop=settings.early_stop,
         looks=plan.looks and list(plan.looks),
+        tested=list(plan.baselines) if plan.looks else [],
         versions={"python": platform.python_version(), **{name: _version(name) for name in ("corral_nb", "litellm")}},
     )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job, run_trial, score_again
-from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.completion import Completion
 from corral_nb.agent.models.faults import ModelError, ProviderFault
 from corral_nb.agent.models.model import Model, as_model
 from corral_nb.agent.models.throttle import Throttle

@@ -16,7 +16,7 @@ from corral_nb.agent.models.model import Model, as_model
 from corral_nb.background import wait_for
 from corral_nb.store import Store
 from corral_nb.study.asking import Answer, ask
-from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, estimate
+from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
 from corral_nb.study.keys import judges_of
 from corral_nb.study.meter import Progress
 from corral_nb.study.plan import Plan
@@ -154,6 +154,8 @@ class Study:
         self._warn_of_lint()
         plan = Plan(self._settings())
         _check_prices(plan.snapshot.every_model, self.max_cost)
+        for caveat in caveats(plan):
+            warnings.warn(caveat, stacklevel=2)
         if is_version_1:
             warnings.warn(f"{VERSION_1_NOTE} The file is now upgraded, and its earlier plans stay whole.", stacklevel=2)
         store = self._open_to_write()
