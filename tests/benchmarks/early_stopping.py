@@ -124,7 +124,7 @@ def main(studies):
             f"none, {levels} levels, one coin flip a task",
             400,
             [0] * (levels - 1),
-            4 * studies,
+            6 * studies,
             repeats=1,
             correlation=0.001,
         )
@@ -135,9 +135,9 @@ def main(studies):
         ]
         print(f"| {rules[0][0]} | {' | '.join(f'{share:.3f}' for share in shares)} |", flush=True)
     rng = np.random.default_rng(0)
-    agreed = [study_agrees(simulate(rng, tasks, EFFECTS[label])) for tasks, label in TARGETS for _ in range(3)]
+    agreed = [study_agrees(simulate(rng, tasks, EFFECTS[label])) for tasks, label in TARGETS for _ in range(2)]
     print(f"Study and Results agreed in {sum(agreed)} of {len(agreed)} whole studies.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 500)
