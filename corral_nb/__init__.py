@@ -11,6 +11,9 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from corral_nb.analysis.results import Results
     from corral_nb.compat.runner import CorralRunner, ReActAgent, ToolCallingAgent
     from corral_nb.compat.tool_agent import ToolAgent
+    from corral_nb.improving.draft_tags import draft_tags
+    from corral_nb.improving.draft_tasks import draft_tasks
+    from corral_nb.improving.improve import improve
     from corral_nb.study.study import Study
     from corral_nb.suites import scorers
     from corral_nb.suites.load import load_suite
@@ -40,6 +43,9 @@ _HOMES = {
     "suites.router": "CorralRouter",
     "compat.runner": "CorralRunner ReActAgent ToolCallingAgent",
     "compat.tool_agent": "ToolAgent",
+    "improving.draft_tags": "draft_tags",
+    "improving.draft_tasks": "draft_tasks",
+    "improving.improve": "improve",
     "study.study": "Study",
     "suites.load": "load_suite",
     "suites.read_tasks": "read_tasks",

@@ -17,7 +17,7 @@ from corral_nb.cli import main
 from execute_notebook import execute
 from helpers import ROOT
 
-LAYERS = ["cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"]
+LAYERS = ["__main__", "cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
@@ -66,7 +66,7 @@ def test_no_module_reads_anothers_private_names(modules):
                 yield getattr(node, "attr", getattr(node, "id", ""))
 
     own = {name: set(filter(private, defined(tree))) for name, tree in modules.items()}
-    ours = set().union(*own.values())
+    ours = set().union(*own.values()) - {"_fields"}  # A named tuple's is public.
     for name, tree in modules.items():
         read = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         read |= {node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
