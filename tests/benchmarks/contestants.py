@@ -31,7 +31,10 @@ def ours(route, url, latency, trials, folder):
     results = work.run()
     figures = since(start)
     assert results.trials["steps"].tolist() == [3] * trials
-    return {**figures, "bytes": (folder / "study.db").stat().st_size}
+    size, start = (folder / "study.db").stat().st_size, clock()
+    replay = work.replace(timeout=60).start()
+    assert len(replay.wait().trials) == replay.progress.done == trials and not replay.progress.requests
+    return {**figures, "bytes": size, "cpu of a replay": since(start)["cpu"]}
 
 
 def scale(route, url, latency, trials, folder):
