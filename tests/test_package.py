@@ -17,7 +17,9 @@ from corral_nb.cli import main
 from execute_notebook import execute
 from helpers import ROOT
 
-LAYERS = ["__main__", "cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"]
+LAYERS = [
+    "__main__", "cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"
+]  # fmt: skip
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 

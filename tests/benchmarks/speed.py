@@ -62,8 +62,8 @@ def planning():
             return len(table)
 
         tools = [cn.tool(size, name=f"size_{n}", hidden_args="table") for n in range(3)]
-        tasks = [cn.Task(n, "Go.") for n in range(20)]
-        study = cn.Study(cn.Suite("s", tools=tools, tasks=tasks, scorer=bool), "local/none.gguf", path=None)
+        tasks = [cn.Task(n, "Go.", target="1") for n in range(20)]
+        study = cn.Study(cn.Suite("s", tools=tools, tasks=tasks, scorer=cn.scorers.exact), "local/none.gguf", path=None)
         ours, theirs = (
             min(timeit.repeat(each, number=1, repeat=4)) for each in (study.estimate, partial(pickle.dumps, table))
         )
