@@ -36,14 +36,18 @@ EXAMPLES = {"integer": 1, "number": 1.0, "boolean": True, "array": [], "object":
 
 class MockLLM:
     def __init__(self, keep=True):
-        self.script, self.keep = None, keep
+        self.script, self.keep, self.answered = None, keep, 0
         self.requests, self.arrivals, self.concurrent = [], [], []
         self.counts, self.random, self.in_flight = Counter(), random.Random(0), 0
 
     def app(self):
         app = web.Application(client_max_size=64 << 20)
         app.router.add_post("/v1/chat/completions", self.chat)
+        app.router.add_get("/v1/answered", self.tally)
         return app
+
+    async def tally(self, request):
+        return web.json_response(self.answered)
 
     def message(self, body):
         if self.script:
@@ -93,6 +97,7 @@ class MockLLM:
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 20, "total_tokens": len(raw) // 4 + 20}
         reply = {"id": "c", "object": "chat.completion", "created": 1, "model": body["model"].partition("@")[0]}
         reply |= {"choices": [] if fault == "empty_choices" else choices}
+        self.answered += fault is None
         return web.json_response(reply if fault == "no_usage" else {**reply, "usage": usage})
 
 
