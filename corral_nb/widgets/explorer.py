@@ -1,145 +1,197 @@
-"""Explorer: find trials and read their transcripts."""
+"""Explorer: a grid of tasks by levels, and two trials of one task side by side."""
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-import ipywidgets as widgets
+import numpy as np
 import pandas as pd
 
 from corral_nb.analysis.load import load_results
 from corral_nb.analysis.results import Results
-from corral_nb.widgets.view import View, block, checkbox, error_note, escape, row
+from corral_nb.design import TaskRecord
+from corral_nb.widgets.comparison import Side, comparison
+from corral_nb.widgets.grid import Grid
+from corral_nb.widgets.markup import render
+from corral_nb.widgets.plans import read_again
+from corral_nb.widgets.view import View
 
-PAGE = 100
-_ANY = "any"
-_SCORES = {_ANY: "", "1": "score == 1", "below 1": "score < 1", "0": "score == 0", "none": "score != score"}
+ROWS_IN_SIGHT = 16
+SPARE_ROWS = 16  # Sent above and below those in sight.
 
 
 class Explorer(View):
     """`trials` is the frame that the filters leave, and `key` the key of the trial shown."""
 
-    def __init__(self, results: Results) -> None:
-        self._loading, narrow = True, {"width": "250px"}
-        self._filters = {
-            name: widgets.Dropdown(description=name.title(), layout=narrow)
-            for name in ("model", "format", "level", "status")
-        }
-        self._score = widgets.Dropdown(options=list(_SCORES), description="Score", layout=narrow)
-        self._task = widgets.Text(description="Task", placeholder="part of its id", layout=narrow)
-        self._beside = widgets.Dropdown(description="Beside", layout=narrow)
-        self._flipped = checkbox("only tasks that flipped between Level and Beside", False)
-        self._page = widgets.BoundedIntText(1, min=1, description="Page", layout={"width": "170px"})
-        self._list = widgets.Select(rows=7, layout={"width": "98%"}, tooltip="Trials")
-        self._count, self._flips, self._transcripts = widgets.HTML(), widgets.HTML(), widgets.HTML()
-        self._transcripts.add_class("cn-transcripts")
+    def __init__(self, results: Results, *, polls: bool = False) -> None:
+        self._polls = polls
+        self._picked: dict[str, Any] = {}
+        self._search, self._only = "", ""
+        self._top = 0  # The first row in sight.
+        self._clicked: tuple[tuple[Any, ...], str, str | None] | None = None  # A row's name, its column, the other.
+        self._pinned_plan: int | None = None
         super().__init__(
-            row(*self._filters.values(), self._score, self._task),
-            row(self._beside, self._flipped),
-            self._flips,
-            row(self._page, self._count),
-            self._list,
-            self._transcripts,
+            {
+                "plan": self._pick_plan,
+                "refresh": self._refresh,
+                "pick": self._pick,
+                "search": lambda text: self._filter(text, self._only),
+                "only": lambda kind: self._filter(self._search, "" if kind == self._only else kind),
+                "scroll": lambda top: setattr(self, "_top", top),
+                "cell": self._click,
+                "move": self._move,
+                "side": self._pick_side,
+            }
         )
-        for control in (*self._filters.values(), self._score, self._task, self._beside, self._flipped):
-            control.observe(lambda _: self._filter(), "value")
-        self._page.observe(lambda _: self._show_page(), "value")
-        self._list.observe(lambda _: self._show_trial(), "value")
         self.show(results)
 
-    def show(self, results: Results) -> None:
-        """Explore other results, keeping the filters that still apply."""
-        self.results, self._loading = results, True
-        for name, control in (*self._filters.items(), ("level", self._beside)):
-            kept, blank = control.value, "nothing" if control is self._beside else _ANY
-            control.options = [(blank, None), *((each, each) for each in results.trials[name].unique())]
-            control.index = next((index for index, (_, value) in enumerate(control.options) if value == kept), 0)
-        self._loading = False
-        self._filter()
+    @property
+    def trials(self) -> pd.DataFrame:
+        return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows)]
 
     @property
     def key(self) -> str | None:
-        return None if self._list.value is None else self.results.trials["key"][self._list.value]
+        shown = [side.trial for side in self._sides if side.trial]
+        own = [side.trial for side in self._sides if side.trial and side.name == self._grid.columns[self._column]]
+        return (own or shown)[0].key if shown else None
 
-    def _filter(self) -> None:
-        if self._loading:
+    def show(self, results: Results) -> None:
+        """Explore other results, keeping the filters that still apply."""
+        with self.drawing():
+            self._pinned_plan = None
+            self._load(results)
+
+    def follow(self, results: Results) -> None:
+        """Show a run's latest results, unless another plan has been picked."""
+        if self._pinned_plan is None or (results.origin and results.origin.plan == self._pinned_plan):
+            self.show(results)
+
+    def _load(self, results: Results) -> None:
+        self.results = results
+        self._plans = results.origin.plans() if results.origin else pd.DataFrame()
+        self._tasks: dict[Any, TaskRecord] = {
+            (design.suite, task.id): task for design in results.designs for task in design.tasks
+        }
+        self._options = {
+            "model": list(dict.fromkeys(each.model for each in results.conditions)),
+            "format": list(dict.fromkeys(each.format for each in results.conditions)),
+            "repeat": results.trials["repeat"].drop_duplicates().sort_values().tolist(),
+        }
+        self._picked = {name: value for name, value in self._picked.items() if value in self._options[name]}
+        self._make_grid()
+
+    def _pick_plan(self, plan: str) -> None:
+        self._load(read_again(self.results, int(plan)))
+        self._pinned_plan = int(plan)
+
+    def _refresh(self) -> None:
+        if self.results.origin and not self.results.origin.plans().equals(self._plans):
+            self._load(read_again(self.results, self.results.origin.plan))
+
+    def _pick(self, name: str, text: str) -> None:
+        self._picked.pop(name, None)
+        if text:
+            self._picked[name] = next(value for value in self._options[name] if str(value) == text)
+        self._top = 0
+        self._make_grid()
+
+    def _make_grid(self) -> None:
+        self._grid = Grid(self.results, self._picked)
+        self._choose_rows()
+
+    def _filter(self, search: str, only: str) -> None:
+        self._search, self._only, self._top = search, only, 0
+        self._choose_rows()
+
+    def _choose_rows(self) -> None:
+        grid = self._grid
+        kept = {"differ": grid.differs, "unscored": grid.lacks_a_score}.get(self._only, np.ones_like(grid.differs))
+        if words := self._search.strip().casefold():
+            found = [words in self._searched_text(task).casefold() for task in grid.tasks]
+            kept = kept & np.repeat(found, len(grid.lines)).astype(bool)
+        self._rows = np.flatnonzero(kept)
+        self._select()
+
+    def _searched_text(self, task: tuple[str, str]) -> str:
+        messages = self._tasks[task].messages if task in self._tasks else []
+        return "\n".join([task[1], *(str(message["content"]) for message in messages)])
+
+    def _select(self) -> None:
+        """The cell that was clicked if it is still there, and else the first that tells something."""
+        grid, self._sides = self._grid, list[Side]()
+        if not len(self._rows):
             return
-        trials = self.results.trials
-        for name, control in self._filters.items():
-            trials = trials if control.value is None else trials[trials[name] == control.value]
-        trials = trials.query(_SCORES[self._score.value]) if self._score.value != _ANY else trials
-        trials = trials[trials["task"].str.contains(self._task.value, regex=False)] if self._task.value else trials
-        before, after = self._filters["level"].value, self._beside.value
-        self._flips.value = "Choose a Level, and another Beside it." if self._flipped.value else ""
-        if self._flipped.value and before and after:
-            names = ["model", "format", "task"]
-            flips = self.results.flips(before, after).merge(trials[names].drop_duplicates())
-            trials = trials[pd.MultiIndex.from_frame(trials[names]).isin(pd.MultiIndex.from_frame(flips[names]))]
-            named = ", ".join(
-                f"{each.task} ({each.before:.2g} to {each.after:.2g})" for each in flips.head(30).itertuples()
-            )
-            self._flips.value = escape(f"{len(flips):,} flipped: {named or 'none'}{', ...' * (len(flips) > 30)}")
-        self.trials = trials
-        self._count.value = f"{len(trials):,} of {len(self.results.trials):,} trials"
-        self._page.max = max(1, -(-len(trials) // PAGE))
-        self._show_page()
-
-    def _show_page(self) -> None:
-        kept, start = self._list.value, (self._page.value - 1) * PAGE
-        page = self.trials.iloc[start : start + PAGE]
-        self._list.options = [(_title(trial), trial.Index) for trial in page.itertuples()]
-        self._list.value = kept if kept in page.index else next(iter(page.index), None)
-        self._show_trial()
-
-    def _show_trial(self) -> None:
-        trials = self.results.trials
-        shown = trials.iloc[:0] if self._list.value not in trials.index else trials.loc[[self._list.value]]
-        if len(shown) and self._beside.value:
-            wanted = shown.assign(level=self._beside.value)[["model", "format", "level", "task", "repeat"]]
-            shown = pd.concat([shown, trials[trials["task"] == wanted["task"].iloc[0]].merge(wanted)])
-        columns = [
-            f'<div style="flex: 1; min-width: 0">{self._transcript(trial)}</div>' for trial in shown.itertuples()
+        name, column, other = self._clicked or ((), None, None)
+        row = grid.find(name) if name else None
+        if row is None or row not in self._rows or column not in grid.columns:
+            near = self._rows[:ROWS_IN_SIGHT]
+            telling = [*near[grid.differs[near]], *near[np.isin(near, grid.row_of_trial)], near[0]]
+            row, other = int(telling[0]), None
+            column = grid.columns[grid.most_telling(row)]
+        self._row, self._column = row, grid.columns.index(column)
+        beside = grid.columns.index(other) if other in grid.columns else grid.contrast(row, self._column)
+        columns = sorted({self._column, self._column if beside is None else beside})
+        trials = grid.pair(row, columns)
+        self._sides = [
+            Side.read(self.results, grid.columns[each], trial) for each, trial in zip(columns, trials, strict=True)
         ]
-        self._transcripts.value = f'<div style="display: flex; gap: 12px">{"".join(columns)}</div>'
+        self._comparison = comparison(self._sides, self._tasks.get(grid.name(row)[:2]), by_level=grid.across == "level")
 
-    def _transcript(self, trial: Any) -> str:
-        try:
-            body = "".join(map(_message, self.results.transcript(trial.key)))
-        except (ValueError, KeyError, OSError) as error:
-            body = error_note(error)
-        code = f"<div><code>results.transcript({escape(repr(trial.key))})</code></div>" * isinstance(trial.key, str)
-        return f"<b>{escape(_title(trial))}</b>{code}{body}"
+    def _click(self, row: int, column: int, is_other: bool) -> None:
+        """With the shift key, a click sets a cell beside the one that is selected."""
+        grid = self._grid
+        if is_other and row == self._row:
+            self._clicked = grid.name(row), grid.columns[self._column], grid.columns[column]
+        else:
+            self._clicked = grid.name(row), grid.columns[column], None
+        self._select()
 
-    def static_html(self) -> str:
-        return self.results._repr_html_()
+    def _move(self, down: int, right: int) -> None:
+        if self._sides:
+            position = int(np.clip(np.searchsorted(self._rows, self._row) + down, 0, len(self._rows) - 1))
+            if not self._top - SPARE_ROWS <= position < self._top + ROWS_IN_SIGHT + SPARE_ROWS:
+                self._top = position
+            column = int(np.clip(self._column + right, 0, len(self._grid.columns) - 1))
+            self._click(int(self._rows[position]), column, False)
 
+    def _pick_side(self, index: int, name: str) -> None:
+        self._clicked = self._grid.name(self._row), name, self._sides[1 - index].name
+        self._select()
 
-def _title(trial: Any) -> str:
-    score = "no score" if pd.isna(trial.score) else f"score {trial.score:.3g}"
-    return f"{trial.task} #{trial.repeat} | {trial.level} | {score} | {trial.status} | {trial.model} / {trial.format}"
+    def _render(self, *, still: bool) -> str:
+        grid, rows = self._grid, self._rows
+        top = min(self._top, max(0, len(rows) - ROWS_IN_SIGHT))
+        first, last = max(0, top - SPARE_ROWS), min(len(rows), top + ROWS_IN_SIGHT + SPARE_ROWS)
+        return render(
+            "explorer",
+            still=still,
+            error=self.error,
+            polls=self._polls and self.results.interim,
+            plan=self.results.origin and self.results.origin.plan,
+            plans=self._plans.to_dict("records"),
+            options=self._options,
+            picked=self._picked,
+            search=self._search,
+            only=self._only,
+            grid=grid,
+            differing=grid.count_tasks(np.flatnonzero(grid.differs)),
+            unscored=grid.count_tasks(np.flatnonzero(grid.lacks_a_score)),
+            tasks_shown=grid.count_tasks(rows),
+            row_count=len(rows),
+            first=first,
+            rows=rows[first:last].tolist(),
+            pair=self._sides and {**self._comparison, "row": self._row, "column": self._column},
+        )
 
+    def html(self) -> str:
+        return self._render(still=False)
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
-
-
-def _message(message: dict[str, Any]) -> str:
-    parts = [message.get(key) for key in ("content", "tools", "tool_calls")]
-    text = block(escape("\n\n".join(_as_text(part) for part in parts if part)[:100_000]))
-    if message["role"] == "system":
-        return f"<details><summary>system</summary>{text}</details>"
-    role = f"observation from {message['name']}" if message["role"] == "tool" else message["role"]
-    notes = [
-        f"Call: {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)[:2000]}"
-        for call in message.get("calls", [])
-    ]
-    notes += [f"Repairs: {', '.join(message['repairs'])}"] if message.get("repairs") else []
-    listed = "".join(f'<div style="overflow-wrap: anywhere">{escape(note)}</div>' for note in notes)
-    error = error_note(message["error"]) if message.get("error") else ""
-    return f'<div style="margin-top: 6px"><i>{escape(role)}</i></div>{text}{listed}{error}'
+    def still_html(self) -> str:
+        return self._render(still=True)
 
 
 def explorer(results: Any) -> Explorer:
     """Explore results, or a saved study by its path. Neither its suite nor a model is needed."""
-    return Explorer(results if isinstance(results, Results) else load_results(results))
+    if isinstance(results, Results):
+        return Explorer(results)
+    return Explorer(load_results(results), polls=True)

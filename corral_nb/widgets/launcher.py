@@ -2,175 +2,92 @@
 
 from __future__ import annotations
 
-import inspect
-import math
-import os
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ipywidgets as widgets
+import ipywidgets
 
-from corral_nb.agent.formats import FORMATS
-from corral_nb.agent.models.model import Model
 from corral_nb.analysis.results import Results
+from corral_nb.credentials import redact
+from corral_nb.study.estimate import Estimate
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
-from corral_nb.tools.levels import ToolVerbosity, Variant
-from corral_nb.widgets.view import View, block, button, checkbox, curve_image, error_note, escape, row
+from corral_nb.tools.levels import Variant
+from corral_nb.widgets.choices import Choices
+from corral_nb.widgets.curve import curve
+from corral_nb.widgets.markup import render
+from corral_nb.widgets.plans import last_run
+from corral_nb.widgets.status import status_of
+from corral_nb.widgets.study_code import callers_variables, study_code
+from corral_nb.widgets.view import View
 
 TICK_SECONDS = 0.3
 _running: dict[Any, Launcher] = {}  # By study file, so that running a cell again stops what it started before.
 
 
-class _Choices(widgets.Box):
-    """A labelled row of check boxes that can grow."""
-
-    def __init__(self, label: str, on_change: Callable[[], None]) -> None:
-        self._boxes = row()
-        super().__init__([widgets.HTML(f"<b>{label}</b>", layout={"min_width": "70px"}), self._boxes])
-        self.options: dict[str, tuple[Any, widgets.Checkbox]] = {}
-        self._on_change = on_change
-
-    def add(self, name: str, value: Any, chosen: bool) -> None:
-        if name in self.options:
-            raise ValueError(f"There is a {name!r} already. Give this one another name.")
-        box = checkbox(name, chosen)
-        box.observe(lambda _: self._on_change(), "value")
-        self.options[name] = value, box
-        self._boxes.children += (box,)
-
-    @property
-    def chosen(self) -> list[Any]:
-        return [value for value, box in self.options.values() if box.value]
-
-
 class Launcher(View):
     """`study` is the study that the controls describe, `code` its Python, and `run` the latest run."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, on_results: Callable[[Results], None] = lambda _: None) -> None:
         if not isinstance(study, Study):
             raise TypeError(f"This takes a cn.Study, not a {type(study).__name__}.")
-        self._base = study
         self._identity = Path(study.path).expanduser().resolve() if study.path is not None else study.suite.name
         self._stop_earlier()
         self.run: Run | None = None
+        self._choices, self._opened = Choices(study), study
+        self._variables, self._on_results = callers_variables(), on_results
         self._ticker: threading.Thread | None = None
-        self._models, self._formats, self._levels = (
-            _Choices(each, self._show_estimate) for each in ("Models", "Formats", "Levels")
-        )
-        for model in study.models:
-            self._models.add(model.label, model, True)
-        for name in FORMATS:
-            self._formats.add(name, name, name in study.formats)
-        given = {level.name: level for level in study.levels}
-        for name, level in {**{each.value: Variant(each) for each in ToolVerbosity}, **given}.items():
-            self._levels.add(name, level, name in given)
-        self._new_model = widgets.Text(placeholder="another model, such as openai/gpt-4o", tooltip="Another model")
-        narrow, count = {"width": "170px"}, len(study.suite.tasks)
-        self._tasks = widgets.BoundedIntText(count, min=1, max=count, description="Tasks", layout=narrow)
-        self._repeats = widgets.BoundedIntText(study.repeats, min=1, max=10**6, description="Repeats", layout=narrow)
-        cap = "" if study.max_cost is None else repr(study.max_cost)
-        self._cap = widgets.Text(
-            cap, description="Cost cap, $", placeholder="none", layout=narrow, continuous_update=False
-        )
-        for control in (self._tasks, self._repeats, self._cap):
-            control.observe(lambda _: self._show_estimate(), "value")
-        self._run_button = button("Run", self.start, button_style="primary")
-        self._stop_button = button("Stop", self.stop, disabled=True)
-        self._code_toggle = widgets.ToggleButton(description="Show code", layout={"width": "auto"})
-        self._code_toggle.observe(lambda _: self._show_estimate(), "value")
-        self._bar = widgets.IntProgress(layout={"width": "220px"})
-        self._estimate, self._code, self._status, self._error, self._curve, self._verdict = (
-            widgets.HTML() for _ in range(6)
-        )
-        self._status.add_class("cn-status")
-        self._log = widgets.Output()
+        self._is_preparing = self._is_running = self._shows_code = self._adds_model = False
+        self._is_changed = False  # Whether the choices have left the results that are shown.
+        self._log = ipywidgets.Output()  # A first download shows its progress here.
         super().__init__(
-            self._models,
-            row(self._new_model, button("Add model", self._add_model)),
-            self._formats,
-            self._levels,
-            row(self._tasks, self._repeats, self._cap),
-            self._estimate,
-            row(self._run_button, self._stop_button, self._code_toggle, self._bar, self._status),
-            self._code,
-            self._error,
+            {
+                "toggle": self._toggle,
+                "type": self._type,
+                "early_stop": self._toggle_early_stop,
+                "model_form": lambda: setattr(self, "_adds_model", not self._adds_model),
+                "add_model": self._add_model,
+                "code": lambda: setattr(self, "_shows_code", not self._shows_code),
+                "restore": self._restore,
+                "dismiss": self._dismiss,
+                "go_on": self._go_on,
+                "start": self._start,
+                "stop": self.stop,
+            },
             self._log,
-            self._curve,
-            self._verdict,
         )
-        self._show_estimate()
-        self._show_results(self.results)
+        with self.drawing():
+            own = self.results
+            self._last_run = last = last_run(study, own)
+            self._show(last.results if last and (last.can_go_on or own.trials.empty) else own)
+            self._estimate_again()
 
     @property
     def study(self) -> Study:
-        try:
-            cap = float(self._cap.value.strip().lstrip("$")) if self._cap.value.strip() else None
-        except ValueError:
-            raise ValueError(f"The cost cap {self._cap.value!r} is no number. Write one such as 2.50.") from None
-        suite, count = self._base.suite, self._tasks.value
-        return self._base.replace(
-            suite=suite if count == len(suite.tasks) else suite.sample(count),
-            models=self._models.chosen,
-            formats=self._formats.chosen,
-            levels=self._levels.chosen,
-            repeats=self._repeats.value,
-            max_cost=cap,
-        )
+        return self._choices.study
 
     @property
     def code(self) -> str:
-        """`suite` stands for a suite that was not loaded by name."""
-        study, count = self.study, self._tasks.value
-        suite = self._base.suite.loaded_as or "suite"
-        lines = [
-            suite if count == len(self._base.suite.tasks) else f"{suite}.sample({count})",
-            f"models={study.models!r}",
-            f"levels=[{', '.join(level.code() for level in study.levels)}]",
-            f"formats={study.formats!r}",
-            f"repeats={study.repeats}",
-            f"path={study.path and os.fspath(study.path)!r}",
-        ]
-        defaults = inspect.signature(Study).parameters
-        for name in ("max_steps", "timeout", "concurrency", "max_cost", "seed", "executor"):
-            if (value := getattr(study, name)) != defaults[name].default:
-                lines.append("executor=client" if name == "executor" else f"{name}={value!r}")
-        return "study = cn.Study(\n" + "".join(f"    {line},\n" for line in lines) + ")\nresults = study.run()"
+        return study_code(self.study, self._choices.base, self._variables)
 
     @property
     def results(self) -> Results:
         """Those of the latest run; before any, what the study file holds of this very study."""
-        if self.run:
-            return self.run.results
-        return self._base.results
+        return self.run.results if self.run else self._opened.results
 
     def add_level(self, level: Variant) -> None:
-        self._levels.add(level.name, level, True)
-        self._show_estimate()
+        with self.drawing():
+            self._choices.add_level(level)
+            self._changed()
 
     def start(self) -> None:
         """What Run does. An error shows in the widget."""
-        self._stop_earlier()
-        self._error.value, self._status.value = "", "Getting ready..."
-        self._log.clear_output()
-        with self._log, warnings.catch_warnings(record=True) as caught:  # A first download shows its progress here.
-            warnings.simplefilter("always", UserWarning)
-            try:
-                self.run = self.study.start()
-            except Exception as error:
-                self._error.value, self._status.value = error_note(error), ""
-                return
-        self._error.value = "".join(
-            f"<div>{escape(each.message)}</div>" for each in caught if each.category is UserWarning
-        )
-        self._run_button.disabled, self._stop_button.disabled = True, False
-        _running[self._identity] = self
-        self._ticker = threading.Thread(target=self._watch, args=(self.run,), name="corral-nb-ticker", daemon=True)
-        self._ticker.start()
+        self.act("start")
 
     def stop(self) -> None:
         """What Stop does. Finished trials are kept."""
@@ -182,70 +99,141 @@ class Launcher(View):
             self.stop()
         super().close()
 
+    def _toggle(self, kind: str, name: str) -> None:
+        getattr(self._choices, kind).toggle(name)
+        self._changed()
+
+    def _type(self, name: str, text: str) -> None:
+        self._choices.typed[name] = text
+        self._changed()
+
+    def _toggle_early_stop(self) -> None:
+        self._choices.toggle_early_stop()
+        self._changed()
+
+    def _add_model(self, name: str, address: str, key_variable: str) -> None:
+        self._choices.add_model(name, address, key_variable)
+        self._adds_model = False
+        self._changed()
+
+    def _restore(self) -> None:
+        if self._last_run and self._last_run.study:
+            assert self._last_run.results.design
+            self._choices.restore(self._last_run.results.design)
+            self._opened = self._last_run.study
+            self._is_changed = False
+            self._dismiss()
+            self._estimate_again()
+
+    def _dismiss(self) -> None:
+        self._last_run = None
+        self._show(self.results)
+
+    def _go_on(self) -> None:
+        self._restore()
+        self._start()
+
+    def _changed(self) -> None:
+        self._is_changed = True
+        self._estimate_again()
+
+    def _estimate_again(self) -> None:
+        self._chosen: Study | None = None
+        self._estimate: Estimate | None = None
+        self._problem = ""  # Why the choices make no study.
+        with self._noting_warnings():
+            try:
+                study = self.study
+                self._chosen, self._estimate = study, study.estimate()
+            except Exception as error:
+                self._problem = redact(str(error))
+
+    @contextmanager
+    def _noting_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            yield
+        self._warnings = list(dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning))
+
     def _stop_earlier(self) -> None:
-        if (earlier := _running.pop(self._identity, None)) and earlier._ticker:
+        if (earlier := _running.pop(self._identity, None)) and earlier.run and earlier._ticker:
             earlier.stop()
-            earlier._ticker.join()
+            earlier.run.join()
+            if earlier is not self:  # Its own ticker waits for the lock that an action holds.
+                earlier._ticker.join()
 
-    def _add_model(self) -> None:
-        try:
-            model = Model(self._new_model.value.strip())
-            self._models.add(model.label, model, True)
-        except (ValueError, TypeError) as error:
-            self._error.value = error_note(error)
-        else:
-            self._new_model.value = self._error.value = ""
-            self._show_estimate()
+    def _start(self) -> None:
+        self._stop_earlier()
+        with self.drawing():
+            self._is_preparing = True
+        with self._noting_warnings(), self._log:
+            try:
+                run = self.study.start()
+            except Exception as error:  # Caught here, or the log would print its traceback.
+                run, self.error = None, redact(str(error))
+        self._log.clear_output()
+        self._is_preparing = False
+        if run:
+            self.run, self._last_run = run, None
+            self._is_running, self._is_changed = True, False
+            self._show(run.results)
+            _running[self._identity] = self
+            self._ticker = threading.Thread(target=self._watch, args=(run,), name="corral-nb-ticker", daemon=True)
+            self._ticker.start()
 
-    def _show_estimate(self) -> None:
-        try:
-            self._estimate.value = escape(self.study.estimate())
-            self._code.value = block(escape(self.code)) if self._code_toggle.value else ""
-        except Exception as error:
-            self._estimate.value, self._code.value = error_note(error), ""
-
-    def _show_results(self, results: Results) -> None:
-        self._curve.value = curve_image(results)
-        self._verdict.value = results._repr_html_() if len(results.trials) else ""
+    def _show(self, results: Results) -> None:
+        has_scores = results.trials["score"].notna().any()
+        self._shown = results
+        self._verdict = ""
+        if has_scores:
+            self._verdict = render("verdict", verdict=results.verdict(interim=self._is_running), curve=curve(results))
+        self._on_results(results)
 
     def _watch(self, run: Run) -> None:
-        """The one thread that updates the widget during a run."""
-        drawn, draw_after = 0, 0.0
+        """The one thread that updates the view during a run."""
+        shown, show_after, fault = 0, 0.0, ""
         try:
             while not run.join(TICK_SECONDS):
-                self._show_progress(run)
-                if run.progress.done != drawn and time.monotonic() > draw_after:
-                    drawn, began = run.progress.done, time.monotonic()
-                    self._show_results(run.results)
-                    draw_after = time.monotonic() + 5 * (time.monotonic() - began)  # Drawing must not slow the run.
-            self._show_results(run.results)
+                with self.drawing():
+                    if run.progress.done != shown and time.monotonic() > show_after and run is self.run:
+                        shown, began = run.progress.done, time.monotonic()
+                        self._show(run.results)
+                        show_after = time.monotonic() + 5 * (time.monotonic() - began)  # It must not slow the run.
             run.wait()
         except Exception as error:
-            self._error.value = error_note(error)
-        self._show_estimate()
-        self._show_progress(run)
-        self._run_button.disabled, self._stop_button.disabled = False, True
+            fault = redact(str(error))
+        with self.drawing():
+            if run is self.run:
+                self.error, self._is_running = fault, False
+                self._estimate = self._chosen and self._chosen.estimate()
+                self._show(run.results)
 
-    def _show_progress(self, run: Run) -> None:
-        progress, left = run.progress, run.progress.seconds_left
-        self._bar.max, self._bar.value = max(progress.total, 1), progress.done if progress.total else 1
-        if not run.done:
-            state = (
-                "Running"
-                if math.isnan(left)
-                else f"About {f'{left / 60:.0f} min' if left > 90 else f'{left:.0f} s'} left"
-            )
-        elif progress.done == progress.total:
-            state = "Finished"
-        else:
-            state = f"Stopped, since {progress.stopped_because}" if progress.stopped_because else "Stopped"
-        spent = f"${progress.cost:,.3f} spent{' where the price is known' * progress.unpriced}"
-        spent = "cost unknown" if progress.unpriced and not progress.cost else spent
-        counts = f"{progress.done:,} of {progress.total:,} trials, {progress.unscored:,} failed without a score"
-        self._status.value = escape(f"{state}: {counts}, {spent}")
+    def _render(self, *, still: bool) -> str:
+        code = None
+        if self._shows_code and self._chosen:
+            code = study_code(self._chosen, self._choices.base, self._variables)
+        return render(
+            "launcher",
+            still=still,
+            choices=self._choices,
+            adds_model=self._adds_model,
+            code=code,
+            estimate=self._estimate,
+            error=self._problem or self.error,
+            warnings=self._warnings,
+            last_run=self._last_run,
+            shows_last_run=self._last_run and self._shown is self._last_run.results,
+            is_changed=self._is_changed,
+            is_preparing=self._is_preparing,
+            is_running=self._is_running,
+            status=status_of(self._shown, self.run, is_running=self._is_running),
+            verdict=self._verdict,
+        )
 
-    def static_html(self) -> str:
-        return f"<div><p>{self._estimate.value}</p>{block(escape(self.code))}{self._curve.value}</div>"
+    def html(self) -> str:
+        return self._render(still=False)
+
+    def still_html(self) -> str:
+        return self._render(still=True)
 
 
 def launcher(study: Study) -> Launcher:

@@ -2,103 +2,104 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
-
-import ipywidgets as widgets
 
 from corral_nb.agent.formats import FORMATS, get_format
 from corral_nb.agent.models.tokens import count_text
 from corral_nb.suites.suite import Suite
-from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant, sections_of
-from corral_nb.tools.lint import lint
+from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
+from corral_nb.tools.lint import Finding, lint
+from corral_nb.tools.sources.files import read_tools
 from corral_nb.tools.tool import Tool, as_tools
-from corral_nb.widgets.highlight import highlight
-from corral_nb.widgets.view import View, block, button, checkbox, error_note, escape, row
+from corral_nb.widgets import lines
+from corral_nb.widgets.draft import Draft
+from corral_nb.widgets.markup import render
+from corral_nb.widgets.view import View
 
 LEVELS = list(ToolVerbosity)
 MOST_CHARACTERS_AT_ONCE = 200_000  # Past this, start on one tool: nine copies go to the browser.
-MOST_FINDINGS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Stop:
+    """What the slider shows at one level."""
+
+    level: ToolVerbosity
+    tokens: int
+    same_as_before: bool
+    variant: Variant
+    variant_tokens: int
+    lines: list[lines.Line]
+    ticks: dict[str, bool]
 
 
 class Preview(View):
     """`level`, `format`, `tool`, `text` and `variant` follow the controls."""
 
     def __init__(self, tools: Any, level: Level, format: str, on_add: Callable[[Variant], None] | None = None) -> None:
+        if isinstance(tools, str | os.PathLike):
+            tools = read_tools(tools)
         self._suite = tools if isinstance(tools, Suite) else None
-        self._tools = self._suite.tools_for(self._suite.tasks[0]) if self._suite else as_tools(tools)
-        if not self._tools:
+        offered = self._suite.tools_for(self._suite.tasks[0]) if self._suite else as_tools(tools)
+        if not offered:
             raise ValueError("There is no tool to preview. Give at least one.")
-        self._on_add, self._resetting = on_add, False
-        start = as_variant(level)
-        whole = "all tools" if not self._suite or self._suite.tasks[0].tools is None else "the first task's tools"
-        is_large = sum(len(tool.docstring) for tool in self._tools) > MOST_CHARACTERS_AT_ONCE
-        self._slider = widgets.SelectionSlider(
-            options=[each.value for each in LEVELS],
-            value=start.level.value,
-            description="Level",
-            layout={"width": "600px"},
-        )
-        self._picker = widgets.Dropdown(
-            options=[(whole, None), *((tool.name, tool.name) for tool in self._tools)],
-            index=int(is_large),
-            description="Tool",
-        )
-        self._formats = widgets.Dropdown(options=list(FORMATS), value=get_format(format).name, description="Format")
-        self._picker.layout.width, self._formats.layout.width = "250px", "180px"
-        self._panes = [widgets.HTML() for _ in LEVELS]
-        stack = widgets.Stack(self._panes, selected_index=self._slider.index).add_class("cn-levels")
-        widgets.jsdlink((self._slider, "index"), (stack, "selected_index"))  # In the browser, for a busy kernel.
-        self._findings = widgets.HTML()
-        self._boxes = {section: checkbox(section, False) for section in (*SECTIONS, "args")}
-        self._editor = widgets.Textarea(rows=8, layout={"width": "98%"}, tooltip="Another docstring")
-        self._editor.placeholder = "Pick one tool above to try another docstring."
-        self._variant_pane, self._message = widgets.HTML(), widgets.HTML()
-        self._name = widgets.Text(description="Name", placeholder="optional")
-        adding = [row(self._name, button("Add to study", self._add), self._message)] if on_add else []
-        maker = widgets.VBox([row(*self._boxes.values()), self._editor, self._variant_pane, *adding])
-        self._maker = widgets.Accordion([maker], titles=["Make a variant"])
-        can_vary = not (self._suite and self._suite.is_remote)
+        self._tools = {tool.name: tool for tool in offered}
+        self._can_vary = self._suite is None or self._suite.takes_variants
+        is_large = sum(len(tool.docstring) for tool in offered) > MOST_CHARACTERS_AT_ONCE
+        self._tool = offered[0].name if is_large else None
+        self._format = get_format(format).name
+        self._start = start = as_variant(level)
+        self._draft, self._on_add = Draft.of(start), on_add
+        self._is_editing, self._added = False, ""
+        self._sections_by_prose = lru_cache(2 * len(offered))(lines.sections_by_prose)
         super().__init__(
-            row(self._slider, self._picker, self._formats), stack, self._findings, *[self._maker] * can_vary
+            {
+                "tool": lambda name: setattr(self, "tool", name or None),
+                "format": lambda name: setattr(self, "format", name),
+                "section": self._toggle_section,
+                "scope": self._set_scope,
+                "editor": self._toggle_editor,
+                "edit": self._edit,
+                "name": self._rename,
+                "reset": self._reset,
+                "add": self._add,
+            }
         )
-        self._slider.observe(lambda _: self._reset_sections(), "value")
-        self._picker.observe(lambda _: self._show_tool(), "value")
-        self._formats.observe(lambda _: self._show_levels(), "value")
-        for control in (*self._boxes.values(), self._editor, self._name):
-            control.observe(lambda _: self._show_variant(), "value")
-        self._start: Variant | None = None  # A variant given in place of a level, until a control moves.
-        self._show_tool()
-        self._reset_sections()
-        self._start = start if start.has_changes else None
-        if self._start:
-            self._maker.selected_index = 0
-            self._variant_pane.value = self._variant_html(start)
+        with self.drawing():
+            self.level = start.level
 
     @property
     def level(self) -> ToolVerbosity:
-        return ToolVerbosity(self._slider.value)
+        return LEVELS[self.screen.choice]
 
     @level.setter
     def level(self, level: str) -> None:
-        self._slider.value = ToolVerbosity(level).value
+        self.screen.choice = LEVELS.index(ToolVerbosity(level))
 
     @property
     def format(self) -> str:
-        return self._formats.value
+        return self._format
 
     @format.setter
     def format(self, format: str) -> None:
-        self._formats.value = get_format(format).name
+        with self.drawing():
+            self._format = get_format(format).name
 
     @property
     def tool(self) -> str | None:
         """The name of the tool shown, or None for all."""
-        return self._picker.value
+        return self._tool
 
     @tool.setter
     def tool(self, name: str | None) -> None:
-        self._picker.value = name
+        if name is not None and name not in self._tools:
+            raise ValueError(f"No tool {name!r}. Choose from: {', '.join(self._tools)}.")
+        with self.drawing():
+            self._tool = name
 
     @property
     def text(self) -> str:
@@ -106,89 +107,111 @@ class Preview(View):
 
     @property
     def variant(self) -> Variant:
-        if self._start:
-            return self._start
-        usual = self._usual_sections()
-        drop = [name for name, box in self._boxes.items() if name in usual and not box.value]
-        add = [name for name, box in self._boxes.items() if name not in usual and box.value]
-        edited = self.tool is not None and self._editor.value != self._shown(Variant(self.level))[0].doc.text
-        return Variant(
-            self.level,
-            drop=drop,
-            add=add,
-            only=self.tool if (drop or add) and len(self._tools) > 1 else None,
-            replace={self.tool: self._editor.value} if edited else None,
-            name=self._name.value.strip() or None,
-        )
+        is_untouched = self.level == self._start.level and self._draft == Draft.of(self._start)
+        return self._start if is_untouched else self._draft.at(self.level)
 
-    def _usual_sections(self) -> list[str]:
-        return [*sections_of(self.level), *["args"] * (self.level != ToolVerbosity.MINIMAL)]
+    def _toggle_section(self, section: str) -> None:
+        if not self._draft.wanted:
+            self._set_scope(self._tool if len(self._tools) > 1 else None)
+        self._draft.toggle(section, self.level)
+
+    def _set_scope(self, name: str | None) -> None:
+        self._draft.only = (name,) if name else None
+
+    def _toggle_editor(self) -> None:
+        self._is_editing = not (self._is_editing and self._tool)
+        self._tool = self._tool or next(iter(self._tools))
+
+    def _edit(self, name: str, docstring: str) -> None:
+        self._draft.edit(self._tools[name], docstring)
+
+    def _rename(self, name: str) -> None:
+        Variant(self.level, drop="args", name=name.strip())  # It raises for a name that a variant cannot have.
+        self._draft.name = name.strip()
+
+    def _reset(self) -> None:
+        self._draft = Draft()
+
+    def _add(self, name: str) -> None:
+        self._rename(name)
+        variant = self.variant
+        if all(tool.schema(variant) == tool.schema(self.level) for tool in self._tools.values()):
+            raise ValueError(f"This reads the same as {self.level}. Change a section that it has, or a docstring.")
+        assert self._on_add
+        self._on_add(variant)
+        self._added = variant.code()
 
     def _shown(self, level: Variant) -> Sequence[Tool]:
-        tools = self._suite.tools_at(self._suite.tasks[0], level) if self._suite else self._tools
-        return [tool for tool in tools if self.tool in (None, tool.name)]
+        tools = self._suite.tools_at(self._suite.tasks[0], level) if self._suite else self._tools.values()
+        return [tool for tool in tools if self._tool in (None, tool.name)]
 
     def _text(self, level: Variant) -> str:
-        format, tools = get_format(self.format), self._shown(level)
-        return format.documentation(tools, level) if self.tool is None else format.show(tools[0], level)
+        format, tools = get_format(self._format), self._shown(level)
+        if self._tool is not None:
+            return format.show(tools[0], level)
+        # The native format's documentation is a field of its own, and no part of the system message.
+        system = self._suite.system if self._suite and self._format != "native" else None
+        return "\n\n".join(filter(None, [system, format.documentation(tools, level)]))
 
-    def _show_tool(self) -> None:
-        tools = self._shown(Variant("full"))
-        self._editor.disabled = self.tool is None
-        self._editor.value = "" if self.tool is None else tools[0].doc.text
-        findings = [] if self._suite and self._suite.is_remote else lint(tools)
-        items = [*findings[:MOST_FINDINGS], *["More: see cn.lint(tools)."] * (len(findings) > MOST_FINDINGS)]
-        listed = "".join(f"<li>{escape(item)}</li>" for item in items)
-        self._findings.value = f"<b>Lint</b><ul>{listed}</ul>" if items else ""
-        self._show_levels()
+    def _lines(self, text: str, rewritten: dict[str, Any]) -> list[lines.Line]:
+        sections = {}
+        for name in self._tools if self._tool is None else [self._tool]:
+            minimal = Variant("minimal", replace={name: rewritten[name]} if name in rewritten else None)
+            sections[name] = self._sections_by_prose(self._tools[name], minimal)
+        split = lines.split(text, self._tools, is_json=self._format == "native")
+        return lines.with_sections(split, sections if self._can_vary else {})
 
-    def _show_levels(self) -> None:
-        texts = [self._text(Variant(level)) for level in LEVELS]
-        tokens = self._tokens = [count_text(text) for text in texts]
-        for index, (pane, text) in enumerate(zip(self._panes, texts, strict=True)):
-            earlier = max(index - 1, 0)
-            before = texts[earlier]
-            change = f"{tokens[index] - tokens[earlier]:+,} on" if text != before else "the same as"
-            note = f", {change} {LEVELS[earlier]}" if index else ""
-            pane.value = f"<b>{LEVELS[index]}</b>: about {tokens[index]:,} tokens{note}{block(highlight(text, before))}"
-        self._show_variant()
+    def _stops(self) -> list[Stop]:
+        stops: list[Stop] = []
+        before, lines_before = None, None
+        for level in LEVELS:
+            text, variant = self._text(Variant(level)), self._draft.at(level)
+            plain = self._lines(text, {})
+            shown, varied = lines.mark_new(plain, lines_before or plain), text
+            if variant.has_changes:
+                varied = self._text(variant)
+                shown = lines.compare(shown, self._lines(varied, variant.replace))
+            ticks = {section: self._draft.shows(section, level) for section in (*SECTIONS, "args")}
+            stops.append(Stop(level, count_text(text), text == before, variant, count_text(varied), shown, ticks))
+            before, lines_before = text, plain
+        return stops
 
-    def _reset_sections(self) -> None:
-        self._resetting = True
-        for name, box in self._boxes.items():
-            box.value = name in self._usual_sections()
-        self._resetting = False
-        self._show_variant()
+    def _findings(self) -> list[Finding]:
+        """All tools are linted together, so that an example may call a sibling."""
+        if not self._can_vary:
+            return []
+        tools = [self._draft.edited(tool) for tool in self._tools.values()]
+        return [finding for finding in lint(tools) if self._tool in (None, finding.tool)]
 
-    def _show_variant(self) -> None:
-        if not self._resetting:
-            self._start = None
-            self._variant_pane.value, self._message.value = self._variant_html(self.variant), ""
+    def _values(self) -> dict[str, Any]:
+        has_own_tools = self._suite and self._suite.tasks[0].tools is not None
+        edited = self._tools[self._tool] if self._is_editing and self._tool else None
+        return {
+            "all_tools": "the first task's tools" if has_own_tools else "all tools",
+            "system": self._suite.system if self._suite and self._format == "native" and not self._tool else None,
+            "tools": self._tools,
+            "tool": self._tool,
+            "formats": FORMATS,
+            "format": self._format,
+            "stops": self._stops(),
+            "findings": self._findings(),
+            "draft": self._draft,
+            "is_changed": self._draft != Draft(only=self._draft.only),
+            "docstring": edited and self._draft.docstring(edited),
+            "can_vary": self._can_vary,
+            "can_add": self._on_add is not None,
+            "added": self._added,
+            "error": self.error,
+        }
 
-    def _variant_html(self, variant: Variant) -> str:
-        if not variant.has_changes:
-            return "Tick or clear a section, or edit the docstring."
-        text, base = self._text(variant), self._text(Variant(variant.level))
-        note = f"about {count_text(text):,} tokens" if text != base else f"the same as {variant.level}"
-        return f"<b>{escape(variant.name)}</b>: {note}{block(highlight(text, base))}{block(escape(variant.code()))}"
+    def html(self) -> str:
+        self._drawn = self._values()
+        return render("preview", **self._drawn, still=None)
 
-    def _add(self) -> None:
-        variant = self.variant
-        try:
-            if self._text(variant) == self.text:
-                raise ValueError("This variant changes nothing. Tick or clear a section, or edit the docstring.")
-            assert self._on_add
-            self._on_add(variant)
-            self._message.value = f"Added {escape(variant.name)}."
-        except ValueError as error:
-            self._message.value = error_note(error)
-
-    def static_html(self) -> str:
-        counts = ", ".join(f"{level} {count:,}" for level, count in zip(LEVELS, self._tokens, strict=True))
-        pane = self._variant_pane if self._start else self._panes[self._slider.index]
-        return f"<div>{pane.value}Tokens at each level: {counts}.{self._findings.value}</div>"
+    def still_html(self) -> str:
+        return render("preview", **self._drawn, still=self.level)
 
 
 def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Preview:
-    """A slider over the nine levels of a tool, a list of tools or a suite."""
+    """A slider over the nine levels of a tool, a list of tools, a suite, or a file that `read_tools` reads."""
     return Preview(tools, level, format)

@@ -1,88 +1,115 @@
-"""What the views share: text shown as text, the theme's colours, and a static form for where widgets do not run."""
+"""What the views share. Python writes a view's HTML; the browser shows it and sends back what was clicked."""
 
 from __future__ import annotations
 
-import base64
-import html
-import io
-from typing import TYPE_CHECKING, Any
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
-import ipywidgets as widgets
+import anywidget
+import ipywidgets
+import traitlets
+from IPython.display import DisplayHandle, display
 
-if TYPE_CHECKING:
-    from corral_nb.analysis.results import Results
+from corral_nb.credentials import redact
+from corral_nb.widgets.markup import ASSETS, render
 
-_STYLE = """<style>
-.cn-view .widget-html-content { line-height: 1.45; color: var(--jp-content-font-color1); min-width: 0; }
-.cn-view .cn-text { background: var(--jp-layout-color1); border: 1px solid var(--jp-border-color2); padding: 6px 8px;
-  margin: 2px 0; max-height: 380px; overflow: auto; font-family: var(--jp-code-font-family); font-size: 12px; }
-.cn-view .cn-levels > * { flex: 1; }
-.cn-view .widget-html-content code { overflow-wrap: anywhere; white-space: normal; font-size: 11px; }
-.cn-view pre.cn-text { word-break: normal; }
-.cn-view .widget-dropdown > select { appearance: auto; background-image: none; padding-right: 0; }
-.cn-view .widget-slider .noUi-handle { border-color: var(--jp-brand-color1); background: var(--jp-brand-color1); }
-.cn-view mark { color: inherit; }
-.cn-view .cn-error { border-left: 4px solid var(--jp-error-color1); padding: 4px 8px; }
-.cn-view textarea { font-family: var(--jp-code-font-family); font-size: 12px; }
-.cn-view .widget-readout { min-width: 100px; text-align: left; }
-.cn-view table { border-collapse: collapse; font-size: 12px; }
-.cn-view td, .cn-view th { padding: 1px 7px; text-align: right; border-bottom: 1px solid var(--jp-border-color2); }
-.cn-view .widget-html { overflow-x: auto; }
-.cn-view :is(button, .noUi-handle):focus-visible { outline: 2px solid var(--jp-brand-color1); outline-offset: 1px; }
-</style>"""
+STYLE = (ASSETS / "views.css").read_text(encoding="utf-8")
+STILL_DELAY_SECONDS = 0.5
 
 
-def escape(text: Any) -> str:
-    return html.escape(str(text).encode(errors="replace").decode())
+class Screen(anywidget.AnyWidget):
+    """`choice` is the slider's stop or the open tab. The browser switches it without waiting for the kernel."""
+
+    _esm = (ASSETS / "screen.js").read_text(encoding="utf-8")
+    _css = STYLE
+    html = traitlets.Unicode().tag(sync=True)
+    choice = traitlets.Int().tag(sync=True)
+    name = traitlets.Unicode().tag(sync=True)
 
 
-def block(markup: str) -> str:
-    """Markup that is escaped already, with its white space kept. The keyboard can scroll it."""
-    style = "white-space: pre-wrap; overflow-wrap: anywhere"
-    return f'<pre class="cn-text tex2jax_ignore mathjax_ignore" tabindex="0" style="{style}">{markup}</pre>'
+class View(ipywidgets.VBox):
+    """A screen that is drawn again after each action, with any parts below it."""
 
-
-def error_note(error: BaseException | str) -> str:
-    return f'<div class="cn-error" role="alert">{escape(error)}</div>'
-
-
-def row(*children: widgets.Widget) -> widgets.Box:
-    return widgets.Box(children, layout={"flex_flow": "row wrap", "align_items": "center"})
-
-
-def button(label: str, action: Any, **options: Any) -> widgets.Button:
-    made = widgets.Button(description=label, layout={"width": "auto"}, **options)
-    made.on_click(lambda _: action())
-    return made
-
-
-def checkbox(label: str, value: bool) -> widgets.Checkbox:
-    return widgets.Checkbox(value, description=label, indent=False, layout={"width": "auto", "margin": "0 12px 0 2px"})
-
-
-def curve_image(results: Results) -> str:
-    """Drawn without pyplot, which is not safe outside the main thread."""
-    from matplotlib.figure import Figure
-
-    from corral_nb.analysis.plot import curve
-
-    if results.trials["score"].isna().all():
-        return ""
-    figure, png = Figure(figsize=(7.4, 3.9), layout="constrained"), io.BytesIO()
-    curve(results, ax=figure.add_subplot())
-    figure.savefig(png, format="png", dpi=110, facecolor="white")
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return f'<img alt="Score against verbosity level" style="max-width: min(100%, 700px)" src="{source}">'
-
-
-class View(widgets.VBox):
-    def __init__(self, *children: widgets.Widget) -> None:
-        super().__init__([widgets.HTML(_STYLE, layout={"display": "none"}), *children])
+    def __init__(self, actions: Mapping[str, Callable[..., None]], *parts: ipywidgets.Widget) -> None:
+        self.screen = Screen(name=uuid.uuid4().hex)
+        self.error = ""  # Of the latest action.
+        self._actions = actions
+        self._lock = threading.RLock()  # A run draws from its own thread.
+        self._stills: list[DisplayHandle] = []
+        self._still_timer: threading.Timer | None = None
+        super().__init__([self.screen, *parts])
         self.add_class("cn-view")
+        self.screen.on_msg(self._receive)
+        for view in (self, *parts):
+            if isinstance(view, View):
+                view.screen.observe(lambda _: self._update_stills_soon(), ["html", "choice"])
 
-    def static_html(self) -> str:
+    def html(self) -> str:
         raise NotImplementedError
 
+    def still_html(self) -> str:
+        """The view without its controls."""
+        raise NotImplementedError
+
+    def static_html(self) -> str:
+        """What stands in for the view where widgets do not run."""
+        with self._lock:
+            return render("still", style=STYLE, name=self.screen.name, body=self.still_html())
+
+    def act(self, action: str, *values: Any) -> None:
+        """Do what a control does. An error shows in the view, until the next action."""
+        with self.drawing():
+            self.error = ""
+            try:
+                self._actions[action](*values)
+            except Exception as error:
+                self.error = redact(str(error) or repr(error))
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Change the view's state, then draw it."""
+        with self._lock:
+            yield
+            self.screen.html = self.html()
+
+    def _receive(self, _screen: Screen, message: dict[str, Any], _buffers: Any) -> None:
+        try:
+            self.act(message["action"], *message["values"])
+        except Exception as error:  # Else it would reach only JupyterLab's log, and the view would seem frozen.
+            self.screen.send(f"The view could not be drawn: {redact(repr(error))}")
+            raise
+        self.screen.send("")
+
+    def _ipython_display_(self) -> None:
+        # A notebook that is opened without its widgets' state cannot fall back on HTML in the widget's own output.
+        display(self._widget_bundle(), raw=True)
+        self._stills.append(display({"text/html": self.static_html()}, raw=True, display_id=True))
+
+    def _update_stills_soon(self) -> None:
+        if self._stills and self._still_timer is None:
+            self._still_timer = threading.Timer(STILL_DELAY_SECONDS, self._update_stills)
+            self._still_timer.daemon = True
+            self._still_timer.start()
+
+    def _update_stills(self) -> None:
+        self._still_timer = None
+        bundle = {"text/html": self.static_html()}
+        for still in self._stills:
+            still.update(bundle, raw=True)
+
+    def _widget_bundle(self) -> dict[str, Any]:
+        return {**super()._repr_mimebundle_(), "text/plain": repr(self)}
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        live = super()._repr_mimebundle_(**options)
-        return {**live, "text/html": self.static_html(), "text/plain": f"<corral_nb {type(self).__name__.lower()}>"}
+        return {**self._widget_bundle(), "text/html": self.static_html()}
+
+    def __repr__(self) -> str:
+        return f"<corral_nb {type(self).__name__.lower()}>"
+
+    def close(self) -> None:
+        for part in self.children:
+            part.close()
+        super().close()

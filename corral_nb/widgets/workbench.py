@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import ipywidgets as widgets
+import pandas as pd
 
 from corral_nb.analysis.results import Results
 from corral_nb.study.study import Study
 from corral_nb.widgets.explorer import Explorer
 from corral_nb.widgets.launcher import Launcher
+from corral_nb.widgets.markup import render
 from corral_nb.widgets.preview import Preview
 from corral_nb.widgets.view import View
 
-_TITLES = ("Preview", "Launch", "Explore")
+TABS = ("Preview", "Launch", "Explore")
 
 
 class Workbench(View):
-    def __init__(self, study: Study) -> None:
-        self.launcher = Launcher(study)
+    def __init__(self, study: Study, tab: str = "preview") -> None:
+        if tab.title() not in TABS:
+            raise ValueError(f"No tab {tab!r}. Choose from: {', '.join(TABS).lower()}.")
+        self.explorer = Explorer(Results(pd.DataFrame(columns=["task", "level", "score"])))
+        self.launcher = Launcher(study, self.explorer.follow)
         self.preview = Preview(study.suite, "brief", study.formats[0], self.launcher.add_level)
-        self.explorer = Explorer(self.results)
-        # Buttons, since ipywidgets' tabs take no keyboard focus.
-        tabs = widgets.ToggleButtons(options=_TITLES)
-        stack = widgets.Stack([self.preview, self.launcher, self.explorer], selected_index=0)
-        widgets.jsdlink((tabs, "index"), (stack, "selected_index"))
-        tabs.observe(self._refresh_explorer, "value")
-        super().__init__(tabs, stack)
+        self._given = study
+        super().__init__({}, self.preview, self.launcher, self.explorer)
+        self.add_class("cn-workbench")
+        with self.drawing():
+            self.screen.choice = TABS.index(tab.title())
 
     @property
     def study(self) -> Study:
@@ -36,23 +36,14 @@ class Workbench(View):
     def results(self) -> Results:
         return self.launcher.results
 
-    def _refresh_explorer(self, change: Any) -> None:
-        if change["new"] == "Explore":
-            self.explorer.show(self.results)
+    def html(self) -> str:
+        return render("workbench", tabs=TABS, study=self._given, stills=None)
 
-    def close(self) -> None:
-        if hasattr(self, "launcher"):
-            self.launcher.close()
-        super().close()
-
-    def static_html(self) -> str:
-        parts = zip(_TITLES, (self.preview, self.launcher, self.explorer), strict=True)
-        return "".join(
-            f"<details{' open' * (view is self.launcher)}><summary>{title}</summary>{view.static_html()}</details>"
-            for title, view in parts
-        )
+    def still_html(self) -> str:
+        stills = [view.still_html() for view in (self.preview, self.launcher, self.explorer)]
+        return render("workbench", tabs=TABS, study=self._given, stills=stills, chosen=self.screen.choice)
 
 
-def workbench(study: Study) -> Workbench:
+def workbench(study: Study, *, tab: str = "preview") -> Workbench:
     """Preview, launch, watch and inspect a study. `.study` and `.results` follow what is clicked."""
-    return Workbench(study)
+    return Workbench(study, tab)

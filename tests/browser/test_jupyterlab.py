@@ -1,155 +1,345 @@
-"""Real JupyterLab in Chromium. Set CORRAL_NB_SCREENSHOTS to a folder to keep pictures of each view in both themes."""
+"""Real JupyterLab in Chromium. Set CORRAL_NB_SCREENSHOTS to a folder to keep pictures of each view.
 
-import contextlib
-import os
+The tests share one server, one browser and one notebook, since each takes long to start.
+"""
+
+import json
 import re
-import secrets
-import shutil
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
-import nbformat
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import corral_nb as cn
 
-from helpers import wait_until
+from helpers import serving, wait_until
+from lab import CHROMIUM, new_notebook
+from mock_llm import MockLLM
 
-CELLS = [
-    """import corral_nb as cn
-model = cn.Model("endpoint/mock@latency=0.4", label="mock", api_base={url!r})
-bench = cn.workbench(cn.Study("instruments", model, levels=["minimal", "detailed"], repeats=1, concurrency=1))
-bench""",
-    """import os, time
+HOSTILE = "</pre></textarea>\"'><img src=x onerror='window.hacked = 1'><script>window.hacked = 1</script>"
+SUITE = cn.load_suite("instruments")
+BUSY = """import os, time
 open("busy", "w").close()
-while os.path.exists("busy"):
-    time.sleep(0.05)""",
-    "print('meanwhile', 6 * 7, bench.preview.level)",
-]
-SCRIPT = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>"
-expect.set_options(timeout=90_000)
+deadline = time.time() + 100
+while os.path.exists("busy") and time.time() < deadline:
+    time.sleep(0.05)"""
+SETUP = """import corral_nb as cn
+suite = cn.load_suite("instruments")
+def mock(options="", label="mock", **more):
+    return cn.Model("endpoint/mock" + options, label=label, api_base={url!r}, **more)
+"""
 
 
-@contextlib.contextmanager
-def jupyterlab(folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    token = secrets.token_hex(8)
-    options = [
-        "--no-browser", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}",
-        "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]  # fmt: skip
-    own = {
-        name: str(folder / ".jupyter" / name)
-        for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR")
-    }
+def answer(body):
+    """Right once the documentation gives a task's convention away."""
+    target = next(task.target for task in SUITE.tasks if task.prompt == body["messages"][-1]["content"])
+    clue = {"spin": "in minutes", "dose": "symbol", "heat": "symbol", "book": '"MO"', "photo": "B-7"}[target["name"]]
+    wrong = {} if clue in body["messages"][0]["content"] else {next(iter(target["arguments"])): "iron"}
+    return json.dumps({"name": target["name"], "arguments": target["arguments"] | wrong})
 
-    def is_up():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen(
-        [sys.executable, "-m", "corral_nb", "lab", *options], cwd=folder, env={**os.environ, **own}
-    ) as server:
-        try:
-            wait_until(is_up, 120)
-            yield lambda notebook: f"http://127.0.0.1:{port}/lab/tree/{notebook}?token={token}"
-        finally:
-            server.terminate()
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    if not CHROMIUM:
+        yield None
+        return
+    llm = MockLLM()
+    with serving(llm.app()) as address, new_notebook(tmp_path_factory.mktemp("lab")) as notebook:
+        llm.url = f"{address}/v1"
+        notebook.llm, notebook.setup = llm, SETUP.format(url=llm.url)
+        yield notebook
 
 
 @pytest.fixture
-def page(llm, tmp_path, unavailable):
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not chromium:
+def notebook(shared, unavailable):
+    if not shared:
         unavailable("No Chromium. Install it: sudo apt-get install chromium")
-    cells = [nbformat.v4.new_code_cell(cell.format(url=llm.url)) for cell in CELLS]
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), "test.ipynb")
-    with jupyterlab(tmp_path) as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 900, "height": 1500})
-        page.set_default_timeout(90_000)
-        page.goto(address("test.ipynb"))
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-        )
-        page.evaluate("jupyterapp.shell.collapseLeft()")
-        yield page
-        browser.close()
+    shared.llm.script = answer
+    shared.llm.requests.clear()
+    shared.run(shared.setup)
+    yield shared
+    assert shared.page.evaluate("window.hacked") is None
 
 
-def run_cell(page, index):
-    page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
-    page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell') }")
+def button(view, name):
+    return view.get_by_role("button", name=name, exact=True)
 
 
-def look(page, name):
-    view = page.locator(".cn-view").first
-    assert view.evaluate("view => view.scrollWidth <= view.clientWidth + 2")
-    for theme in ("Dark", "Light") if os.environ.get("CORRAL_NB_SCREENSHOTS") else ():
-        page.evaluate(f"jupyterapp.commands.execute('apputils:change-theme', {{theme: 'JupyterLab {theme}'}})")
-        page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached")
-        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        page.wait_for_timeout(1000)
-        view.screenshot(path=Path(os.environ["CORRAL_NB_SCREENSHOTS"], f"{name}-{theme.lower()}.png"))
+def tab(view, name):
+    view.get_by_role("tab", name=name).click()
 
 
-def test_preview_launch_watch_and_inspect(page, llm):
-    suite = cn.load_suite("instruments")
-    targets = {task.prompt: task.target for task in suite.tasks}
-    llm.script = lambda body: f"{SCRIPT} {targets[body['messages'][1]['content']]}" if "symbol" in str(body) else SCRIPT
-    run_cell(page, 0)
+def pressed(view, group):
+    return view.get_by_role("group", name=group).get_by_role("button", pressed=True)
 
-    # The slider shows the very text, also while the kernel is busy, by mouse and by keyboard.
-    text, handle = page.locator(".cn-levels pre:visible"), page.locator(".noUi-handle")
-    expect(text).to_contain_text("Spins one tube.")
-    run_cell(page, 1)
-    wait_until(Path("busy").exists)
-    handle.hover()
-    track = page.locator(".noUi-base").bounding_box()
+
+def pane(view):
+    return view.get_by_role("region", name="Documentation")
+
+
+def tab_to(page, control):
+    """Reach a control with the Tab key alone."""
+    expect(control).to_be_visible()
+    for _ in range(60):
+        if control.evaluate("control => control === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    raise AssertionError(f"Tab never reaches {control}.")
+
+
+def test_the_slider_shows_the_very_text_while_the_kernel_is_busy(notebook):
+    view, page = notebook.show("preview = cn.preview(suite); preview"), notebook.page
+    notebook.start(BUSY, 1)
+    wait_until((notebook.folder / "busy").exists)
+    start, end = (view.get_by_role("listitem").nth(index).bounding_box() for index in (1, 7))
+    page.mouse.move(start["x"] + start["width"] / 2, start["y"] + 65)
     page.mouse.down()
-    page.mouse.move(track["x"] + track["width"] * 7 / 8, track["y"], steps=5)
+    page.mouse.move(end["x"] + end["width"] / 2, end["y"] + 65, steps=5)
     page.mouse.up()
-    expect(text).to_contain_text("No video.")
-    assert text.text_content() == cn.preview(suite, level="comprehensive").text
-    handle.press("ArrowLeft")
-    expect(text).not_to_contain_text("No video.")
-    expect(text.locator("mark").first).to_have_text("Give whole numbers.")
-    Path("busy").unlink()
-    page.get_by_label("Tool", exact=True).select_option("book")
-    expect(text).not_to_contain_text("centrifuge")
-    page.get_by_text("Make a variant").click()
-    page.get_by_role("checkbox", name="procedural").uncheck()
-    expect(page.get_by_text("cn.Variant('syntactical', drop=['procedural'], only=['book'])")).to_be_visible()
-    look(page, "preview")
+    expect(pane(view)).to_contain_text("No video.")
+    assert pane(view).text_content() == cn.preview(SUITE, level="comprehensive").text
+    page.keyboard.press("ArrowLeft")
+    expect(pane(view).locator("mark").first).to_have_text("Give whole numbers.")
+    (notebook.folder / "busy").unlink()
+    wait_until(lambda: notebook.run("print(preview.level)") == "syntactical")
 
-    # A run fills in the curve, leaves other cells usable, stops and goes on.
-    page.get_by_role("button", name="Launch", exact=True).press("Enter")
-    status, curve = page.locator(".cn-status"), page.get_by_alt_text("Score against verbosity level")
-    page.get_by_role("button", name="Show code").click()
-    page.locator(".cn-view").get_by_role("button", name="Run", exact=True).click()
-    expect(status).to_contain_text(re.compile(r"left: \d+ of 60"))
-    expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))
-    run_cell(page, 2)
-    expect(page.get_by_text("meanwhile 42 syntactical")).to_be_visible()
-    page.get_by_role("button", name="Stop", exact=True).click()
-    expect(status).to_contain_text("Stopped")
-    kept = len(cn.load_results("study.db").trials)
-    assert 0 < kept < 60
-    page.locator(".cn-view").get_by_role("button", name="Run", exact=True).click()
-    expect(status).to_contain_text(f"Finished: {60 - kept} of {60 - kept}")
-    assert len(llm.requests) <= 61
-    look(page, "launcher")
 
-    # A model's reply is text.
-    page.get_by_role("button", name="Explore", exact=True).click()
-    expect(page.locator(".cn-transcripts")).to_contain_text(SCRIPT)
-    page.get_by_label("Beside", exact=True).select_option("detailed")
-    expect(page.locator(".cn-transcripts")).to_contain_text("Repairs: python_literal")
-    assert page.evaluate("window.hacked") is None
-    look(page, "explorer")
+def test_a_change_far_down_is_scrolled_into_view_and_a_given_variant_has_its_ticks(notebook):
+    view = notebook.show("cn.preview(suite, level=cn.Variant('detailed', drop='brief', add='examples', only='photo'))")
+    expect(pane(view).locator("del").first).to_be_in_viewport()
+    expect(pressed(view, "Sections")).to_have_text(["detailed", "examples", "args"])
+    notebook.look("preview-variant")
+
+
+def test_edits_are_linted_and_survive_and_a_bad_name_is_explained(notebook):
+    view = notebook.show("bench = cn.workbench(cn.Study(suite, mock(), levels='brief', path=None)); bench")
+    tool, editor, lint = view.get_by_label("Tool", exact=True), view.locator("textarea"), view.locator(".cn-lint")
+    tool.select_option("dose")
+    button(view, "Edit docstring").click()
+    editor.press("Control+Home")
+    editor.press_sequentially("[DETIALED] dd [/DETAILED]\n")
+    expect(lint).to_contain_text("line 1: [DETIALED]")
+    notebook.look("preview-editing")
+    tool.select_option("spin")
+    button(view, "xml").click()
+    view.get_by_role("slider").press("ArrowRight")
+    expect(editor).to_have_value(re.compile("^Run the centrifuge"))
+    tool.select_option("dose")
+    expect(editor).to_have_value(re.compile(r"^\[DETIALED\] dd"))
+
+    view.get_by_label("Name", exact=True).fill("detailed")
+    expect(view.get_by_role("alert")).to_contain_text("cannot be named 'detailed'")
+    view.get_by_label("Name", exact=True).fill("mine")
+    expect(view.get_by_role("alert")).to_have_count(0)
+    view.get_by_label("Name", exact=True).press("Enter")
+    tab(view, "Launch")
+    expect(pressed(view, "Levels")).to_have_text(["brief", "mine"])
+
+
+def test_an_example_that_calls_a_sibling_is_no_finding(notebook):
+    view = notebook.show('''
+def get_user():
+    """Get one. [EXAMPLES] get_users() [/EXAMPLES] [DETIALED] Slow. [/DETAILED]"""
+def get_users():
+    """Get all. [DETIALED] Slow. [/DETAILED]"""
+cn.preview([get_user, get_users])''')
+    view.get_by_label("Tool", exact=True).select_option("get_user")
+    expect(view.locator(".cn-lint .cn-mistake")).to_have_text([re.compile("get_user, .*DETIALED")])
+
+
+def test_a_study_is_made_run_and_explored_by_keyboard(notebook):
+    view = notebook.show(
+        "bench = cn.workbench(cn.Study(suite, mock(), levels=['minimal', 'detailed'], path=None)); bench"
+    )
+    page, keys = notebook.page, notebook.page.keyboard
+    view.get_by_role("tab", name="Preview").focus()
+    tab_to(page, view.get_by_role("slider"))
+    keys.press("End")
+    tab_to(page, button(view, "examples"))
+    keys.press("Space")
+    tab_to(page, button(view, "Add to study"))
+    keys.press("Enter")
+    expect(view.get_by_text("Added to the study").locator("visible=true")).to_be_visible()
+    view.get_by_role("tab", name="Preview").press("ArrowRight")
+    notebook.look("launch-empty")
+    view.get_by_role("tab", name="Launch").focus()
+    tab_to(page, view.get_by_label("Repeats"))
+    keys.type("1")
+    tab_to(page, button(view, "Run"))
+    keys.press("Enter")
+    expect(view.locator(".cn-status")).to_contain_text("Finished: 90 of 90")
+    expect(button(view, "Run")).to_be_focused()
+    expect(view.locator(".cn-headline")).to_have_text(notebook.run("print(bench.results.verdict().headline)"))
+    notebook.look("launch-finished")
+
+    view.get_by_role("tab", name="Launch").press("ArrowRight")
+    tab_to(page, view.locator(".cn-grid"))
+    for key in ["ArrowDown"] * 6 + ["End", "Home", "PageDown"]:
+        keys.press(key)
+    expect(view.locator(".cn-prompt")).to_contain_text("dose-5")
+    expect(view.locator(".cn-expected")).to_contain_text("dose(element=")
+    expect(view.locator(".cn-sides mark").first).to_have_text('"iron"')
+    expect(view.locator(".cn-changes > pre")).to_contain_text("Its chemical symbol")
+    notebook.look("explore-finished")
+    tab_to(page, view.get_by_text("Whole transcripts"))
+    keys.press("Enter")
+    expect(view.locator(".cn-transcripts").get_by_text('"element": "iron"')).to_be_visible()
+
+
+def test_the_launcher_keeps_the_order_and_its_code_runs_the_same_study(notebook):
+    view = notebook.show("""
+spins = suite.select(["spin-1", "spin-2", "spin-3"])
+spins.version = "2"
+keyed = mock(api_key="hush-" + "hush")
+levels = [cn.Variant("brief", add="examples"), "comprehensive"]
+launcher = cn.launcher(cn.Study(spins, keyed, levels=levels, formats=["xml", "json"], repeats=1, path="code.db"))
+launcher""")
+    expect(pressed(view, "Levels")).to_have_text(["brief +examples", "comprehensive"])
+    expect(pressed(view, "Formats")).to_have_text(["xml", "json"])
+    button(view, "Show code").click()
+    code = view.get_by_role("region", name="Code").text_content()
+    notebook.run(code)
+    assert "hush" not in view.inner_html() and len(notebook.llm.requests) == 12
+    same = "study.models[0] is keyed, study.suite.version, results.baseline(), launcher.study.estimate().trials"
+    assert notebook.run(f"print({same})") == "True 2 brief +examples 0"
+
+
+def test_a_model_that_hangs_or_is_rate_limited_is_named_and_a_failed_run_is_not_finished(notebook):
+    view = notebook.show("""
+from corral_nb.agent.models import throttle
+throttle.SLOW_REPLY_SECONDS = 1
+models = [mock("@fault=429,retry_after=50", "limited"), mock("@fault=hang", "silent")]
+cn.workbench(cn.Study(suite.sample(4), models, levels=["minimal", "brief"], repeats=1, path=None), tab="launch")""")
+    button(view, "Run").click()
+    expect(view.get_by_text("limited is waiting: rate limited")).to_be_visible()
+    expect(view.get_by_text("silent is waiting: no reply for")).to_be_visible()
+    notebook.look("launch-waiting")
+    button(view, "Stop").click()
+    for name in ("limited", "silent"):
+        button(view, name).click()
+    expect(view.get_by_role("alert")).to_have_text("Choose at least one model.")
+    button(view, "+ add a model").click()
+    view.locator("[name=name]").last.fill("mock@fault=400")
+    view.get_by_label("Address").fill(notebook.llm.url)
+    button(view, "Add").click()
+    expect(view.get_by_role("alert")).to_have_count(0)
+    expect(pressed(view, "Models")).to_have_text(["endpoint/mock@fault=400"])
+
+    view = notebook.show("""
+def setup(task):
+    raise cn.Outage("The centrifuge is offline.")
+broken = cn.Suite("broken", tools=suite.tools, tasks=suite.tasks[:4], scorer=suite.scorer, setup=setup)
+cn.workbench(cn.Study(broken, mock(), levels=["minimal", "brief"], repeats=1, path=None), tab="explore")""")
+    notebook.look("explore-empty")
+    tab(view, "Launch")
+    button(view, "Run").click()
+    expect(view.locator(".cn-status")).to_contain_text("Failed: 0 of 8 trials scored · 8 failed")
+    expect(view.locator(".cn-launcher")).to_contain_text("The centrifuge is offline.")
+    notebook.look("launch-failed")
+    tab(view, "Explore")
+    expect(view.locator(".cn-sides").first).to_contain_text("The centrifuge is offline.")
+    notebook.look("explore-failed")
+
+
+def test_flipped_tasks_count_once_and_a_pair_opens_on_repeats_that_differ(notebook):
+    view = notebook.show("""import pandas as pd
+rows = [
+    dict(model=model, format=format, level=level, task=f"t{task}", repeat=repeat, score=int(level == "brief" and task < 11 and repeat == 2))
+    for model in "ab" for format in ("json", "xml") for level in ("minimal", "brief") for task in range(500) for repeat in range(3)
+]
+cn.explorer(cn.Results(pd.DataFrame(rows)))""")
+    expect(view.locator(".cn-count")).to_contain_text("11 of 500 tasks differ")
+    expect(view.locator(".cn-sides b")).to_have_text(["✗", "✓"])
+    view.locator(".cn-grid").evaluate("grid => grid.scrollTop = grid.scrollHeight")
+    expect(view.get_by_role("rowheader", name="t499 b / xml")).to_be_in_viewport()
+    assert view.get_by_role("row").count() < 60
+    button(view, "only tasks that differ").click()
+    view.get_by_label("Model").select_option("b")
+    view.get_by_label("Format").select_option("xml")
+    expect(view.get_by_role("rowheader")).to_have_text([f"t{task}" for task in range(11)])
+
+
+def test_text_stays_text_in_every_view(notebook):
+    text = f"$5 to $10 {HOSTILE}"
+    notebook.llm.script = lambda body: (
+        json.dumps({"name": "f", "arguments": {text: text}}) if "More" in str(body) else text
+    )
+    view = notebook.show(f"""text = {text!r}
+tool = cn.Tool.from_schema(dict(name="f", description=text + " [DETAILED] More " + text + " [/DETAILED]"))
+odd = cn.Suite(text, tools=[tool], tasks=[cn.Task(text, text, target=text)], scorer=lambda attempt: (0, text), mode="first_reply")
+levels = ["brief", cn.Variant("brief", add="detailed", name=text)]
+bench = cn.workbench(cn.Study(odd, [mock(label=text), mock("2")], levels=levels, repeats=1, path=None)); bench""")
+    button(view, "Edit docstring").click()
+    expect(view.locator("textarea")).to_have_value(re.compile(re.escape(text)))
+    tab(view, "Launch")
+    button(view, "Show code").click()
+    button(view, "Run").click()
+    expect(view.locator(".cn-table")).to_contain_text(text)
+    tab(view, "Explore")
+    expect(view.locator(".cn-sides pre").first).to_have_text(text)
+    notebook.run("from IPython.display import HTML; display(HTML(bench.static_html()), HTML('$x$'))")
+    expect(notebook.page.locator("mjx-container")).to_have_count(1)  # So maths has been typeset, and only that.
+    expect(notebook.page.locator(".cn-view img, .cn-view script")).to_have_count(0)
+
+
+def test_a_stopped_run_is_interim_and_goes_on_after_a_restart(notebook):
+    cell = (
+        "cn.workbench(cn.Study(suite, mock('@latency=0.4'), levels='minimal', repeats=1, concurrency={}, path='on.db'))"
+    )
+    view = notebook.show(cell.format(1))
+    button(view, "examples").click()
+    button(view, "Add to study").click()
+    tab(view, "Launch")
+    for level in ("detailed", "comprehensive"):
+        button(view, level).click()
+    button(view, "Run").click()
+    expect(view.locator(".cn-headline")).to_contain_text("interim")
+    expect(view.get_by_role("img", name="Score against level")).to_be_visible()
+    notebook.look("launch-running")
+    tab(view, "Explore")
+    filled = view.locator(".cn-grid td:not(.cn-pending)")
+    expect(filled.nth(filled.count())).to_be_attached()
+    notebook.look("explore-running")
+    tab(view, "Launch")
+    button(view, "Stop").click()
+    expect(view.locator(".cn-status")).to_contain_text("Stopped")
+    expect(view.locator(".cn-verdict")).not_to_contain_text("better")
+    kept = len(cn.load_results(notebook.folder / "on.db").trials)
+    assert 0 < kept < 120
+
+    notebook.restart()
+    view = notebook.show(notebook.setup + cell.format(30))
+    tab(view, "Launch")
+    expect(view.locator(".cn-offer")).to_contain_text(f"stopped at {kept} of 120 trials")
+    expect(view.locator(".cn-table")).to_contain_text("brief +examples")
+    notebook.look("launch-offer")
+    button(view, "Go on").click()
+    expect(view.locator(".cn-status")).to_contain_text("Finished: 120 of 120")
+    expect(pressed(view, "Levels")).to_have_text(["minimal", "detailed", "comprehensive", "brief +examples"])
+    assert len(notebook.llm.requests) <= 121
+
+
+def test_a_view_is_as_it_was_left_after_a_restart(notebook):
+    page = notebook.page
+
+    def leave_and_come_back():
+        view = notebook.show(notebook.setup + "cn.workbench(cn.Study(suite, mock(), path=None))")
+        view.get_by_label("Tool", exact=True).select_option("book")
+        view.get_by_role("slider").fill("6")
+        expect(page.locator(".cn-still").first).to_contain_text("syntactical: about 91 tokens")
+        expect(page.locator(".cn-still").first).to_be_hidden()
+        notebook.save_restart_and_reload()
+        expect(pane(notebook.view).locator("mark").first).to_have_text("Give one day in each call.")
+        expect(page.get_by_text("model not found")).to_be_hidden()
+
+    leave_and_come_back()  # `corral-nb lab` has the widgets saved, so what the browser does still works.
+    notebook.view.get_by_role("slider").press("Home")
+    expect(pane(notebook.view)).not_to_contain_text("Give one day")
+    button(notebook.view, "xml").click()
+    expect(notebook.view.get_by_text("run this cell again")).to_be_visible()
+    assert not list(notebook.folder.rglob("user-settings/@jupyter-widgets/**/*.jupyterlab-settings"))
+
+    notebook.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")  # Off, as in a plain JupyterLab.
+    leave_and_come_back()
+    expect(notebook.view).to_contain_text("A still view")
+    notebook.look("still")
+    notebook.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")

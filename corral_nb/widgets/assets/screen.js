@@ -1,0 +1,212 @@
+// Shows the HTML that Python wrote, and tells Python what was done to it. The templates ask for behaviour by attribute:
+//
+//   data-action    a button, field or form that calls this action of its view, with data-values (JSON) and its own value
+//   data-typing    a field that calls it while one types
+//   data-choice    a slider or tab that sets the screen's choice; what has data-at shows only at that choice
+//   data-rows      a grid that holds only the rows near its scroll position, from data-first to before data-last
+//   data-reveal    what to scroll into view, in its data-scrolls box
+//   data-key       an element that is made anew when this changes
+//   data-poll      an element whose action is called every few seconds
+
+const TYPING_DELAY_MS = 200;
+const PATIENCE_MS = 2000;
+const POLL_MS = 3000;
+const NO_ANSWER = "Waiting for the kernel. If it has restarted, run this cell again.";
+const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+const GRID_KEYS = { ...ARROWS, PageUp: [-10, 0], PageDown: [10, 0], Home: [-1e9, 0], End: [1e9, 0] };
+
+const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+/** Make `old`'s children like `fresh`'s, in place, so that focus, typed text, open folds and scrolling are kept. */
+function morphChildren(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  const unused = new Map();
+  for (const child of old.childNodes) {
+    if (!unused.has(keyOf(child))) unused.set(keyOf(child), []);
+    unused.get(keyOf(child)).push(child);
+  }
+  const matches = wanted.map((node) => unused.get(keyOf(node))?.shift());
+  for (const child of [...unused.values()].flat()) child.remove();
+  let next = old.firstChild;
+  wanted.forEach((node, index) => {
+    const match = matches[index];
+    if (match && match === next) next = next.nextSibling;
+    else old.insertBefore(match ?? node, next);
+    if (match) morph(match, node);
+  });
+}
+
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh) && !old.querySelector?.("select")) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  const value = fresh.value;
+  const hasNewText = old.defaultValue !== fresh.defaultValue && old !== document.activeElement;
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+  if (hasNewText || old.nodeName === "SELECT") old.value = value;
+}
+
+/** Scroll a box, and never the notebook around it. */
+function reveal(box) {
+  const target = box.querySelector("[data-reveal]");
+  if (!target) return;
+  const [outer, inner] = [box, target].map((each) => each.getBoundingClientRect());
+  const top = outer.top + (box.querySelector("thead")?.offsetHeight ?? 0);
+  if (inner.top < top || inner.bottom > outer.bottom) box.scrollTop += inner.top - top - outer.height / 3;
+  if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - outer.width / 2;
+}
+
+function render({ model, el }) {
+  const page = document.createElement("div");
+  const trouble = document.createElement("p");
+  const hideStill = document.createElement("style");
+  Object.assign(trouble, { className: "cn-trouble", role: "status" });
+  const still = `.cn-still-${model.get("name")}`;
+  hideStill.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
+  el.classList.add("cn-screen", "mathjax_ignore", "tex2jax_ignore");
+  el.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes the arrow keys, and "dd" deletes the cell.
+  el.append(page, trouble, hideStill);
+
+  let unanswered = 0;
+  let patience, typing, typed;
+  const revealed = new WeakMap();
+
+  function send(action, ...values) {
+    if (typed) sendTyped(); // What was typed comes before the click that followed it.
+    if (unanswered++ === 0) patience = setTimeout(() => (trouble.textContent = NO_ANSWER), PATIENCE_MS);
+    model.send({ action, values });
+  }
+
+  function answered(fault) {
+    unanswered = Math.max(0, unanswered - 1);
+    trouble.textContent = fault;
+    clearTimeout(patience);
+    if (unanswered === 0) page.querySelectorAll("[data-rows]").forEach(fetchRows);
+  }
+
+  function act(control, ...more) {
+    send(control.dataset.action, ...JSON.parse(control.dataset.values ?? "[]"), ...more);
+  }
+
+  function sendTyped() {
+    const field = typed;
+    typed = null;
+    clearTimeout(typing);
+    act(field, field.value);
+  }
+
+  function fetchRows(grid) {
+    if (unanswered || !grid.clientHeight) return;
+    const { rows, first, last } = grid.dataset;
+    const height = grid.querySelector("tr[aria-rowindex]")?.offsetHeight;
+    if (!height) return;
+    const top = Math.floor(grid.scrollTop / height);
+    const bottom = Math.min(Number(rows), top + Math.ceil(grid.clientHeight / height));
+    if (top < Number(first) || bottom > Number(last)) send("scroll", top);
+  }
+
+  /** A box scrolls when what its data-scrolls names has changed, so that a run's updates leave the reader in place. */
+  function revealChanges() {
+    for (const box of page.querySelectorAll("[data-scrolls]")) {
+      const state = `${model.get("choice")} ${box.dataset.scrolls}`;
+      if (revealed.get(box) !== state && box.clientHeight) reveal(box);
+      revealed.set(box, box.clientHeight ? state : null);
+    }
+  }
+
+  function showChoice() {
+    const choice = model.get("choice");
+    el.dataset.chosen = choice;
+    for (const control of page.querySelectorAll("[data-choice]")) {
+      if (control.type === "range") {
+        control.value = choice;
+        control.previousElementSibling.style.setProperty("--chosen", choice);
+        control.ariaValueText = control.dataset.choice.split(" ")[choice];
+      } else {
+        control.ariaSelected = Number(control.dataset.choice) === choice;
+      }
+    }
+    revealChanges();
+  }
+
+  function choose(choice) {
+    model.set("choice", Number(choice));
+    model.save_changes();
+  }
+
+  function draw() {
+    const fresh = document.createElement("template");
+    const hadFocus = page.contains(document.activeElement);
+    fresh.innerHTML = model.get("html");
+    morphChildren(page, fresh.content);
+    // The control that was used may be gone. The keyboard must not fall back to the notebook.
+    if (hadFocus && !page.contains(document.activeElement)) {
+      page.querySelector("[data-home]")?.focus({ preventScroll: true });
+    }
+    showChoice();
+  }
+
+  page.addEventListener("click", (event) => {
+    // JupyterLab gives the focus to a cell that a click makes active, and the arrow keys would go there.
+    event.target.closest("[data-choice], [data-rows]")?.focus({ preventScroll: true });
+    const control = event.target.closest("button, td[data-action]");
+    if (control?.dataset.choice) choose(control.dataset.choice);
+    else if (control?.nodeName === "TD") act(control, event.shiftKey);
+    else if (control?.dataset.action) act(control);
+  });
+  page.addEventListener("input", ({ target }) => {
+    if (target.dataset.choice) choose(target.value);
+    if ("typing" in target.dataset) {
+      clearTimeout(typing);
+      typed = target;
+      typing = setTimeout(sendTyped, TYPING_DELAY_MS);
+    }
+  });
+  page.addEventListener("change", ({ target }) => {
+    if (target.dataset.action && !("typing" in target.dataset)) act(target, target.value);
+  });
+  page.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(event.target, ...new FormData(event.target).values());
+  });
+  page.addEventListener("keydown", (event) => {
+    const { target, key } = event;
+    if (target.dataset.rows && key in GRID_KEYS) {
+      send("move", ...GRID_KEYS[key]);
+    } else if (target.role === "tab" && ARROWS[key]?.[1]) {
+      const tabs = [...target.parentNode.children];
+      const tab = tabs.at((tabs.indexOf(target) + ARROWS[key][1]) % tabs.length);
+      tab.focus();
+      tab.click();
+    } else {
+      return;
+    }
+    event.preventDefault();
+  });
+  page.addEventListener("scroll", ({ target }) => target.dataset.rows && fetchRows(target), { capture: true });
+
+  const poll = setInterval(() => {
+    const control = page.querySelector("[data-poll]");
+    if (control && !unanswered && page.clientHeight) act(control);
+  }, POLL_MS);
+  const whenShown = new ResizeObserver(revealChanges); // Nothing can scroll in a tab that is hidden.
+  whenShown.observe(page);
+  model.on("msg:custom", answered);
+  model.on("change:html", draw);
+  model.on("change:choice", showChoice);
+  draw();
+  return () => {
+    clearInterval(poll);
+    whenShown.disconnect();
+  };
+}
+
+export default { render };

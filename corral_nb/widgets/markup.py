@@ -1,0 +1,52 @@
+"""The views' HTML comes from the templates in assets/, which escape every value."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from corral_nb.analysis.words import counted
+from corral_nb.tools.levels import ToolVerbosity
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
+
+
+def shortened(names: list[str], longest: int, *, abbreviate: bool = False) -> list[str]:
+    """Names for an axis. Long ones tend to share their start, so it is the start that goes."""
+
+    def short(name: str) -> str:
+        level, _, changes = name.partition(" ")
+        if level in names and changes:
+            name = changes
+        elif abbreviate and name in list(ToolVerbosity) and len(name) > 5:
+            name = f"{name[:4].rstrip('ai')}."
+        return name if len(name) <= longest else f"…{name[1 - longest :]}"
+
+    return [short(name) for name in names]
+
+
+def pairs(names: Iterable[str]) -> list[tuple[str, str]]:
+    return [(name, name) for name in names]
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(ASSETS),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(as_text=as_text, counted=counted, grouped="{:,.0f}".format, pairs=pairs, shortened=shortened)
+
+
+def render(template: str, **values: Any) -> str:
+    html = _templates.get_template(f"{template}.html").render(values)
+    return html.encode(errors="replace").decode()  # A model can write half a surrogate pair, which cannot be sent.

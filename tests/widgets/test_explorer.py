@@ -1,0 +1,98 @@
+import html
+import re
+import shutil
+
+import pandas as pd
+
+import corral_nb as cn
+
+from helpers import DATA, Scripted, call, make_study, make_suite
+
+
+def text_of(view):
+    return " ".join(html.unescape(re.sub("<[^>]+>", "", view.screen.html)).split())
+
+
+def weighing_study(**options):
+    def model(request):
+        return call("weigh", item="pear" if "scale" in str(request) and "pear 1" in str(request) else "<b>plum</b>")
+
+    target = {"name": "weigh", "arguments": {"item": "pear"}}
+    tasks = [cn.Task(f"t{index}", f"Weigh pear {index}.", target=target) for index in range(3)]
+    suite = cn.Suite(
+        "pears", tools=make_suite().tools, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply"
+    )
+    return make_study(model, suite, **{"levels": ["minimal", "brief", "detailed"], "path": "s.db", **options})
+
+
+def test_a_file_opens_on_a_task_that_differs_with_the_calls_and_the_documentation():
+    weighing_study().run()
+    explorer = cn.explorer("s.db")
+    assert explorer.trials.set_index("key").loc[explorer.key, ["task", "level"]].tolist() == ["t1", "brief"]
+    assert [html.unescape(each) for each in re.findall("<mark>(.*?)</mark>", explorer.screen.html)] == [
+        '"<b>plum</b>"',
+        '"pear"',
+    ]
+    text = text_of(explorer)
+    assert 'Expected weigh(item="pear")' in text and "What brief adds to weigh Puts an item on the scale." in text
+    assert "<b>plum" not in explorer.screen.html
+
+
+def test_filters_leave_their_trials():
+    explorer = cn.explorer(weighing_study(repeats=2).run())
+    assert len(explorer.trials) == 18
+    explorer.act("only", "differ")
+    explorer.act("pick", "repeat", "1")
+    assert explorer.trials[["task", "repeat"]].drop_duplicates().to_numpy().tolist() == [["t1", 1]]
+    explorer.act("search", "PEAR 2")
+    assert explorer.trials.empty and explorer.key is None and "No task fits" in text_of(explorer)
+    explorer.act("only", "differ")
+    assert set(explorer.trials["task"]) == {"t2"}
+
+
+def test_any_two_levels_can_be_set_side_by_side():
+    explorer = cn.explorer(weighing_study().run())
+    explorer.act("side", 1, "detailed")
+    assert "The scale reads whole grams." in text_of(explorer).partition("Whole transcripts")[0]
+    explorer.act("cell", 1, 1, True)
+    changes = text_of(explorer).partition("Whole transcripts")[0]
+    assert "whole grams" in changes and "Puts an item" not in changes
+
+
+def test_an_earlier_plan_can_be_picked_and_a_file_that_grows_is_read_again():
+    study = weighing_study(levels=["minimal"])
+    study.run()
+    study.replace(levels=["brief", "full"]).run()
+    explorer = cn.explorer("s.db")
+    explorer.act("plan", "1")
+    assert set(explorer.trials["level"]) == {"minimal"}
+
+    capped = make_study(cn.Model(Scripted(), price=(1e6, 0)), max_cost=1, path="t.db")
+    capped.start().wait()
+    explorer = cn.explorer("t.db")
+    assert len(explorer.trials) == 1 and "data-poll" in explorer.screen.html
+    capped.replace(max_cost=None).run()
+    explorer.act("refresh")
+    assert len(explorer.trials) == 2 and "data-poll" not in explorer.screen.html
+
+
+def test_with_one_level_the_columns_are_formats():
+    explorer = cn.explorer(weighing_study(levels=["brief"], formats=["json", "xml"]).run())
+    assert "1 of 3 tasks differs between formats" in text_of(explorer)
+
+
+def test_a_version_1_file_and_joined_files_open():
+    shutil.copy(DATA / "study-v1.db", "old.db")
+    old = cn.explorer("old.db")
+    assert "Whole transcripts" in text_of(old)
+    weighing_study().run()
+    joined = cn.explorer(["old.db", "s.db"])
+    assert len(joined.trials) == len(old.trials) + 9 and "Whole transcripts" in text_of(joined)
+
+
+def test_only_the_rows_in_sight_of_a_large_study_are_sent():
+    explorer = cn.explorer(cn.Results(pd.DataFrame({"task": range(100_000), "level": "brief", "score": 1})))
+    explorer.act("move", 10**9, 0)
+    assert explorer.screen.html.count("<td") <= 48 and 'title="99999 "' in explorer.screen.html
+    explorer.show(make_study(Scripted()).run())
+    assert explorer.key == explorer.trials["key"][0]

@@ -1,0 +1,194 @@
+import re
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import corral_nb as cn
+from corral_nb.widgets.curve import curve
+
+from helpers import Scripted, make_study, make_suite, wait_until
+
+
+def tickers():
+    return [thread for thread in threading.enumerate() if thread.name == "corral-nb-ticker"]
+
+
+def finish(launcher):
+    launcher.start()
+    wait_until(lambda: not tickers())
+    return text_of(launcher)
+
+
+def text_of(view):
+    return " ".join(re.sub("<[^>]+>", "", view.screen.html).split())
+
+
+def in_notebook(source, **variables):
+    variables["cn"] = cn
+    exec(source, variables)
+    return variables
+
+
+def test_clicks_change_the_study_and_the_code_gives_the_same_study(llm):
+    bench = cn.workbench(
+        cn.Study("instruments", cn.Model("endpoint/mock", api_base=llm.url), levels="brief", timeout=9)
+    )
+    bench.preview.act("edit", "spin", '[BRIEF] It\'s "new". [/BRIEF]')
+    bench.preview.act("add", "")
+    bench.launcher.act("type", "tasks", "2")
+    bench.launcher.act("type", "repeats", "1")
+    bench.launcher.act("type", "cap", "")
+    assert bench.study.levels[1] == bench.preview.variant and "4 trials to run" in text_of(bench.launcher)
+    in_notebook(bench.launcher.code)
+    assert (len(llm.requests), bench.study.estimate().trials) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "spins = suite.select(['spin-1', 'spin-2']); view = cn.launcher(cn.Study(spins, model, **small))",
+        "view = cn.launcher(cn.Study(suite.select(['spin-1']), model, **small))",
+        "view = cn.launcher(cn.Study(cn.load_suite('instruments', version='2').sample(2), model, **small))",
+        "study = cn.Study(make_suite(), cn.Model('endpoint/mock', api_base=url, api_key='hush-' + 'hush'), **small); view = cn.launcher(study)",
+        "view = cn.launcher(cn.Study(suite.sample(1), cn.Model('endpoint/mock', api_base=url, api_key=os.environ['MINE']), **small))",
+        "def answer(request): return '42'\nview = cn.launcher(cn.Study(suite.sample(1), answer, seed=3, **small))",
+    ],
+)
+def test_the_code_runs_the_very_study_and_shows_no_secret(source, llm, monkeypatch):
+    monkeypatch.setenv("MINE", "hush-too")
+    start = "import os; suite = cn.load_suite('instruments'); model = cn.Model('endpoint/mock', api_base=url)\n"
+    variables = in_notebook(start + source, url=llm.url, make_suite=make_suite, small={"levels": "brief", "repeats": 1})
+    view = variables["view"]
+    assert "hush" not in view.code and "..." not in view.code
+    for _ in range(2):
+        exec(view.code, variables)
+        assert variables["results"].origin.plan == view.study.results.origin.plan == 1
+
+
+def test_code_for_a_suite_that_has_no_name_runs_no_other():
+    source = "view = cn.launcher(cn.Study(make_suite(), lambda request: '42'))"
+    variables = in_notebook(source, make_suite=make_suite, suite=make_suite(5))
+    assert variables["view"].code.startswith("# First set `suite_2` to the suite 'pears'.")
+    with pytest.raises(NameError):
+        exec(variables["view"].code, variables)
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        (["brief", "full"], ["brief", "detailed", "full"]),
+        (["full", "brief"], ["full", "brief", "detailed"]),
+        ([cn.Variant("brief", add="examples"), "full"], ["brief +examples", "full", "detailed"]),
+    ],
+)
+def test_a_tick_keeps_the_order_that_was_given(levels, expected):
+    launcher = cn.launcher(make_study(Scripted(), levels=levels, formats=["xml", "json"]))
+    launcher.act("toggle", "levels", "detailed")
+    launcher.act("toggle", "formats", "native")
+    assert [level.name for level in launcher.study.levels] == expected
+    assert launcher.study.formats == ["xml", "json", "native"]
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "good", "words"),
+    [
+        ("tasks", "3", "1", "from 1 to 2"),
+        ("repeats", "1.5", " 2", "whole number"),
+        ("cap", "nan", "$2.50", "no amount"),
+    ],
+)
+def test_a_bad_number_is_named_until_it_is_mended(name, bad, good, words):
+    launcher = cn.launcher(make_study(Scripted()))
+    launcher.act("type", name, bad)
+    launcher.act("code")
+    assert words in text_of(launcher)
+    launcher.act("type", name, good)
+    assert words not in text_of(launcher)
+
+
+def test_a_model_is_added_with_its_address_and_the_name_of_its_key(llm, monkeypatch):
+    launcher = cn.launcher(make_study(Scripted()))
+    launcher.act("add_model", "mock", llm.url, "hush-hush")
+    assert "No environment variable" in launcher.error and "hush" not in launcher.screen.html
+    monkeypatch.setenv("MINE", "hush-hush")
+    launcher.act("add_model", " mock ", llm.url.removeprefix("http://"), "MINE")
+    launcher.act("code")
+    assert "Finished: 4 of 4" in finish(launcher) and len(llm.requests) == 2
+    assert "os.environ['MINE']" in launcher.code and "hush" not in launcher.screen.html
+
+
+def test_results_of_another_plan_are_marked_and_never_taken_for_the_study_s_own():
+    study = make_study(Scripted(), path="s.db")
+    study.run()
+    assert len(cn.launcher(study).results.trials) == 2
+    assert "Recorded" not in text_of(cn.launcher(study))
+    other = cn.workbench(study.replace(suite=make_suite(3), seed=1))
+    assert other.results.trials.empty and len(other.explorer.trials) == 2
+    assert "Recorded results: plan 1 of s.db" in text_of(other.launcher) and "Restore" not in text_of(other.launcher)
+    assert "Recorded" not in finish(other.launcher) and len(other.explorer.trials) == 3
+
+
+def test_the_choices_of_a_finished_run_are_offered_again(llm):
+    study = make_study(Scripted(), make_suite(4), path="s.db")
+    first = cn.launcher(study)
+    first.add_level(cn.Variant("minimal", pad_to="brief"))
+    first.act("add_model", "mock", llm.url, "")
+    first.act("type", "tasks", "3")
+    finish(first)
+    second = cn.launcher(study)
+    assert second.study.levels == study.levels and "The last run had other choices" in text_of(second)
+    second.act("restore")
+    assert second.study.levels == first.study.levels and len(second.results.trials) == 12
+    assert "Finished: 12 of 12" in text_of(second)
+
+
+def test_an_error_shows_in_the_launcher():
+    launcher = cn.launcher(make_study("openai/gpt-4o"))
+    launcher.start()
+    assert "OPENAI_API_KEY" in text_of(launcher) and launcher.run is None
+
+
+def test_no_finding_is_named_while_failed_trials_are_tried_again():
+    def setup(task):
+        if task.id == "t0" and not Path("mended").exists():
+            raise cn.Outage("down")
+        wait_until(lambda: not Path("held").exists())
+        return {}
+
+    suite = make_suite(20, setup=setup)
+    launcher = cn.launcher(
+        make_study(lambda request: "42" if "scale" in str(request) else "no", suite, levels=["minimal", "brief"])
+    )
+    assert "Incomplete: 38 of 40 trials scored · 2 failed" in finish(launcher) and "better" in text_of(launcher)
+    Path("mended").touch()
+    Path("held").touch()
+    launcher.start()
+    during = text_of(launcher)
+    Path("held").unlink()
+    wait_until(lambda: not tickers())
+    assert "interim" in during and "better" not in during and "Finished" in text_of(launcher)
+
+
+def test_running_the_cell_again_leaves_no_second_run_or_thread(llm):
+    def cell():
+        model = cn.Model("endpoint/mock@latency=0.05", api_base=llm.url)
+        return cn.launcher(make_study(model, make_suite(30), concurrency=1, path="s.db"))
+
+    first = cell()
+    first.start()
+    first.start()
+    wait_until(lambda: first.run.progress.done)
+    second = cell()
+    assert first.run.done and tickers() == [] and "Go on" in text_of(second)
+    assert "Finished: 30 of 30" in finish(second)
+
+
+@pytest.mark.parametrize(("models", "formats"), [(12, 1), (3, 4)])
+def test_twelve_lines_have_twelve_looks(models, formats):
+    rows = [
+        {"model": f"m{model}", "format": f"f{format}", "level": level, "task": task, "score": task % 2}
+        for model in range(models) for format in range(formats) for level in ("minimal", "brief") for task in range(4)
+    ]  # fmt: skip
+    assert len(set(re.findall('<g class="(.*?)"', curve(cn.Results(pd.DataFrame(rows)))))) == 12

@@ -1,0 +1,136 @@
+import html
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import corral_nb as cn
+from corral_nb.widgets import lines
+
+from helpers import Scripted, make_study, make_suite, weigh
+
+LINE = re.compile(
+    r'<(span|mark|ins|del)(?: class="cn-(?:blank|tool)")?(?: data-section="(\w+)")?(?: data-reveal)?>([^<]*)<'
+)
+
+
+def shown(preview):
+    """Each line of the pane: its tag, its margin and its text."""
+    pane = re.search(r'<pre class="cn-docs".*?</pre>', preview.still_html(), re.DOTALL)[0]
+    return [(tag, section, html.unescape(text)) for tag, section, text in LINE.findall(pane)]
+
+
+def marked(preview, tag):
+    return [(section, text.strip()) for kind, section, text in shown(preview) if kind == tag]
+
+
+@pytest.mark.parametrize("format", ["json", "native", "react", "xml"])
+def test_the_pane_holds_the_very_text_at_every_level(format):
+    preview = cn.preview(cn.load_suite("instruments"), format=format)
+    for preview.level in cn.ToolVerbosity:
+        assert "".join(text for _, _, text in shown(preview)) == preview.text
+
+
+def test_the_text_is_the_system_message_that_is_sent():
+    model, suite = Scripted(), make_suite(1, system="You are a grocer.")
+    make_study(model, suite).run()
+    assert cn.preview(suite).text == model.requests[0]["messages"][0]["content"]
+    assert "You are a grocer." in cn.preview(suite, format="native").static_html()
+
+
+@settings(max_examples=200)
+@given(st.text('a\\n\n\r" ,#(-:)'), st.booleans())
+def test_splitting_into_lines_loses_nothing(text, is_json):
+    assert "".join(line.text for line in lines.split(text, None, is_json=is_json)) == text
+
+
+@pytest.mark.parametrize("format", ["json", "native"])
+def test_a_level_marks_just_what_it_adds_and_names_the_section(format):
+    preview = cn.preview(weigh, level="BRIEF", format=format)
+    sentences = ["Puts an item on the scale.", "What to weigh.", "The unit."]
+    assert [section for section, _ in marked(preview, "mark")] == ["brief"] * 3
+    assert all(sentence in text for sentence, (_, text) in zip(sentences, marked(preview, "mark"), strict=True))
+    preview.level = "comprehensive"
+    assert [section for section, _ in marked(preview, "mark")] == ["examples"]
+    preview.level = "full"
+    assert [section for _, section, _ in shown(preview) if section] == [
+        "summary",
+        "brief",
+        "detailed",
+        "examples",
+        "brief",
+        "brief",
+    ]
+
+
+def test_a_variant_shows_what_it_removes_and_adds():
+    preview = cn.preview(weigh, level=cn.Variant("detailed", drop="detailed", add="examples"))
+    assert marked(preview, "del") == [("detailed", "The scale reads whole grams.")]
+    assert marked(preview, "ins") == [("examples", 'weigh("plum")')]
+    moved_up = cn.preview(cn.load_suite("instruments"), level=cn.Variant("detailed", drop="brief", add="examples"))
+    assert {section for section, _ in marked(moved_up, "del")} == {"brief"}
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        cn.Variant("full", drop=["args_examples", "error_when"], only="spin", name="mine"),
+        cn.Variant("minimal", pad_to="detailed"),
+        cn.Variant("brief", drop="args", add="args_brief"),
+        cn.Variant("brief", replace=[cn.Tool.from_schema({"name": "spin", "description": "Whirl."})]),
+    ],
+)
+def test_a_variant_that_is_given_outlives_a_look_at_another_level(variant):
+    preview = cn.preview(cn.load_suite("instruments"), level=variant)
+    preview.level = "workflow"
+    preview.act("editor")
+    preview.level = variant.level
+    assert preview.variant == variant and not preview.error
+
+
+def test_edits_survive_a_change_of_tool_level_and_format():
+    preview = cn.preview(cn.load_suite("instruments"), level="workflow")
+    preview.act("tool", "spin")
+    preview.act("section", "contextual")
+    preview.act("edit", "spin", "Whirl.")
+    preview.tool, preview.level, preview.format = "dose", "minimal", "xml"
+    assert preview.variant == cn.Variant("minimal", replace={"spin": "Whirl."})
+    preview.level = "full"
+    assert preview.variant == cn.Variant("full", drop="contextual", only="spin", replace={"spin": "Whirl."})
+    preview.act("reset")
+    assert preview.variant == cn.Variant("full")
+
+
+def test_an_edit_is_linted_by_its_own_lines_with_mistakes_above_notes():
+    preview = cn.preview([cn.Tool.from_schema({"name": "flat", "description": "Flat."}), weigh])
+    preview.act("edit", "weigh", "Weigh.\n[DETIALED] Grams. [/DETAILED]")
+    page = preview.screen.html
+    assert page.index("line 2: [DETIALED]") < page.index("flat-levels")
+
+
+def test_a_file_is_previewed_and_a_flat_tool_is_said_to_be_flat():
+    Path("tools.json").write_text('[{"name": "f", "description": "Plain."}]')
+    page = " ".join(cn.preview("tools.json").static_html().split())
+    assert "the same at every level" in page and "the same as minimal" in page
+    assert "compare nothing" not in cn.preview(weigh).static_html()
+
+
+def test_a_variant_that_changes_nothing_or_takes_a_name_is_refused():
+    bench = cn.workbench(make_study(Scripted()))
+    bench.preview.act("section", "raises")
+    bench.preview.act("add", "")
+    assert "reads the same as brief" in bench.preview.error
+    bench.preview.act("section", "examples")
+    bench.preview.act("add", "mine")
+    bench.preview.act("section", "detailed")
+    bench.preview.act("add", "mine")
+    assert "'mine' already" in bench.preview.error
+    assert bench.study.levels == [cn.Variant("brief"), cn.Variant("brief", add=["raises", "examples"], name="mine")]
+
+
+def test_the_static_view_shows_a_docstring_as_text():
+    tool = cn.Tool.from_schema({"name": "f", "description": "<script>alert(1)</script> \ud800"})
+    static = cn.preview([tool], level="detailed")._repr_mimebundle_()["text/html"]
+    assert "&lt;script&gt;" in static and b"<script" not in static.encode()
