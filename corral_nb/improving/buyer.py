@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.analysis.notes import unscored_note
 from corral_nb.analysis.results import Results
 from corral_nb.study.meter import Progress
@@ -19,7 +20,7 @@ class Unfinished(Exception):
 class Buyer:
     """`refusal` is raised in place of the first purchase. What the study file holds can still be had."""
 
-    def __init__(self, study: Study, bar: Any, refusal: str | None) -> None:
+    def __init__(self, study: Study, bar: Any, *, refusal: str | None) -> None:
         self._study, self._bar, self.refusal = study, bar, refusal
         self.cost = 0.0
         self._is_unpriced = False
@@ -40,7 +41,7 @@ class Buyer:
             run.join()
         self._show(doing, before + progress.done, progress.cost)
         results = run.wait()
-        if len(results.trials) and results.trials["score"].isna().all():
+        if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
             raise Unfinished(unscored_note(results))
         self._settle(progress)
         return results
@@ -48,7 +49,10 @@ class Buyer:
     def ask(self, model: Any, prompt: str, repeat: int) -> Completion:
         self._show("writing", self._bar.n, 0)
         study = self._study.replace(max_cost=self._left())
-        completion, progress = ask_once(study, model, [{"role": "user", "content": prompt}], repeat=repeat)
+        try:
+            completion, progress = ask_once(study, model, [{"role": "user", "content": prompt}], repeat=repeat)
+        except ProviderFault as error:
+            raise Unfinished(f"The writer gave no reply: {error}") from None
         self._settle(progress)
         assert completion
         return completion

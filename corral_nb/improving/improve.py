@@ -5,14 +5,14 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.agent.models.model import as_model
 from corral_nb.improving.buyer import Buyer, Unfinished
+from corral_nb.improving.documentation import Documentation
 from corral_nb.improving.improvement import Improvement
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.rewrite import rewrite
-from corral_nb.improving.sealed import is_sealed, number_of_test, shortage
-from corral_nb.improving.search import Documentation, Search, Versions
+from corral_nb.improving.sealed import Split
+from corral_nb.improving.search import Search
 from corral_nb.improving.shorten import shorten
 from corral_nb.study.study import Study
 
@@ -31,39 +31,28 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
     from tqdm.auto import tqdm
 
     _check(study, writer, goal, margin)
-    study = study.replace(early_stop=None)
-    suite, start, allowed_loss = study.suite, study.levels[0], margin if goal == "tokens" else None
-    documentation = Documentation(suite, start)
-    sources = Sources(documentation.own.values())
-    sealed, open_ = [task for task in suite.tasks if is_sealed(task)], [t for t in suite.tasks if not is_sealed(t)]
-    if too_few := shortage(len(sealed), len(open_), allowed_loss, 1):
+    split = Split(study.replace(early_stop=None), margin if goal == "tokens" else None)
+    if too_few := split.shortage(1):
         raise ValueError(too_few)
-    suite.check_runnable()
+    documentation = Documentation(study.suite, study.levels[0], split.shared_tools())
+    sources, open_study = Sources(documentation.own.values()), split.study_of(split.open)
+    study.suite.check_runnable()
     writer = study.models[0] if writer is None else as_model(writer)
-    if writer is not study.models[0]:
-        writer.prepare(native=False)
-    # Unless this is a search that has run before, its test comes after all those in the file.
-    next_number = number_of_test(study.replace(levels=documentation.variant({}, "unstarted")).results, sealed)
-    versions: Versions = {}
-    results, number, stopped_because = None, next_number, None
-    with tqdm(total=0, desc=suite.name, unit="trial", miniters=0) as bar:
-        buyer = Buyer(study, bar, shortage(len(sealed), len(open_), allowed_loss, next_number))
-        search = Search(study.replace(suite=suite.select(task.id for task in open_)), documentation, buyer)
-        name = f"{start.name}, {GOALS[goal]}"
+    writer.prepare(native=False)
+    name = f"{documentation.start.name}, {GOALS[goal]}"
+    winner, test, stopped_because = documentation.variant({}, name), None, None
+    with tqdm(total=0, desc=study.suite.name, unit="trial", miniters=0) as bar:
+        # A search that has anything to buy is a new one, whose test would come after all those in the file.
+        buyer = Buyer(open_study, bar, refusal=split.shortage(split.number_of(open_study)))
+        search = Search(open_study, documentation, buyer)
         try:
-            if versions := rewrite(search, writer) if goal == "score" else shorten(search):
-                levels = [start, documentation.variant(versions, name)]
-                test = study.replace(suite=suite.select(task.id for task in sealed), levels=levels)
-                number = number_of_test(test.results, sealed)
-                buyer.refusal = shortage(len(sealed), len(open_), allowed_loss, number)
-                results = buyer.run(test, "the sealed test")
-        except (Unfinished, ProviderFault) as error:
-            stopped_because = str(error) if isinstance(error, Unfinished) else f"The writer gave no reply: {error}"
+            if versions := (rewrite(search, writer) if goal == "score" else shorten(search)):
+                winner = documentation.variant(versions, name)
+                test = split.test(winner, buyer)
+        except Unfinished as error:
+            stopped_because = str(error)
             warnings.warn(f"cn.improve stopped early. {stopped_because} Run it again to go on.", stacklevel=2)
-    return Improvement(
-        search, versions, name, sealed, results, number=number, margin=allowed_loss, sources=sources,
-        stopped_because=stopped_because,
-    )  # fmt: skip
+    return Improvement(search, split, winner, test, sources, stopped_because)
 
 
 def _check(study: Study, writer: Any, goal: str, margin: float) -> None:

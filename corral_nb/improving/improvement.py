@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from html import escape
 from pathlib import Path
 
@@ -16,9 +18,9 @@ from corral_nb.analysis import notes
 from corral_nb.analysis.results import Results
 from corral_nb.analysis.words import counted, interval, listed, number
 from corral_nb.improving.patch import Sources
-from corral_nb.improving.sealed import Test, tail_of
-from corral_nb.improving.search import Search, Versions, outcomes_of
-from corral_nb.suites.task import Task
+from corral_nb.improving.sealed import SealedTest, Split, tail_of
+from corral_nb.improving.search import Outcomes, Search, exercising, outcomes_of
+from corral_nb.tools.levels import Variant
 
 _STYLE = """<style>
 .cn-found { line-height: 1.45; max-width: 62em }
@@ -49,47 +51,36 @@ class Improvement:
     def __init__(
         self,
         search: Search,
-        versions: Versions,
-        name: str,
-        sealed: list[Task],
-        results: Results | None,
-        *,
-        number: int,
-        margin: float | None,
+        split: Split,
+        winner: Variant,
+        test: SealedTest | None,
         sources: Sources,
         stopped_because: str | None,
     ) -> None:
-        documentation = search.documentation
-        self._documentation, self._sources, self._margin, self._number = documentation, sources, margin, number
-        self.variant, self.sealed = documentation.variant(versions, name), [task.id for task in sealed]
-        self.results = Results(pd.DataFrame(columns=["task", "level", "score"])) if results is None else results
+        self._suite, self._start = search.suite, search.documentation.start
+        self._split, self._test, self._sources = split, test, sources
+        self.variant, self.sealed, self.stopped_because = winner, [task.id for task in split.sealed], stopped_because
         self.tried = pd.DataFrame(search.log, columns=["tool", "change", "gain", "tasks", "outcome"])
-        self.stopped_because, self._is_tested = stopped_because, results is not None
-        self._texts = {
-            name: (tool.render(documentation.start), tool.render(self.variant))
-            for name, tool in documentation.own.items()
-            if name in versions
+        self.results = test.results if test else Results(pd.DataFrame(columns=["task", "level", "score"]))
+        self.difference, self.low, self.high = (test.difference, test.low, test.high) if test else (math.nan,) * 3
+        self._tokens = self._mean_tokens(self._start)
+        self.tokens_saved = self._tokens - self._mean_tokens(winner)
+        texts = {
+            name: (tool.render(self._start), tool.render(winner)) for name, tool in search.documentation.own.items()
         }
-        saved = {name: count_text(before) - count_text(after) for name, (before, after) in self._texts.items()}
-        offered = [tool for task in sealed for tool in search.suite.tools_for(task)]
-        self.tokens_saved = round(sum(saved.get(tool.name, 0) for tool in offered) / len(sealed))
-        self._tokens = round(sum(count_text(tool.render(documentation.start)) for tool in offered) / len(sealed))
-        self.difference = self.low = self.high = self._worst_low = math.nan
-        self._untested: list[str] = []
-        if results is not None:
-            self.difference, self.low, self.high, self._worst_low = Test.of(
-                results, documentation.start.name, name, number
-            )[1:]
-            trials = [trial for each in outcomes_of(results, search.suite, sealed).values() for trial in each]
-            self._untested = [name for name in versions if not any(name in trial.tools for trial in trials)]
-        passes = self._worst_low > 0 if margin is None else self._worst_low > -margin and self.tokens_saved > 0
-        self.decision = "adopt" if passes else "keep"
+        self._texts = {name: (before, after) for name, (before, after) in texts.items() if before != after}
+        is_worth_it = split.margin is None or self.tokens_saved > 0
+        self.decision = "adopt" if test and test.passes and is_worth_it else "keep"
+
+    def _mean_tokens(self, level: Variant) -> int:
+        offers = Counter(tool for task in self._split.sealed for tool in self._suite.tools_for(task))
+        return round(sum(count_text(tool.render(level)) * times for tool, times in offers.items()) / len(self.sealed))
 
     def diff(self) -> str:
         """What the model is shown, at the start and with the winner, as a unified diff of each changed tool."""
         lines: list[str] = []
         for name, (before, after) in self._texts.items():
-            labels = f"{name} ({self._documentation.start.name})", f"{name} ({self.variant.name})"
+            labels = f"{name} ({self._start.name})", f"{name} ({self.variant.name})"
             lines += difflib.unified_diff(before.split("\n"), after.split("\n"), *labels, lineterm="")
         return "\n".join(lines)
 
@@ -97,47 +88,51 @@ class Improvement:
         """Write an adopted winner into the tools' Python or JSON files, and return those. All are changed, or none."""
         if self.decision != "adopt":
             raise ValueError('The decision is "keep", so there is nothing to apply. found.diff() has what was tried.')
-        return self._sources.write(self.variant, self._documentation.winners(self.variant))
+        return self._sources.write(self.variant)
 
     def _headline(self) -> str:
         if self.stopped_because:
             return "Keep, for now: it stopped before its end."
-        if not self._is_tested:
-            what = "no change helped" if self._margin is None else "no sentence could be spared"
+        if not self._test:
+            what = "no change helped" if self._split.margin is None else "no sentence could be spared"
             return f"Keep: {what} on the open tasks."
-        if self._margin is None:
+        if self._split.margin is None:
             if self.decision == "adopt":
                 return f"Adopt: the rewrite scores {number(self.difference)} higher on the sealed tasks."
             return "Keep: the rewrite was not shown to score higher on the sealed tasks."
         if self.decision == "adopt":
-            return f"Adopt: {counted(self.tokens_saved, 'token')} fewer, at a loss of under {self._margin:g}."
+            return f"Adopt: {counted(self.tokens_saved, 'token')} fewer, at a loss of under {self._split.margin:g}."
         if self.tokens_saved <= 0:
             return "Keep: the shorter text saves no tokens on the sealed tasks."
-        return f"Keep: the shorter text was not shown to lose under {self._margin:g} on the sealed tasks."
+        return f"Keep: the shorter text was not shown to lose under {self._split.margin:g} on the sealed tasks."
 
     def _lines(self) -> Iterator[str]:
         if self.stopped_because:
             yield f"{self.stopped_because} Run it again to go on."
-        if not self._is_tested:
+        if not self._test:
             yield "No sealed test was finished. The table `tried` has the search."
             return
-        before, after = (number(self._score(each)) for each in (self._documentation.start.name, self.variant.name))
+        before, after = (number(self._score(each)) for each in (self._start.name, self.variant.name))
         yield (
             f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}: "
             f"{number(self.difference, signed=True)} {interval(self.low, self.high)}, "
-            f"a {100 * (1 - 2 * tail_of(self._number)):.4g}% interval. "
+            f"a {100 * (1 - 2 * tail_of(self._test.number)):.4g}% interval. "
             f"The documentation goes from {self._tokens:,} to {self._tokens - self.tokens_saved:,} tokens a request."
         )
-        if self._number > 1:
-            yield f"This is test {self._number} on the same sealed tasks, so its interval is wider."
+        if self._test.number > 1:
+            yield f"This is test {self._test.number} on the same sealed tasks, so its interval is wider."
         if self.results.trials["score"].isna().any():
             yield f"{notes.unscored_note(self.results)} The decision counts them against the winner."
-        if self._untested:
-            yield f"No sealed task exercises {listed(self._untested)}, so the test says little of that change."
+        if untested := [name for name in self._texts if not exercising(self._outcomes, name)]:
+            yield f"No sealed task exercises {listed(untested)}, so the test says little of that change."
         if notes.model_labelled(self.results):
             yield "A model drafted these tasks from the documentation, so they cannot test a fact that it omits."
-        if self._margin is None:
+        if self._split.margin is None:
             yield "A model wrote the new sentences. Read them: one can help and still be untrue."
+
+    @cached_property
+    def _outcomes(self) -> Outcomes:
+        return outcomes_of(self.results, self._suite, self._split.sealed)
 
     def _score(self, level: str) -> float:
         return float(self.results.summary().set_index("level")["score"][level])

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import corral_nb.tools
+from corral_nb.improving.documentation import as_shown, level_of
 from corral_nb.improving.literals import JsonFile, Literal, PythonFile
-from corral_nb.improving.search import Versions
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import DOCSTRING, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -29,10 +29,10 @@ class Sources:
             self._tools.setdefault(_file_of(tool), []).append(tool)
         self._contents = {path: path.read_bytes() for path in self._tools if path}
 
-    def write(self, tested: Variant, winners: Versions) -> list[Path]:
+    def write(self, tested: Variant) -> list[Path]:
         edited: dict[Path, bytes] = {}
         for path, tools in self._tools.items():
-            if not (changed := [tool.name for tool in tools if tool.name in winners]):
+            if not (changed := [tool.name for tool in tools if tool.name in tested.replace]):
                 continue
             if path is None:
                 raise ValueError(
@@ -45,7 +45,7 @@ class Sources:
                     "run cn.improve again, which buys no reply twice."
                 )
             try:
-                edited[path] = _edit(path, self._contents[path], tools, tested, winners)
+                edited[path] = _edit(path, self._contents[path], tools, tested)
             except (ValueError, SyntaxError) as error:
                 raise ValueError(f"{path} cannot be edited: {error}. {_BY_HAND}") from None
         _write_all(edited)
@@ -62,13 +62,13 @@ def _file_of(tool: Tool) -> Path | None:
     return None if is_ours or {"site-packages", "dist-packages"} & set(path.parts) else path
 
 
-def _edit(path: Path, data: bytes, tools: list[Tool], tested: Variant, winners: Versions) -> bytes:
+def _edit(path: Path, data: bytes, tools: list[Tool], tested: Variant) -> bytes:
     file = PythonFile(data) if path.suffix.lower() == ".py" else JsonFile(data, path)
     if file.text.encode(file.encoding, "surrogateescape") != data:
         raise ValueError("its encoding cannot be kept byte for byte")
     sources: dict[Literal, str] = {}  # What each literal is to become.
     for tool in tools:
-        winner = winners.get(tool.name, tool)
+        winner = as_shown(tool, tested)
         before, after = texts(tool), texts(winner)
         for place in before:
             literal, is_changed = file.find(tool, place), before[place] != after[place]
@@ -91,7 +91,7 @@ def _edit(path: Path, data: bytes, tools: list[Tool], tested: Variant, winners: 
 
 def _spelling(choices: Iterable[tuple[str, str]], tool: Tool, winner: Tool, place: Place, tested: Variant) -> str:
     """The first source whose value has all of the winner's words, and shows the very text that was tested."""
-    level = Variant(tested.level, drop=tested.drop, add=tested.add)
+    level = level_of(tested)
     for source, value in choices:
         has_all_words = value.split() == texts(winner)[place].split()
         if has_all_words and with_texts(winner, {place: value}).schema(level) == tool.schema(tested):

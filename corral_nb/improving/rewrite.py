@@ -6,9 +6,10 @@ import re
 from typing import Any
 
 from corral_nb.improving.copying import copied_from
+from corral_nb.improving.documentation import Versions
 from corral_nb.improving.faults import Fault, account_of, faults_in
 from corral_nb.improving.replies import said_in
-from corral_nb.improving.search import Outcome, Search, Versions, exercising, gains_of, is_gain
+from corral_nb.improving.search import Outcome, Search, exercising, gains_of, is_gain
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import DOCSTRING, Sentence, sentences, texts, with_texts
 from corral_nb.tools.tags import find_tags
@@ -53,7 +54,7 @@ class _Rewriting:
         for round_ in range(ROUNDS):
             for fault in faults_in(self.latest, search.suite):
                 failures = faults_in(self.latest, search.suite).get(fault)  # An earlier change may have cured it.
-                if failures and fault.tool in search.documentation.tools:
+                if failures and fault.tool in search.documentation.editable:
                     self.treat(fault, failures, round_)
         if not self.kept:
             return {}
@@ -63,7 +64,7 @@ class _Rewriting:
 
     def treat(self, fault: Fault, failures: list[Outcome], round_: int) -> None:
         search = self.search
-        tool = self.kept.get(fault.tool, search.documentation.tools[fault.tool])
+        tool = self.kept.get(fault.tool, search.documentation.editable[fault.tool])
         replaceable = _about(tool, fault.argument, self.level)
         reply = said_in(search.buyer.ask(self.writer, self.request(tool, fault, failures, replaceable), round_))
         text, replaced = _read(reply, replaceable)

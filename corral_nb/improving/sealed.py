@@ -5,26 +5,28 @@ from __future__ import annotations
 import bisect
 import hashlib
 import json
+import math
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from corral_nb.analysis.results import Results
 from corral_nb.analysis.stats import ALPHA, MOST_TASKS, Paired
 from corral_nb.analysis.words import counted
 from corral_nb.design import Design
+from corral_nb.improving.buyer import Buyer
+from corral_nb.study.study import Study
 from corral_nb.suites.task import Task
+from corral_nb.tools.levels import Variant
 
 
-def prompt_digest(messages: list[dict[str, Any]]) -> bytes:
+def is_sealed(task: Task) -> bool:
+    return _digest(task.messages)[0] % 2 == 1
+
+
+def _digest(messages: list[dict[str, Any]]) -> bytes:
     """Case and spacing are left out, so that a prompt and its retyped twin are on one side."""
     contents = [message["content"] for message in messages]
     plain = [" ".join(each.lower().split()) if isinstance(each, str) else each for each in contents]
     return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).digest()
-
-
-def is_sealed(task: Task) -> bool:
-    return prompt_digest(task.messages)[0] % 2 == 1
 
 
 def tail_of(number: int) -> float:
@@ -32,59 +34,94 @@ def tail_of(number: int) -> float:
     return ALPHA / (number * (number + 1))
 
 
-def number_of_test(results: Results, sealed: list[Task]) -> int:
-    """Which test on these tasks a plan is. One that has not started comes after all that the file holds."""
-    assert results.origin
-    origin, prompts = results.origin, {prompt_digest(task.messages) for task in sealed}
-    if origin.path and not (origin.path.exists() and origin.path.stat().st_size):
-        return 1
-    with origin.store.reader() as store:
-        earlier = [plan for plan in store.starts() if not origin.plan or plan < origin.plan]
-        return 1 + sum(_is_test(store.design(plan), prompts) for plan in earlier)
-
-
-def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:
-    levels, prompts = list(design.levels.values()), {prompt_digest(task.messages) for task in design.tasks}
-    return len(levels) == 2 and bool(levels[1]["replace"]) and bool(prompts & sealed_prompts)
-
-
-def shortage(sealed: int, open_: int, margin: float | None, number: int) -> str | None:
-    """Why not even the best outcome could pass on so few tasks, if so. With no margin, the goal is a gain."""
-    best, limit = (1, 0.0) if margin is None else (0, -margin)
-
-    def passes(tasks: int) -> bool:
-        centre = best * tasks / (tasks + 1)
-        variance = (tasks * (best - centre) ** 2 + 1 + centre**2) / tasks  # As `Paired.of` gives for equal values.
-        return Paired(tasks, best, centre, variance).bound(tail_of(number)) > limit
-
-    needed = 1 + bisect.bisect_left(range(1, MOST_TASKS), True, key=passes)
-    if sealed >= needed and open_:
-        return None
-    outcome = "a gain on every task" if margin is None else f"identical scores, at a margin of {margin:g},"
-    other_cure = "" if margin is None else ", or widen the margin"
-    again = f" in test {number} on the same tasks" if number > 1 else ""
-    return (
-        f"Too few tasks: {sealed} are sealed and {open_} open. Even {outcome} would need "
-        f"{counted(needed, 'sealed task')} to pass{again}, and the search needs open ones. About half of all tasks are "
-        f"sealed, so add about {2 * max(needed - sealed, 1):,} or more{other_cure}."
-    )
-
-
-class Test(NamedTuple):
+class SealedTest(NamedTuple):
     """The winner less the start."""
 
+    results: Results
     number: int
     difference: float
     low: float
     high: float
-    worst_low: float  # With the winner's unscored trials as 0, and the start's as 1.
+    passes: bool
 
-    @classmethod
-    def of(cls, results: Results, start: str, winner: str, number: int) -> Test:
-        def means(level: str, unscored: float) -> Any:
-            trials = results.trials[results.trials["level"] == level]
+
+class Split:
+    """With no margin the winner must gain. With one, it must lose less than that."""
+
+    def __init__(self, study: Study, margin: float | None) -> None:
+        self._study, self.margin, self._least = study, margin, -(margin or 0)
+        self.sealed = [task for task in study.suite.tasks if is_sealed(task)]
+        self.open = [task for task in study.suite.tasks if not is_sealed(task)]
+
+    def study_of(self, tasks: list[Task], *levels: Variant) -> Study:
+        suite = self._study.suite.select(task.id for task in tasks)
+        return self._study.replace(suite=suite, levels=[*self._study.levels, *levels])
+
+    def shared_tools(self) -> list[str]:
+        """Those that both sides are offered. A change to another could not be found, or not be tested."""
+        tools_for = self._study.suite.tools_for
+        sealed = {tool.name for task in self.sealed for tool in tools_for(task)}
+        return list(dict.fromkeys(tool.name for task in self.open for tool in tools_for(task) if tool.name in sealed))
+
+    def shortage(self, number: int) -> str | None:
+        """Why not even the best outcome could pass on so few tasks, if so."""
+        best = 1 if self.margin is None else 0
+
+        def passes(tasks: int) -> bool:
+            centre = best * tasks / (tasks + 1)
+            variance = (tasks * (best - centre) ** 2 + 1 + centre**2) / tasks  # As `Paired.of` gives for equal values.
+            return Paired(tasks, best, centre, variance).bound(tail_of(number)) > self._least
+
+        needed = 1 + bisect.bisect_left(range(1, MOST_TASKS), True, key=passes)
+        if len(self.sealed) >= needed and self.open:
+            return None
+        outcome, other_cure = "a gain on every task", ""
+        if self.margin:
+            outcome, other_cure = f"identical scores, at a margin of {self.margin:g},", ", or widen the margin"
+        again = f" in test {number} on the same tasks" if number > 1 else ""
+        return (
+            f"Too few tasks: {len(self.sealed)} are sealed and {len(self.open)} open. Even {outcome} would need "
+            f"{counted(needed, 'sealed task')} to pass{again}, and the search needs open ones. About half of all "
+            f"tasks are sealed, so add about {2 * max(needed - len(self.sealed), 1):,} or more{other_cure}."
+        )
+
+    def number_of(self, study: Study) -> int:
+        """Which test on the sealed tasks a study is. One that the file does not hold comes after all that it does."""
+        origin, prompts = study.results.origin, {_digest(task.messages) for task in self.sealed}
+        assert origin
+        with origin.store.reader() as store:
+            designs = map(store.design, sorted(store.starts()))
+            earlier = [_evidence(design) for design in designs if _is_test(design, prompts)]
+        own = _evidence(origin.design)
+        return 1 + list(dict.fromkeys([*earlier, own])).index(own)
+
+    def test(self, winner: Variant, buyer: Buyer) -> SealedTest:
+        study = self.study_of(self.sealed, winner)
+        number = self.number_of(study)
+        buyer.refusal = self.shortage(number)
+        results = buyer.run(study, "the sealed test")
+
+        def means(level: Variant, unscored: float) -> Any:
+            trials = results.trials[results.trials["level"] == level.name]
             return trials["score"].fillna(unscored).groupby(trials["task"]).mean()
 
-        tail, found = tail_of(number), Paired.of(means(winner, np.nan) - means(start, np.nan))
-        worst = Paired.of(means(winner, 0) - means(start, 1))
-        return cls(number, found.mean, found.bound(tail), found.bound(1 - tail), worst.bound(tail))
+        start, tail = study.levels[0], tail_of(number)
+        found, worst = Paired.of(means(winner, math.nan) - means(start, math.nan)), means(winner, 0) - means(start, 1)
+        passes = Paired.of(worst).bound(tail) > self._least
+        return SealedTest(results, number, found.mean, found.bound(tail), found.bound(1 - tail), passes)
+
+
+def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:
+    levels = list(design.levels.values())
+    if len(levels) != 2 or not levels[1]["replace"]:
+        return False
+    return any(_digest(task.messages) in sealed_prompts for task in design.tasks)
+
+
+def _evidence(design: Design) -> str:
+    """What decides a plan's replies. New code or a new price makes a new plan of them, but no new test."""
+    models = [[model["label"], model["name"], model["parameters"]] for model in design.models.values()]
+    formats = [condition.format for condition in design.conditions]
+    texts = [list(toolset.values()) for toolset in design.toolsets]
+    tasks = sorted([task.id, _digest(task.messages).hex()] for task in design.tasks)
+    return json.dumps([models, formats, texts, tasks, design.system, design.seed, design.repeats])

@@ -1,4 +1,4 @@
-"""What both searches share: the tools' versions, and their scores on the open tasks. No sealed task gets here."""
+"""What both searches share: versions' trials on the open tasks. No sealed task gets here."""
 
 from __future__ import annotations
 
@@ -9,17 +9,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from corral_nb.analysis.notes import unscored_note
 from corral_nb.analysis.results import Results
-from corral_nb.improving.buyer import Buyer
+from corral_nb.improving.buyer import Buyer, Unfinished
+from corral_nb.improving.documentation import Documentation, Versions
 from corral_nb.study.study import Study
 from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task
-from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import DOCSTRING, texts, with_texts
-from corral_nb.tools.tool import Tool
-
-Versions = dict[str, Tool]  # Edited tools, by name.
 
 
 class Outcome(NamedTuple):
@@ -40,53 +37,6 @@ class Outcome(NamedTuple):
 Outcomes = dict[str, list[Outcome]]  # By task id.
 
 
-class Documentation:
-    """A suite's tools as a start level shows them, and variants of it that show edited ones."""
-
-    def __init__(self, suite: Suite, start: Variant) -> None:
-        self.start, self.level = start, Variant(start.level, drop=start.drop, add=start.add)
-        named: dict[str, list[Tool]] = {}
-        for tool in suite.all_tools:
-            named.setdefault(tool.name, []).append(tool)
-        # A variant replaces prose by name, so different tools of one name are left alone.
-        self.own = {name: first for name, (first, *others) in named.items() if all(_alike(first, o) for o in others)}
-        self.tools = {name: _as_shown(tool, start) for name, tool in self.own.items()}
-        if start.only is not None or start.pad_to or not all(map(self.can_test, self.tools.values())):
-            raise ValueError(
-                f"No docstring would read as the variant {start.name!r} does, so it cannot be improved. "
-                "Start from a level, or from a variant without only and pad_to."
-            )
-
-    def variant(self, versions: Versions, name: str) -> Variant:
-        if not versions:
-            return Variant(**{**self.start.arguments(), "name": name})
-        level, replace = self.level, {**self.start.replace, **versions}
-        return Variant(level.level, drop=level.drop, add=level.add, replace=replace, name=name)
-
-    def winners(self, variant: Variant) -> Versions:
-        """The tools whose prose a variant replaces, with that prose."""
-        return {name: _as_shown(tool, variant) for name, tool in self.own.items() if name in variant.replace}
-
-    def can_test(self, version: Tool) -> bool:
-        """Whether a variant shows what the version would. Prose can state types and choices, which it cannot vary."""
-        shown = self.own[version.name].schema(self.variant({version.name: version}, "candidate"))
-        return shown == version.schema(self.level)
-
-
-def _alike(first: Tool, second: Tool) -> bool:
-    return (first.docstring, first.parameters) == (second.docstring, second.parameters)
-
-
-def _as_shown(tool: Tool, start: Variant) -> Tool:
-    other = start.replace.get(tool.name)
-    if other is None:
-        return tool
-    if isinstance(other, str):
-        return with_texts(tool, {DOCSTRING: other})
-    own, theirs = texts(tool), texts(Tool.from_schema({**other, "name": tool.name}))
-    return with_texts(tool, {place: theirs.get(place, "") for place in own if theirs.get(place) != own[place]})
-
-
 class Search:
     def __init__(self, study: Study, documentation: Documentation, buyer: Buyer) -> None:
         """`study` has the open tasks alone."""
@@ -97,10 +47,13 @@ class Search:
 
     @cached_property
     def at_start(self) -> Outcomes:
-        return self.run({}, self.tasks, "the start")
+        results = self.buyer.run(self._study, "the start")
+        if results.trials["score"].isna().all():
+            raise Unfinished(unscored_note(results))
+        return outcomes_of(results, self.suite, self.suite.tasks)
 
     def run(self, versions: Versions, task_ids: Iterable[str], doing: str) -> Outcomes:
-        level = self.documentation.variant(versions, "candidate") if versions else self.documentation.start
+        level = self.documentation.variant(versions, "candidate")
         study = self._study.replace(suite=self.suite.select(task_ids), levels=level)
         return outcomes_of(self.buyer.run(study, doing), self.suite, study.suite.tasks)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from corral_nb.analysis.words import counted
-from corral_nb.improving.search import Search, Versions, exercising, gains_of, is_gain
+from corral_nb.improving.documentation import Versions
+from corral_nb.improving.search import Search, exercising, gains_of, is_gain
 from corral_nb.tools.prose import Sentence, sentences, without_sentences
 from corral_nb.tools.tool import Tool
 
@@ -12,7 +13,7 @@ def shorten(search: Search) -> Versions:
     """Each deletion is first tried on its own tool's tasks alone. If the whole then does harm, on all of them."""
     for on_all_tasks in (False, True):
         kept: Versions = {}
-        for tool in search.documentation.tools.values():
+        for tool in search.documentation.editable.values():
             tasks = list(search.tasks) if on_all_tasks else exercising(search.at_start, tool.name)
             kept = _shorten_tool(search, tool, kept, tasks)
         if not kept:

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 import corral_nb as cn
+from corral_nb.analysis.stats import Paired
 from corral_nb.improving.copying import copied_from
 from corral_nb.improving.improve import improve
-from corral_nb.improving.sealed import is_sealed, shortage, tail_of
+from corral_nb.improving.sealed import is_sealed, tail_of
 
 from helpers import Scripted, call
 
@@ -173,7 +174,9 @@ def test_max_cost_covers_the_whole_and_no_reply_is_bought_twice(llm):
 def test_each_further_test_on_the_same_tasks_has_a_wider_interval():
     study = make_study(Agent(), path="s.db")
     study.replace(levels=["minimal", "brief"]).run()
-    first, second, again = (improve(study, writer=Scripted(text)) for text in (RULE, "It is in minutes.", RULE))
+    first, second = (improve(study, writer=Scripted(text)) for text in (RULE, "It is in minutes."))
+    study.suite.version = 2  # A new plan, of the same replies.
+    again = improve(study, writer=Scripted(RULE))
     assert second.low < first.low == again.low and "test 2 on" in repr(second) and "98.33%" in repr(second)
     assert "test 2" not in repr(first) and sum(map(tail_of, range(1, 1000))) < 0.05
 
@@ -184,7 +187,16 @@ def test_too_few_tasks_are_refused_before_paying():
         improve(make_study(agent, tasks=4))
     with pytest.raises(ValueError, match=r"need 40 sealed tasks"):
         improve(make_study(agent), goal="tokens")
-    assert not agent.requests and shortage(40, 1, 0.05, 1) is None and "test 2" in shortage(40, 1, 0.05, 2)
+    assert not agent.requests
+    assert Paired.of([0] * 39).bound(0.025) < -0.05 < Paired.of([0] * 40).bound(0.025)
+    assert Paired.of([1] * 4).bound(0.025) < 0 < Paired.of([1] * 5).bound(0.025)
+
+
+def test_tasks_that_share_no_tool_are_refused_before_paying():
+    tasks = [cn.Task(n, f"Do {n}.", target=f"f{n}()", tools=[described(f"f{n}", "Do.")]) for n in range(20)]
+    with pytest.raises(ValueError, match="share their tools"):
+        improve(make_study(agent := Agent(), [], tasks))
+    assert not agent.requests
 
 
 def test_a_second_search_is_refused_if_its_test_could_not_pass_but_the_first_can_be_read_again():

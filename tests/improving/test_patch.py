@@ -33,7 +33,7 @@ def other(time: Annotated[int, "How long."]):
 
 def apply(tools, edits, level="brief", sources=None):
     """Write the edited tools, as an adopted winner is written."""
-    return (sources or Sources(tools)).write(cn.Variant(level, replace=edits), {tool.name: tool for tool in edits})
+    return (sources or Sources(tools)).write(cn.Variant(level, replace=edits))
 
 
 def swapped(tool, old, new):

@@ -1,0 +1,90 @@
+"""Does `cn.improve` adopt only what it should? From tests/: python -m benchmarks.improving [RUNS]
+
+The agents and writers are scripted. An agent's luck is a hash of all that it reads, so any edit draws it anew.
+"""
+
+import contextlib
+import io
+import json
+import random
+import re
+import sys
+
+import numpy as np
+
+from corral_nb import Study, Suite, Task, Tool, scorers
+from corral_nb.analysis.stats import Paired
+from corral_nb.improving.improve import improve
+from corral_nb.improving.sealed import tail_of
+
+
+def quiet_improve(agent, tools, tasks, **options):
+    suite = Suite("simulated", tools=tools, tasks=tasks, scorer=scorers.expected_calls, mode="first_reply")
+    with contextlib.redirect_stderr(io.StringIO()):
+        return improve(Study(suite, agent, levels="full", repeats=1, path=None), **options)
+
+
+def make_tool(name, description):
+    return Tool.from_schema({"name": name, "description": description, "properties": {"x": {"type": "integer"}}})
+
+
+def make_tasks(names, count, run):
+    chosen = [names[index % len(names)] for index in range(count)]
+    return [Task(n, f"Call {name} with {n} in run {run}.", target=f"{name}({n})") for n, name in enumerate(chosen)]
+
+
+def reply(task, is_right):
+    name, x = re.match(r"Call (\w+) with (\d+)", task).groups()
+    return json.dumps({"name": name, "arguments": {"x": int(x) if is_right else -1}})
+
+
+def coin_tosser(request):
+    system, task = (message["content"] for message in request["messages"])
+    return reply(task, random.Random(system + task).random() < 0.5)
+
+
+def useless_writer(request):
+    return f"Take care, as notice N{random.Random(str(request)).randrange(10_000)} says."
+
+
+def needs_one_in_ten(request):
+    system, task = (message["content"] for message in request["messages"])
+    return reply(task, f"The key to {task.split()[1]} is x." in system)
+
+
+def shortening(run):
+    """Three tools of ten sentences. Whether all needed ones stay, the share of prose that goes, and the decision."""
+    rng, tools = random.Random(run), []
+    for name in ("mix", "dry", "cut"):
+        sentences = [f"Remark {number} on {name} is idle." for number in range(9)]
+        sentences.insert(rng.randrange(10), f"The key to {name} is x.")
+        tools.append(make_tool(name, " ".join(sentences)))
+    found = quiet_improve(needs_one_in_ten, tools, make_tasks([tool.name for tool in tools], 110, run), goal="tokens")
+    before, after = ("".join(tool.schema(level)["description"] for tool in tools) for level in ("full", found.variant))
+    return after.count("The key to") == 3, 1 - len(after) / len(before), found.decision == "adopt"
+
+
+def ever_adopted(rng, tasks, tries):
+    """Useless winners, tested one after another against one start. Only the sealed test is simulated."""
+    chance = rng.beta(2, 2, tasks)
+    start, *winners = (rng.random((tries + 1, tasks)) < chance).astype(float)
+    return any(Paired.of(each - start).bound(tail_of(number)) > 0 for number, each in enumerate(winners, 1))
+
+
+def main(runs):
+    rng = np.random.default_rng(0)
+    for tries in (1, 10):
+        rate = np.mean([ever_adopted(rng, 50, tries) for _ in range(50 * runs)])
+        print(f"{tries} useless winner(s) on 50 sealed tasks: one is adopted in {rate:.1%} of {50 * runs}", flush=True)
+    kept, shrunk, adopted = zip(*map(shortening, range(max(1, runs // 40))), strict=True)
+    print(f"Of {len(kept)} shortenings {sum(kept)} keep all that is needed and {sum(adopted)} are adopted.")
+    print(f"The prose shrinks by {min(shrunk):.0%} to {max(shrunk):.0%}.", flush=True)
+    tool, tested, adopted = make_tool("mix", "Mix it."), 0, 0
+    for run in range(runs):
+        found = quiet_improve(coin_tosser, [tool], make_tasks(["mix"], 40, run), writer=useless_writer)
+        tested, adopted = tested + (len(found.results.trials) > 0), adopted + (found.decision == "adopt")
+    print(f"A useless writer, in {runs} runs: {tested} reach the sealed test, and {adopted} are adopted.")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 200)
