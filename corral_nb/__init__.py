@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # For editors and type checkers.
     from corral_nb.tools.outage import Outage
     from corral_nb.tools.signature import Field, Verbatim, function_to_tool_schema
     from corral_nb.tools.sources.files import read_tools
+    from corral_nb.tools.sources.mcp.server import mcp_tools as mcp_tools
     from corral_nb.tools.tool import Tool, tool
     from corral_nb.widgets.explorer import explorer
     from corral_nb.widgets.launcher import launcher
@@ -57,6 +58,7 @@ _HOMES = {
     "tools.message": "ToolMessage WriteFileTool XMLToolMessage",
     "tools.sources.files": "read_tools",
     "tools.signature": "Field Verbatim function_to_tool_schema",
+    "tools.sources.mcp.server": "mcp_tools",
     "tools.tool": "Tool tool",
     "widgets.explorer": "explorer",
     "widgets.launcher": "launcher",

@@ -19,6 +19,8 @@ from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import AskModel, Attempt, Call, Task
 from corral_nb.tools.outage import Outage
+from corral_nb.tools.sources.mcp.server import STATE_KEY
+from corral_nb.tools.sources.mcp.trials import TrialServers
 from corral_nb.tools.tool import BadArguments, Tool
 
 MAX_OBSERVATION_CHARACTERS = 20_000
@@ -42,14 +44,22 @@ class Session:
         self.state: dict[str, Any] = {}
         self._worker = Worker()
         self._setups = Setups(self._worker, max(timeout, LEAST_PATIENCE_SECONDS))
+        self._servers = TrialServers(tools if suite.mode == "agent" else ())
         self._opening: asyncio.Task[None] | None = None
         self._asking: concurrent.futures.Future[Any] | None = None
 
     async def open(self) -> None:
         """Run the setup, or raise Outage. Call `close` either way."""
+        if self._servers:
+            await self._servers.reserve(has_setup=self.suite.setup is not None)
         # A cancel must not come between a setup's work and the record of its teardown.
         self._opening = asyncio.ensure_future(self._open())
         await asyncio.shield(self._opening)
+        if self._servers:
+            if STATE_KEY in self.state:
+                raise Outage(f"The setup gave {STATE_KEY!r}, which is kept for the trial's servers. Use another name.")
+            self.state = {**self.state, STATE_KEY: self._servers}
+            await self._servers.connect(self.state)
 
     async def _open(self) -> None:
         if self.suite.setup:
@@ -76,6 +86,7 @@ class Session:
         """Make a call. What the agent can cause comes back as an observation."""
         if fault := self.vet(call):
             return fault
+        await self._servers.prepare(call.name)
         try:
             bound = self.tools[call.name].bind(call.arguments, self.state)
             result = await self._worker.call(bound, timeout=self.timeout)
@@ -129,7 +140,7 @@ class Session:
         """Tear down. A cancel that comes meanwhile waits for it."""
         if self._asking:
             self._asking.cancel()
-        if not self._setups.are_open and (self._opening is None or self._opening.done()):
+        if not self._servers and not self._setups.are_open and (self._opening is None or self._opening.done()):
             return self._worker.close()
         closing = asyncio.ensure_future(self._close(cancelled))
         try:
@@ -143,7 +154,9 @@ class Session:
             await asyncio.gather(self._opening, return_exceptions=True)
         if cancelled:  # The thread may still be in a tool.
             await self._worker.settle(self.suite.cancel_grace_seconds)
+        await self._servers.disconnect()  # Before a teardown removes a server's folder.
         await self._setups.leave(self.suite.name)
+        await self._servers.release()
         self._worker.close()
 
 

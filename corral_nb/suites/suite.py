@@ -13,6 +13,7 @@ from typing import Any, Self
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
+from corral_nb.tools.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.tools.tool import Tool, as_tools, require_unique
 
 MODES = ("agent", "first_reply")
@@ -29,7 +30,7 @@ class Suite:
         setup: Takes the task and returns or yields a dict of hidden arguments, fresh for each trial.
             Code after a `yield` is the teardown, and always runs.
         mode: `agent` runs the loop. `first_reply` makes one request, executes nothing, and scores its calls.
-        system: Starts the system message, before the tools' documentation.
+        system: Starts the system message, before the tools' documentation. An MCP server's instructions follow it.
         version: Change it when a file or a service that the code reads has changed, so that trials are replayed.
         max_concurrency: The most trials that may run at once.
     """
@@ -71,6 +72,9 @@ class Suite:
             _require_one_argument(setup, "The setup", "the task")
         if max_concurrency is not None:
             require_count("max_concurrency", max_concurrency)
+        for instructions in instructions_of(self._given_tools):
+            if instructions not in (self.system or ""):
+                self.system = f"{self.system}\n\n{instructions}" if self.system else instructions
 
     @property
     def loaded_as(self) -> str | None:
@@ -89,6 +93,11 @@ class Suite:
     def all_tools(self) -> list[Tool]:
         """Every tool that some task is offered."""
         return list(dict.fromkeys(tool for task in self.tasks for tool in self.tools_for(task)))
+
+    @property
+    def _given_tools(self) -> list[Tool]:
+        """As `all_tools`, but it asks no server."""
+        return [*self.tools, *(tool for task in self.tasks for tool in task.tools or ())]
 
     def tools_for(self, task: Task) -> Sequence[Tool]:
         return self.tools if task.tools is None else task.tools
@@ -112,12 +121,14 @@ class Suite:
 
     def has_state(self, tools: Sequence[Tool]) -> bool:
         """Whether a trial has a state of its own, which a scorer may read and only a replay brings back."""
-        return self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
+        has_setup = self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
+        return has_setup or (self.mode == "agent" and can_write(tools))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Held for as long as a run lasts."""
-        yield
+        async with keeping_servers(self._given_tools):
+            yield
 
     def lint(self) -> list[Finding]:
         return lint(self)
@@ -143,7 +154,9 @@ class Suite:
         if check_task := getattr(self.scorer, "check_task", None):
             for task in self.tasks:
                 check_task(task, self.tools_for(task))
-        for tool in self.all_tools if self.mode == "agent" else []:
+        executed = self.all_tools if self.mode == "agent" else []
+        check_servers(executed, has_setup=self.setup is not None)
+        for tool in executed:
             if tool.function is None:
                 raise ValueError(f'{tool.name} has no body to run. Give the function, or use mode="first_reply".')
             if tool.required_hidden_args and self.setup is None and not hasattr(tool.message_class, "setup"):

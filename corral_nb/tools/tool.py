@@ -140,7 +140,8 @@ def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | N
         return partial(tool, hidden_args=hidden_args, name=name)
     hidden = (hidden_args,) if isinstance(hidden_args, str) else tuple(hidden_args)
     declared = declare(function, hidden, name)
-    made = Tool(*(getattr(declared, each.name) for each in fields(declared)))
+    kind = type(declared) if isinstance(declared, Tool) else Tool
+    made = kind(*(getattr(declared, each.name) for each in fields(declared)))
     if not made.message_class:
         vars(made).update(__name__=made.name, __doc__=made.docstring, __wrapped__=made.function)  # For help().
     return made

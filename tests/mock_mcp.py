@@ -1,0 +1,71 @@
+"""An MCP server over stdio, written by hand so that it starts at once and can misbehave.
+
+Each start adds its process id to the file that LOG names.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+READERS = ["look", "fail", "refuse", "die", "hang", "picture", "settings", "spawn"]
+TOOLS = [
+    {"name": name, "description": f"Does {name}.", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name in READERS}}
+    for name in [*READERS, "count", "append"]
+]  # fmt: skip
+calls = []
+
+
+def note(pid):
+    with open(os.environ.get("LOG", os.devnull), "a") as log:
+        print(pid, file=log)
+
+
+def call(name):
+    calls.append(name)
+    text = str(len(calls)) if name == "count" else "42"
+    if name == "die":
+        sys.exit(f"Giving up with {sys.argv[1:]} and {dict(os.environ).get('SETTING')}")
+    if name == "hang":
+        time.sleep(600)
+    if name == "picture":
+        return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}, {"type": "text", "text": text}]}
+    if name == "settings":
+        text = json.dumps([sys.argv[1:], os.environ.get("MODE"), os.environ.get("DB_PASSWORD")])
+    if name == "spawn":
+        note(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], stdout=subprocess.DEVNULL).pid)
+    if name == "append":
+        with open("lines.txt", "a") as file:
+            file.write("x")
+        text = Path("lines.txt").read_text()
+    return {
+        "content": [{"type": "text", "text": "No such pear." if name == "fail" else text}],
+        "isError": name == "fail",
+    }
+
+
+def answer(method, params):
+    if method == "initialize":
+        about = {"serverInfo": {"name": "pears", "version": "1"}, "instructions": "Weigh twice."}
+        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, **about}}
+    if method == "tools/list":
+        start = int(params.get("cursor") or 0)
+        following = "0" if "--endless" in sys.argv else str(start + 4)
+        return {
+            "result": {"tools": TOOLS[start : start + 4], "nextCursor": following if start + 4 < len(TOOLS) else None}
+        }
+    if method == "tools/call" and params["name"] != "refuse":
+        return {"result": call(params["name"])}
+    return {"error": {"code": -32000 if method == "tools/call" else -32601, "message": "Not today."}}
+
+
+if __name__ == "__main__":
+    note(os.getpid())
+    if "--mute" in sys.argv:
+        time.sleep(600)
+    for message in map(json.loads, sys.stdin):
+        if "id" in message:
+            reply = answer(message["method"], message.get("params") or {})
+            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
