@@ -114,6 +114,9 @@ class Suite:
         """Trials for which this is the same, and not None, run one at a time."""
         return task.id if self.one_trial_per_task else None
 
+    def forfeit(self, state: Mapping[str, Any]) -> None:
+        """Learn that a trial scores 0 through the agent's own failure, without the scorer being asked."""
+
     def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
         """All that turns a model's replies into an attempt. A change in any of it replays the trial."""
         executed = tools if self.mode == "agent" else [sorted(tool.verbatim) for tool in tools]

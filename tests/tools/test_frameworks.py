@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import corral_nb as cn
+from corral_nb.study.fingerprint import Fingerprints
 
 from helpers import Scripted, call, make_study, make_suite
 
@@ -132,6 +133,13 @@ def test_a_context_that_the_setup_does_not_fill_is_never_the_agents_failure():
     for name, key in [("pydantic-ai", "'deps'"), ("openai agents", "'context'")]:
         with pytest.warns(UserWarning, match=f"setup gave no {key}"):
             assert trial(load(SOURCES[name]), "Brest", setup=None)[0].status == "setup_error"
+
+
+@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+def test_a_frameworks_tool_counts_by_the_users_code_inside_it(source):
+    edited = source.replace("return look_up", "return 'x' + look_up")
+    first, again, other = (Fingerprints().of(cn.tool(load(each))) for each in (source, source, edited))
+    assert first == again != other
 
 
 def test_a_function_for_the_mcp_sdks_server_gets_a_working_context():
