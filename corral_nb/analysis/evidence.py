@@ -28,7 +28,7 @@ from corral_nb.analysis.grid import Grid, Table
 from corral_nb.analysis.looks import Outcome
 from corral_nb.analysis.stats import ALPHA
 from corral_nb.analysis.stored import Origin
-from corral_nb.design import Condition, Design
+from corral_nb.design import Condition
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
@@ -73,12 +73,12 @@ class Evidence:
     @cached_property
     def outcomes(self) -> dict[Condition, Outcome]:
         """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
-        return self._outcomes(self.design) if self.design else {}
+        return stopping.outcomes_of(self.design, self.grid) if self.design else {}
 
     @cached_property
     def planned(self) -> int:
         """The trials that there will be once every plan has finished, less those that stopping early has saved."""
-        return self._trials_of(stopping.needed(each, self.grid, self._outcomes(each)) for each in self.designs)
+        return self._trials_of(stopping.needed(each, self.grid) for each in self.designs)
 
     @property
     def interim(self) -> bool:
@@ -150,7 +150,7 @@ class Evidence:
             return self._flagged(compared)
         columns = ["difference", "low", "high", "p", "p_adjusted", "tasks", "decision"]
         for row, contrast in enumerate(contrasts):
-            if (outcome := self.outcomes[contrast.plus[0]]).look:
+            if outcome := self.outcomes.get(contrast.plus[0]):
                 compared.loc[row, columns] = [getattr(outcome, name) for name in columns]
         return compared
 
@@ -214,7 +214,7 @@ class Evidence:
         if not 0 < gain <= 1:
             raise ValueError(f"gain is a difference in score, above 0 and at most 1, not {gain!r}.")
         require_count("comparisons", comparisons)
-        distinct, table = list(dict.fromkeys(self.grid.originals().values())), self.grid.mean(self.trials["score"])
+        distinct, table = list(dict.fromkeys(self.grid.originals().values())), self.grid.scores
         for groups in (lines_of(distinct), [distinct]):  # With one level, there are formats or models to compare.
             variances = [inference.typical_variance(group, table) for group in groups]
             if known := [each for each in variances if not math.isnan(each)]:
@@ -263,7 +263,7 @@ class Evidence:
     def flips(self, before: Level, after: Level) -> pd.DataFrame:
         """The tasks whose mean score differs between two levels, the largest gain first."""
         inference.require_among(self.conditions, "level", level_name(after))
-        table, tasks, rows = self.grid.mean(self.trials["score"]), self.grid.tasks, list[list[Any]]()
+        table, tasks, rows = self.grid.scores, self.grid.tasks, list[list[Any]]()
         for _, (each,), (base,) in inference.differences(self.conditions, "level", level_name(before)):
             if each.level == level_name(after):
                 changed = np.flatnonzero(abs(table[each] - table[base]) > 1e-9)
@@ -282,9 +282,6 @@ class Evidence:
     @property
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
-
-    def _outcomes(self, design: Design) -> dict[Condition, Outcome]:
-        return stopping.outcomes_of(design, self.grid, self.grid.mean(self.trials["score"]))
 
     def _trials_of(self, plans: Iterable[Table]) -> int:
         wanted = dict(self.grid.finished)

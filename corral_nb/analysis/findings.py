@@ -136,7 +136,7 @@ def _against_the_best(
 
     if enough and (enough[0] in cheaper or not cheaper):
         return f"{described(enough[0])} is enough: it is shown to lose at most {margin:g} to any other level."
-    table, tail = results.grid.mean(results.trials["score"]), ALPHA / max(1, len(cheapest_first) - 1)
+    table, tail = results.grid.scores, ALPHA / max(1, len(cheapest_first) - 1)
     for each in cheaper:
         test = Paired.of(table[each] - table[best])
         if test.tasks and test.bound(1 - tail) >= 0:

@@ -41,6 +41,14 @@ class Grid:
         with np.errstate(invalid="ignore"):
             return self._table(self._sum(np.nan_to_num(numbers)) / self._sum(~np.isnan(numbers)))
 
+    def of_trials(self, table: Table) -> np.ndarray:
+        """For each trial, the value of its cell."""
+        return np.concatenate([table[each] for each in self.conditions])[self._cells]
+
+    @cached_property
+    def scores(self) -> Table:
+        return self.mean(self._trials["score"])
+
     @cached_property
     def finished(self) -> Table:
         return self._table(self._sum(np.ones(len(self._cells))))

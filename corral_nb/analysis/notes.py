@@ -18,8 +18,8 @@ FEW_SHARED = 0.8  # Of the tasks that either side has.
 _CUT_SHORT = {"context_overflow": "overflowed the model's context", "refusal": "met the provider's safety refusal"}
 
 
-def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) -> list[str]:
-    """What could overturn the headline. These are never folded away."""
+def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
+    """What could overturn the headline: each sentence, and the words that it adds to a finding."""
     baseline, axes, scores = results.baseline(by=by), varying(results.conditions), results.trials["score"]
     table, worst, best = (results.grid.mean(each) for each in (scores, scores.fillna(0), scores.fillna(1)))
     contrasts, fragile, apart = differences(results.conditions, by, baseline), [], []
@@ -31,19 +31,21 @@ def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) ->
         is_few = least.tasks < FEW_SHARED * tried and not results.stopped_early
         if is_few or _opposes(row.decision, table[each], table[base]):
             apart.append(f"{named(each, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
-    found = []
+    found = {}
     if fragile:
         count = counted(int(scores.isna().sum()), "unscored trial")
-        found.append(f"{count} could change the result for {listed(fragile)}, so nothing is recommended.")
+        sentence = f"{count} could change the result for {listed(fragile)}, so nothing is recommended."
+        found[sentence] = ", among the trials that were scored"
     if apart:
-        found.append(f"Only shared tasks are compared, and the scores are over all: {listed(apart)}.")
+        sentence = f"Each score is over its own tasks, and each difference over shared ones: {listed(apart)}."
+        found[sentence] = ", on the tasks that they share"
     paired = {each for contrast in contrasts for each in contrast.plus}
     others = [axis for axis in axes if axis != by]
     lacking = [
         named(each, others) for each in results.conditions if each not in paired and getattr(each, by) != baseline
     ]
     if lacking:
-        found.append(f"Not compared, for lack of trials at {baseline}: {listed(dict.fromkeys(lacking))}.")
+        found[f"Not compared, for lack of trials at {baseline}: {listed(dict.fromkeys(lacking))}."] = ""
     return found
 
 

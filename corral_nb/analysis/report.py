@@ -17,7 +17,7 @@ from matplotlib import pyplot
 
 from corral_nb.analysis import inference, plot
 from corral_nb.analysis.evidence import Evidence
-from corral_nb.analysis.frame import CONDITION, TASK, UNKNOWN, varying
+from corral_nb.analysis.frame import CONDITION, UNKNOWN, varying
 from corral_nb.analysis.methods import methods_of
 from corral_nb.analysis.tables import table_of
 from corral_nb.analysis.verdict import verdict_of
@@ -109,7 +109,7 @@ def _texts(results: Evidence) -> Iterator[tuple[str, str, list[tuple[str, str]]]
 
 def _flips(results: Evidence, by: str) -> list[tuple[tuple[str, str], Condition, Condition]]:
     """Each task that flipped, once, where it changed most. Gains and losses take turns, so that both are shown."""
-    table, originals = results.grid.mean(results.trials["score"]), results.grid.originals()
+    table, originals = results.grid.scores, results.grid.originals()
     contrasts = inference.differences(results.conditions, by, results.baseline(by=by))
     if not (contrasts := [each for each in contrasts if each.terms(originals)]):
         return []
@@ -127,8 +127,8 @@ def _flips(results: Evidence, by: str) -> list[tuple[tuple[str, str], Condition,
 def _pair(results: Evidence, task: tuple[str, str], *conditions: Condition) -> tuple[str, list[dict[str, Any]]]:
     """The two sides of a flip, each by the repeat that shows it most."""
     trials = results.trials[results.trials["task"] == task[1]]
-    trials = trials[(trials[TASK] == task).all(axis=1)].dropna(subset="score")
-    sides = [trials[(trials[CONDITION] == tuple(each)).all(axis=1)] for each in conditions]
+    trials = trials[trials["suite"] == task[0]].dropna(subset="score")
+    sides = [trials.groupby(CONDITION).get_group(each) for each in conditions]
     best, shown = max(side["score"].mean() for side in sides), []
     for condition, side in zip(conditions, sides, strict=True):
         mean = side["score"].mean()

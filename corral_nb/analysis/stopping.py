@@ -3,45 +3,48 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from corral_nb.analysis.grid import Grid, Table
 from corral_nb.analysis.looks import Looks, Outcome
 from corral_nb.design import Condition, Design
 
 
-def outcomes_of(design: Design, grid: Grid, scores: Table) -> dict[Condition, Outcome]:
-    """For each condition but the baselines. One that has the very trials of its baseline needs no look."""
+def outcomes_of(design: Design, grid: Grid) -> dict[Condition, Outcome]:
+    """For each condition that the looks test: not the baselines, nor the levels that read as they do."""
     if not design.looks:
         return {}
     looks, order = Looks(*design.looks), grid.rows_of(design)[design.order]
-    conditions, outcomes = list(grid.planned(design)), {}
 
-    def ended(condition: Condition) -> int:
-        """How many of the plan's first tasks have all their trials."""
-        return int(np.argmax([*(grid.finished[condition][order] < design.repeats), True]))
+    def ended(condition: Condition) -> np.ndarray:
+        """The scores of the plan's first tasks, up to the first that lacks a trial."""
+        count = np.argmax([*(grid.finished[condition][order] < design.repeats), True])
+        return grid.scores[condition][order[:count]]
 
-    for each in conditions:
-        base = Condition(each.model, each.format, conditions[0].level)
-        if each != base:
-            tasks = order[: min(ended(each), ended(base))]
-            originals = grid.originals(tasks)
-            if originals[each] == originals[base]:
-                outcomes[each] = Outcome(stopped=True)
-            else:
-                outcomes[each] = looks.decide(scores[base][tasks], scores[each][tasks])
-    return outcomes
+    conditions = list(grid.planned(design))
+    return {
+        each: looks.decide(ended(Condition(each.model, each.format, conditions[0].level)), ended(each))
+        for each in (conditions[index] for index in design.tested)
+    }
 
 
-def needed(design: Design, grid: Grid, outcomes: dict[Condition, Outcome]) -> Table:
-    """The trials that the plan needs in each cell: a level's up to its stop, a baseline's while any level runs."""
-    planned = grid.planned(design)
+def needed(design: Design, grid: Grid) -> Table:
+    """The trials that a plan needs in each cell: a level's up to its stop, a baseline's while any level runs."""
+    planned, outcomes = grid.planned(design), outcomes_of(design, grid)
     if not outcomes:
         return planned
     order = grid.rows_of(design)[design.order]
     counts = {each: outcome.look if outcome.stopped else len(order) for each, outcome in outcomes.items()}
-    for base in planned.keys() - outcomes.keys():
-        counts[base] = max(counts[each] for each in outcomes if (each.model, each.format) == (base.model, base.format))
-    for each, count in counts.items():
+    for each in planned:
+        line = [count for other, count in counts.items() if (other.model, other.format) == (each.model, each.format)]
         planned[each] = planned[each].copy()
-        planned[each][order[count:]] = 0
+        planned[each][order[counts.get(each, max(line, default=0)) :]] = 0
     return planned
+
+
+def up_to_the_stops(design: Design, trials: pd.DataFrame) -> pd.DataFrame:
+    """A file can lend a level trials past its stop. They are no fair sample of the tasks, so they are left out."""
+    if not design.looks:
+        return trials
+    grid = Grid(trials.assign(suite=design.suite), [design])
+    return trials[grid.of_trials(needed(design, grid)) > 0].reset_index(drop=True)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.agent.formats.base import first_request
+from corral_nb.analysis.stopping import up_to_the_stops
 from corral_nb.design import Condition, Design
 from corral_nb.store import ROW_COLUMNS, Store
 
@@ -82,15 +83,16 @@ def _read(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin
     keys_in_file = store.count_keys()  # Before the rows, so that a trial that ends meanwhile is not counted as outside.
     frame = pd.concat([_as_frame(batch) for batch in store.rows(plan)] or [_as_frame([])], ignore_index=True)
     frame = frame.take(np.lexsort([frame[name] for name in ("repeat", "task", "condition")])).reset_index(drop=True)
+    conditions = pd.DataFrame(design.conditions, columns=Condition._fields)
+    for name in Condition._fields:
+        frame[name] = conditions[name].array.take(frame["condition"])
+    frame["task"] = pd.Series([task.id for task in design.tasks], dtype=str).array.take(frame["task"])
+    frame = up_to_the_stops(design, frame)
     details = frame[["key", "errors", "repairs"]].assign(
         error=frame["error"].fillna(""), diverged=frame["diverged"] == 1
     )
     for name in ("errors", "repairs"):
         frame[name] = frame[name].map({kinds: len(kinds.split()) for kinds in frame[name].unique()}).astype(int)
-    conditions = pd.DataFrame(design.conditions, columns=Condition._fields)
-    for name in Condition._fields:
-        frame[name] = conditions[name].array.take(frame["condition"])
-    frame["task"] = pd.Series([task.id for task in design.tasks], dtype=str).array.take(frame["task"])
     _set_prices(frame, design)
     shared = frame.duplicated("key")
     frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.

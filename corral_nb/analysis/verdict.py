@@ -137,7 +137,10 @@ def _sentences(
         score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
         return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
     margin = results.design.early_stop if results.design and results.design.early_stop else MARGIN
-    lines = notes.doubts(results, compared, by, margin) or [findings.advice(results, compared, summary, by, margin)]
+    headline, doubts = findings.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
+    if doubts and compared["decision"].isin(["better", "worse"]).any():
+        headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
+    lines = list(doubts) or [findings.advice(results, compared, summary, by, margin)]
     lines += findings.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
     if is_unclear.any():
@@ -145,14 +148,16 @@ def _sentences(
             "An interval excludes 0 and is still undecided: intervals stand alone, and decisions allow for all "
             f"{compared['p'].count()} comparisons (Holm)."
         )
-    return [findings.headline(results, compared, by, margin), *lines]
+    return [headline, *lines]
 
 
 def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
-    if pd.notna(row["p"]):
-        decision = "interim" if is_interim and row["decision"] == "undecided" else row["decision"]
+    if pd.isna(row["p"]) and pd.notna(row["same_as"]):
+        decision = f"same as {row['same_as']}"
+    elif is_interim and row["decision"] == "undecided":
+        decision = "interim"
     else:
-        decision = f"same as {row['same_as']}" if pd.notna(row["same_as"]) else ""
+        decision = row["decision"] if pd.notna(row["p"]) else ""
     return Row(
         name=named(Condition(*row[CONDITION]), axes),
         score=number(row["score"]),
