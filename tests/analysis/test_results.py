@@ -1,28 +1,15 @@
 import json
-from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from analysis.frames import results_of
 
 import corral_nb as cn
 from corral_nb.analysis import stats
 
 from benchmarks import statistics
 from helpers import Scripted, call, make_study, make_suite
-
-
-def results_of(columns=None, **levels):
-    """Each level is a list with a score, or a list of repeats' scores, for each task."""
-    rows = [
-        {"level": level, "task": task, "score": score, **(columns or {}).get(level, {})}
-        for level, tasks in levels.items()
-        for task, scores in enumerate(tasks)
-        for score in np.atleast_1d(scores)
-    ]
-    return cn.Results(pd.DataFrame(rows))
 
 
 def test_the_unit_is_the_task_and_levels_come_in_order():
@@ -139,18 +126,13 @@ def test_leave_one_out_names_the_one_section_that_is_needed(section, needs):
     assert f"comprehensive -{section} scores 1.00 below comprehensive" in repr(results)
 
 
-def test_the_verdict_claims_no_more_than_was_shown():
-    text = repr(make_study(cn.Model(Scripted(), temperature=0), levels=["minimal", "brief"], repeats=2).run())
-    assert "No level is shown to differ" in text and "cannot rule out" in text and "temperature 0" in text
-    assert "<b>" not in results_of(**{"<b>": [1] * 9, "brief": [0] * 9})._repr_html_()
-
-
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
         ({"score": [2]}, r"Row 0.*\[0, 1\]"),
         ({"score": ["yes"]}, "yes"),
         ({}, "lacks score"),
+        ({"score": [1], "cost": ["$1"]}, r"'\$1' as its cost"),
         ({"score": [1], "task": [None]}, "no task"),
     ],
 )
@@ -159,63 +141,33 @@ def test_a_bad_frame_names_the_cause(columns, message):
         cn.Results(pd.DataFrame({"task": ["t"], "level": ["brief"], **columns}))
 
 
-def test_exports_keep_formulas_as_text():
+def test_recommend_goes_by_list_price_whichever_level_hit_the_cache():
+    usage = {"brief": {"input_tokens": 100, "cost": 3}, "full": {"input_tokens": 900, "cached_tokens": 890, "cost": 1}}
+    assert results_of(usage, brief=[1] * 200, full=[1] * 200).recommend()["level"][0] == "brief"
+    results = make_study(cn.Model(Scripted(), price=(1, 100, 0)), levels=["minimal", "detailed"]).run()
+    is_longer = results.trials["level"] == "detailed"
+    results.trials.loc[is_longer, ["cost", "cached_tokens"]] = [1e-9, 50]
+    assert [each.level for each in results.cheapest_first()[0]] == ["minimal", "detailed"]
+    results.trials.loc[~is_longer, "output_tokens"] += 10  # Fewer tokens in all, but dearer ones.
+    assert [each.level for each in results.cheapest_first()[0]] == ["detailed", "minimal"]
+
+
+def test_trials_that_overflow_do_not_make_a_level_look_cheap():
+    usage = {"brief": {"input_tokens": 100, "status": "ok"}, "full": {"input_tokens": 0, "status": "context_overflow"}}
+    assert results_of(usage, brief=[0] * 200, full=[0] * 200).recommend()["level"][0] == "brief"
+
+
+def test_recommend_names_nothing_that_unscored_trials_could_reverse():
+    assert results_of(minimal=[1, np.nan] * 100, full=[1] * 200).recommend()["level"][0] == "undecided"
+    assert results_of(minimal=[1] * 199 + [np.nan], full=[1] * 200).recommend()["level"][0] == "minimal"
+
+
+def test_trials_have_the_suite_and_the_tasks_plain_metadata():
     suite = make_suite()
-    suite.tasks[0].id = "=1+1"
+    suite.tasks[0].metadata.update(hard=True, steps=3, mixed=1, nested={"a": 1})
+    suite.tasks[1].metadata.update(mixed="one")
     results = make_study(Scripted(), suite).run()
-    results.to_csv("t.csv")
-    results.to_parquet("t.parquet")
-    assert pd.read_csv("t.csv")["task"].tolist() == ["'=1+1", "t1"]
-    pd.testing.assert_frame_equal(cn.Results(pd.read_parquet("t.parquet")).summary(), results.summary())
-
-
-def test_a_folder_of_corral_reports():
-    def report(name, metrics, scores):
-        trials = [{"score": score, "token_usage": {"prompt_tokens": 9}, "tool_calls": []} for score in scores]
-        Path(name).write_text(json.dumps({"metrics": metrics, "task_results": {"t": {"trials": trials}}}))
-
-    report("a_brief.json", {"tool_verbosity": "brief"}, [0, 1])
-    report("a_full.json", {"Tool Verbosity": "FULL"}, [1])
-    Path("config.json").write_text("{}")
-    assert cn.load_results(".").summary()[["level", "score", "input_tokens"]].to_numpy().tolist() == [
-        ["brief", 0.5, 9],
-        ["full", 1, 9],
-    ]
-    report("b_brief.json", {"tool_verbosity": "brief"}, [0])
-    with pytest.warns(UserWarning, match="same level"):
-        assert cn.load_results(".").summary()["model"].tolist() == ["a", "a", "b"]
-
-
-@pytest.fixture
-def four_lines():
-    rng = np.random.default_rng(0)
-    rows = [
-        {"model": model, "format": format, "level": level, "task": task, "score": rng.integers(2), "input_tokens": 99 * index + 50}
-        for model in ("a", "$b_") for format in ("json", "xml") for task in range(12)
-        for index, level in enumerate([*cn.ToolVerbosity, "no examples", "padded"])
-    ]  # fmt: skip
-    yield cn.Results(pd.DataFrame(rows))
-    pyplot.close("all")
-
-
-@pytest.mark.parametrize("name", cn.plot.__all__)
-def test_a_plot_takes_and_returns_axes_with_labels_apart_and_no_global_change(name, four_lines):
-    before, plot = dict(matplotlib.rcParams), getattr(cn.plot, name)
-    given = pyplot.subplots()[1]
-    assert plot(four_lines, ax=given) is given
-    ax = plot(four_lines)
-    ax.figure.canvas.draw()
-    for labels in (ax.get_yticklabels(), ax.texts):
-        boxes = [label.get_window_extent() for label in labels]
-        assert not any(box.overlaps(other) for index, box in enumerate(boxes) for other in boxes[:index])
-    assert dict(matplotlib.rcParams) == before
-
-
-def test_the_curve_draws_our_intervals_and_joins_no_variant(four_lines):
-    ax, summary = cn.plot.curve(four_lines), four_lines.summary()
-    assert [len(line.get_xdata()) for line in ax.lines] == [9] * 4
-    assert ax.lines[0].get_ydata().tolist() == summary["score"][:9].tolist()
-    assert [bar[:, 1].tolist() for bar in ax.collections[0].get_segments()] == summary[["low", "high"]][
-        :11
-    ].to_numpy().tolist()
-    assert [len(each.lines) for each in cn.plot.curve(four_lines, facet="model")] == [2, 2]
+    first = results.trials.iloc[0]
+    assert first[["suite", "hard", "metadata_steps", "steps", "mixed"]].tolist() == ["pears", True, 3, 1, "1"]
+    assert "nested" not in results.trials and results.plans()["suite"].tolist() == ["pears"]
+    assert results.by_task().to_dict() == {("Scripted", "json", "brief"): {("pears", "t0"): 1, ("pears", "t1"): 1}}

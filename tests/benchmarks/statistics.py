@@ -94,7 +94,7 @@ def tokens_covered(rng, tasks, repeats, scenario, studies):
     return _covered(results.compare("minimal", metric="tokens"), truth)
 
 
-def main(studies):
+def comparisons(studies):
     rng = np.random.default_rng(0)
     print("| Tasks x repeats | Mean covered | Difference covered | False finding | Wrong recommendation |")
     for design in DESIGNS:
@@ -109,6 +109,10 @@ def main(studies):
         print(
             f"gain 0.2 to {mean}, correlation {rho}, 45 x 3: found in {found(rng, 45, 3, [mean - 0.2, mean], rho, studies // 4):.0%}"
         )
+
+
+def questions(studies):
+    rng = np.random.default_rng(0)
     print("| Tasks x repeats | Pooled | Interaction | Tokens | Tokens, with rare runaways |")
     for design in product([10, 20, 50], [1, 3]):
         covered = np.min([across_models(rng, *design, *each, studies) for each in SCENARIOS], axis=0)
@@ -118,4 +122,5 @@ def main(studies):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    for table in (questions, comparisons):
+        table(int(sys.argv[1]) if sys.argv[1:] else 1000)
