@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 import types
+from collections import defaultdict
 from pathlib import Path
 
 from corral_nb.credentials import redact
 from corral_nb.files import bundled
 from corral_nb.suites.suite import Suite
+
+_helpers: defaultdict[Path, dict[str, tuple[Path, bytes]]] = defaultdict(dict)  # What suites imported from beside them.
 
 
 def load_suite(
@@ -49,16 +53,31 @@ def load_suite(
     return suite
 
 
+def _forget_edited_helpers(folder: Path) -> None:
+    """Python imports a module once, so a suite that is loaded again would keep its old helpers, and old scores."""
+    if any(not file.exists() or file.read_bytes() != source for file, source in _helpers[folder].values()):
+        for name, (file, _) in _helpers.pop(folder).items():
+            sys.modules.pop(name, None)
+            Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
+
+
 def _run_file(path: Path) -> Suite:
     module = types.ModuleType(f"corral_nb_suite_{path.stem}")
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(path.resolve().parent))  # So that it can import the files beside it.
+    folder = path.resolve().parent
+    _forget_edited_helpers(folder)
+    known = set(sys.modules)
+    sys.path.insert(0, str(folder))  # So that it can import the files beside it.
     try:
         # From source: cached bytecode misses an edit made within the same second.
         exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
     finally:
-        sys.path.remove(str(path.resolve().parent))
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - known:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if file.is_relative_to(folder / name.partition(".")[0]) or file == folder / f"{name}.py":
+                _helpers[folder][name] = file, file.read_bytes()
         del sys.modules[module.__name__]  # Its functions then go to Dask workers by value.
     suites = {key: value for key, value in vars(module).items() if isinstance(value, Suite)}
     if "suite" not in suites and len(suites) != 1:

@@ -265,3 +265,13 @@ def test_a_model_that_hangs_holds_up_no_other():
     wait_until(lambda: run.progress.done == 60)
     release.set()
     assert len(run.wait().trials) == 120
+
+
+def test_a_suite_that_is_loaded_again_sees_an_edit_to_the_module_beside_it():
+    Path("suite.py").write_text(
+        "import corral_nb as cn, marks\n"
+        "suite = cn.Suite('s', tasks=[cn.Task('t', 'Go.')], scorer=lambda attempt: marks.worth())"
+    )
+    for worth in (0, 1):
+        Path("marks.py").write_text(f"def worth(): return {worth}")
+        assert make_study(Scripted(), cn.load_suite("suite.py"), path="s.db").run().trials["score"][0] == worth
