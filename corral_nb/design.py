@@ -115,7 +115,7 @@ class Design:
 
     def to_json(self) -> str:
         fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return json.dumps({**fields, "tasks": [vars(task) for task in self.tasks]})
+        return json.dumps({**fields, "tasks": [vars(task) for task in self.tasks]}, default=str)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Design:

@@ -96,7 +96,7 @@ class Snapshot:
         return None
 
     def note_what_the_run_changed(self) -> None:
-        if self.edited():
+        if self._settings.executor is not None or self.edited():  # A worker changes only its own copy.
             return
         reader = Fingerprints()
         for value, before in self._taken.values():

@@ -8,6 +8,7 @@ import hashlib
 import pickle
 import types
 import uuid
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +19,8 @@ from corral_nb.tools.tool import Tool
 CODE = (types.FunctionType, type, types.ModuleType)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _UNCHANGING = (*_SCALARS, *CODE, tuple, frozenset, range, types.BuiltinFunctionType, Tool)
-# Locks, queues, loggers and their like hold no setting, and change by themselves.
-_PLUMBING = ("threading", "queue", "asyncio", "concurrent", "multiprocessing", "logging", "weakref", "distributed")
+# Locks, queues, loggers, the kernel and their like hold no setting, and change by themselves.
+_PLUMBING = ("threading", "queue", "asyncio", "concurrent", "multiprocessing", "logging", "distributed", "ipykernel")
 
 
 def digest_value(value: Any, order: Callable[[Any], str]) -> tuple[str, list[Any]]:
@@ -90,6 +91,8 @@ def _essentials(value: Any) -> tuple[Any, ...] | None:
         return (value.__func__,)
     if isinstance(value, types.MappingProxyType):
         return tuple(value.items())
+    if isinstance(value, weakref.ref):
+        return (value(),)
     if isinstance(value, set | frozenset):  # A subclass.
         return set(value), getattr(value, "__dict__", None)
     return () if str(type(value).__module__).partition(".")[0] in _PLUMBING else None
