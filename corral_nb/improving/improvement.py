@@ -110,7 +110,7 @@ class Improvement:
         if self.stopped_because:
             yield f"{self.stopped_because} Run it again to go on."
         if not self._test:
-            yield "No sealed test was finished. The table `tried` has the search."
+            yield self._on_the_search()
             return
         before, after = (number(self._score(each)) for each in (self._start.name, self.variant.name))
         yield (
@@ -129,6 +129,13 @@ class Improvement:
             yield "A model drafted these tasks from the documentation, so they cannot test a fact that it omits."
         if self._split.margin is None:
             yield "A model wrote the new sentences. Read them: one can help and still be untrue."
+
+    def _on_the_search(self) -> str:
+        if len(self.tried) or self.stopped_because:
+            return f"The search tried {counted(len(self.tried), 'change')}, which found.tried lists."
+        if self._split.margin is None:
+            return "None was tried, since no open task fails on a tool that could be changed."
+        return "None was tried: a tool keeps its first sentence, and all of them unless an open task calls it rightly."
 
     @cached_property
     def _outcomes(self) -> Outcomes:
@@ -151,7 +158,7 @@ class Improvement:
 
 def _marked(before: str, after: str) -> str:
     """The text with what was deleted and inserted, sentence by sentence."""
-    old, new = (re.findall(r"\n|.+?(?:[.!?:](?=\s)|\)(?=:)|$)", text, re.MULTILINE) for text in (before, after))
+    old, new = (re.findall(r"\s+|.+?(?:[.!?:](?=\s)|\)(?=:)|$)", text, re.MULTILINE) for text in (before, after))
     parts = []
     for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
         gone, come = escape("".join(old[old_start:old_end])), escape("".join(new[new_start:new_end]))
