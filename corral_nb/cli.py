@@ -15,6 +15,7 @@ from typing import Any
 import corral_nb as cn
 from corral_nb.agent.models.model import DEFAULT_TEMPERATURE
 from corral_nb.files import bundled
+from corral_nb.tools.tool import as_tools
 
 
 def _lab(options: argparse.Namespace) -> int:
@@ -27,6 +28,9 @@ def _lab(options: argparse.Namespace) -> int:
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []  # As in most containers.
     from jupyterlab.labapp import main as jupyterlab
 
+    from corral_nb.widgets.lab_settings import save_views_by_default
+
+    save_views_by_default()
     jupyterlab([start, *as_root, *options.for_jupyter])
     return 0
 
@@ -69,13 +73,18 @@ def _show(options: argparse.Namespace) -> int:
 
 
 def _lint(options: argparse.Namespace) -> int:
-    path = Path(options.path)
-    is_suite = not path.exists() and not path.suffix
-    findings = cn.lint(cn.load_suite(options.path) if is_suite else cn.read_tools(path))
-    for finding in findings:
-        print(f"{options.path}:{finding.line}: {finding.tool}: {finding.message} [{finding.code}]")
-    print("1 finding." if len(findings) == 1 else f"{len(findings) or 'No'} findings.")
-    return 1 if findings else 0
+    def tools_in(path: str) -> Any:
+        is_suite = not Path(path).exists() and not Path(path).suffix
+        return cn.load_suite(path) if is_suite else cn.read_tools(path)
+
+    read, count = {path: tools_in(path) for path in options.paths}, 0
+    for path, tools in read.items():
+        others = [tool for other in read if other != path for tool in as_tools(read[other])]  # It may mention them.
+        for finding in cn.lint(tools, ignore=options.ignore, beside=others):
+            print(f"{path}:{finding.line}: {finding.tool}: {finding.message} [{finding.code}]")
+            count += 1
+    print("1 finding." if count == 1 else f"{count or 'No'} findings.")
+    return 1 if count else 0
 
 
 def _serve(options: argparse.Namespace) -> int:
@@ -139,7 +148,8 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--report", help="save a report to this HTML file")
 
     lint = command("lint", _lint, "check tools' documentation; exits with 1 if anything is found")
-    lint.add_argument("path", help="a .py file (not run), a JSON file of tools, or a bundled suite")
+    lint.add_argument("paths", nargs="+", help=".py files (not run), JSON files of tools, or bundled suites")
+    lint.add_argument("--ignore", action="extend", type=_names, default=[], metavar="CODE", help="repeatable")
 
     serve = command("serve", _serve, "serve a suite over Corral's protocol")
     serve.add_argument("suite", help="a bundled suite or a .py file")

@@ -101,6 +101,8 @@ def test_run_and_show(llm, capsys):
     [
         ("lint instruments", 0, "No findings"),
         ("lint bad.py", 1, "bad.py:2: f: [BRIEF] is never closed"),
+        ("lint bad.py instruments --ignore nonsense", 2, "nonsense"),
+        ("lint instruments bad.py", 1, "bad.py:2: f:"),
         ("show bad.py", 2, "no study file"),
         ("run instruments --model local --levels loud", 2, "Choose from: minimal"),
     ],
@@ -130,5 +132,7 @@ def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, mo
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
     cells[0].source += f"\nMODEL = cn.Model('endpoint/mock', api_base={llm.url!r})"
+    if "mcp" in path.stem:  # Each trial starts a real server.
+        cells[0].source += "\nTASKS = 2"
     execute(notebook, tmp_path)
     assert llm.requests and any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)

@@ -195,6 +195,7 @@ class Study:
         findings = self.suite.lint()
         findings = [each for each in findings if each.code != "long-description" or "native" in self.formats]
         if findings:
+            findings.sort(key=lambda each: each.severity != "mistake")
             warnings.warn(f"cn.lint(suite) has {len(findings)} finding(s). The first: {findings[0]}", stacklevel=3)
 
     def __repr__(self) -> str:
