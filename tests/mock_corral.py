@@ -38,7 +38,7 @@ class MockCorral:
         early = self.generation == "early A"
         if request.path in ("/tasks", "/dependency_chain"):
             return web.json_response(["t1", "t2"] if request.path == "/tasks" else {"dependency_chain": self.chain})
-        if route == "trials" or (early and route in ("surrender", "configure")):
+        if route in (None, "trials") or (early and route in ("surrender", "configure")):
             return web.json_response({"detail": "Not Found"}, status=404)
         self.log.append((task, route))
         if route == self.broken:
@@ -67,3 +67,50 @@ class MockCorral:
         }
         prompt = [{"type": "text", "text": "Weigh the pear."}] if task == "t2" else "Weigh the pear."
         return web.json_response({"prompt": {"prompt": prompt}, "status": status, "configure": {}}[route])
+
+
+class LateCorral:
+    """Late generation B: trials side by side, dependencies, and tasks that the client must run one at a time."""
+
+    def __init__(self, needs=None, modes=None, has_workers=False):
+        self.needs, self.modes, self.has_workers = needs or {}, modes or {}, has_workers
+        self.answers, self.submitted, self.live, self.together = {}, [], {}, []
+
+    def app(self):
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", self.handle)
+        return app
+
+    async def handle(self, request):
+        facts = {
+            "/tasks": list(self.needs or self.modes),
+            "/dependency_chain": {"dependency_chain": any(self.needs.values())},
+            "/dependency_graph": self.needs,
+            "/concurrency": self.modes,
+            "/trial_worker": {"active": self.has_workers, "size": None},
+        }
+        if request.path in facts:
+            return web.json_response(facts[request.path])
+        _, name, route = [*request.match_info["path"].split("/", 2), None][:3]
+        task = self.live.get(name, name)
+        if request.method == "DELETE":
+            del self.live[name]
+        elif route == "trials":
+            self.live[opened := f"tr_{len(self.together)}"] = task
+            self.together.append(list(self.live.values()))
+            return web.json_response({"trial_runtime_id": opened})
+        elif route == "prompt":
+            needs = self.needs.get(task, [])
+            if not set(needs) <= set(self.answers):
+                return web.Response(status=500, text="Internal Server Error")
+            return web.json_response({"prompt": " ".join([task, *(self.answers[each] for each in needs)])})
+        elif route == "tools":
+            level = request.query["verbosity"] if self.needs.get(task) else "minimal"
+            return web.json_response({"tools": MockCorral("B").tools(level)})
+        elif route == "submit":
+            await asyncio.sleep(0.05)
+            self.answers[task] = (await request.json())["answer"]
+            self.submitted.append(task)
+        elif route == "surrender":
+            self.answers[task] = "surrendered"
+        return web.json_response({"score": float(route == "submit")})

@@ -143,6 +143,7 @@ async def _score(job: Job, session: Session, trial: Trial, consult: Consult) -> 
     """An overflow, a refusal and an unreadable first reply score 0, whatever the scorer would say."""
     if trial.status in ("context_overflow", "refusal") or (job.suite.mode == "first_reply" and trial.steps[0]["error"]):
         trial.score = 0.0
+        job.suite.forfeit(session.state)
     else:
         transcript = copy.deepcopy([*trial.prompt, *trial.turns()])  # The scorer may change it.
         trial.score, trial.reason = await session.score(trial.answer, transcript, consult)

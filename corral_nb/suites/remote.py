@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import graphlib
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +34,7 @@ class _LiveTrial:
     route: str
     prompt: Any = None
     submitted: bool = False
+    forfeited: bool = False
 
     def execute(self, name: str, arguments: dict[str, Any]) -> Observation:
         with _not_the_agents_fault():
@@ -73,15 +75,19 @@ class RemoteSuite(Suite):
         ids = router.get_available_tasks()
         if not isinstance(ids, list):
             raise ValueError(f"{redact(url)} gave no list of tasks. Check that it is a Corral server.")
-        tasks = [Task(each, _messages(router.get_task_prompt(each))) for each in ids]
-        self.tasks_in_order = bool((router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain"))
+        self._needs: dict[str, list[str]] = router.send_if_supported("GET", "/dependency_graph") or {}
+        is_chain = (router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
+        self.tasks_in_order = bool(is_chain) or any(self._needs.values())
+        self._without_score: set[str] = set()  # Tasks whose latest trial an outage ended.
+        self._serial = _serial_tasks(router)
+        tasks = [Task(each, _messages(self._prompt_ahead(each))) for each in _dependencies_first(ids, self._needs)]
         if self.tasks_in_order and version is not None:
             raise ValueError("This server's tasks depend on each other, so no trial can be reused. Leave out version.")
         probe = self._open_beside_others(ids[0]) if ids and not self.tasks_in_order else None
         if probe:
             router.send("DELETE", probe)
         self.one_trial_per_task = not probe
-        self._tools: dict[str, list[Tool]] = {}
+        self._tools: dict[tuple[str, Level | None], list[Tool]] = {}
         most = 1 if self.tasks_in_order else None
         super().__init__(
             redact(router.base_url),
@@ -92,20 +98,33 @@ class RemoteSuite(Suite):
             max_concurrency=most,
         )
 
+    def _prompt_ahead(self, task_id: str) -> Any:
+        if needs := self._needs.get(task_id):  # Asking for it now would fail.
+            return f"(The server writes this prompt once {', '.join(needs)} has run.)"
+        return self.router.get_task_prompt(task_id)
+
     def tools_for(self, task: Task) -> Sequence[Tool]:
         return self.tools_at(task, Variant("full"))
 
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
         listed = self.router.get_available_tools_for_task(task.id, level.level)["tools"]
-        if (text := json.dumps(listed)) not in self._tools:
-            self._tools[text] = [
+        # Levels that read alike share trials, but each round of a chain must run every task.
+        name = json.dumps(listed), level.level if self.tasks_in_order else None
+        if name not in self._tools:
+            self._tools[name] = [
                 _RemoteTool.from_schema(_from_generation_a(each) if "arguments" in each else each) for each in listed
             ]
-        return self._tools[text]
+        return self._tools[name]
 
     def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The trial's own prompt, which may name its workspace."""
         return [*task.messages[:-1], *_messages(state["trial"].prompt)]
+
+    def turn_of(self, task: Task) -> Hashable | None:
+        return ("serial",) if task.id in self._serial else super().turn_of(task)
+
+    def forfeit(self, state: Mapping[str, Any]) -> None:
+        state["trial"].forfeited = True
 
     def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
         """A server's code cannot be seen, so without a version nothing says that old attempts still hold."""
@@ -118,7 +137,10 @@ class RemoteSuite(Suite):
         raise ValueError(f"{self.name} is a server already. Give a bundled suite or a .py file.")
 
     def check_runnable(self) -> None:
-        pass
+        chosen = {task.id for task in self.tasks}
+        for task in self.tasks:
+            if missing := set(self._needs.get(task.id, [])) - chosen:
+                raise ValueError(f"The task {task.id} depends on {min(missing)}. Select that one too.")
 
     def _open_beside_others(self, task_id: str) -> str | None:
         opened = self.router.send_if_supported("POST", f"{task_route(task_id)}/trials", {})
@@ -126,6 +148,9 @@ class RemoteSuite(Suite):
 
     def _trial(self, task: Task) -> Iterator[dict[str, Any]]:
         router = self.router
+        self._without_score.add(task.id)
+        if failed := self._without_score.intersection(self._needs.get(task.id, [])):
+            raise Outage(f"It depends on {min(failed)}, which got no score in this round.")
         own_route = None if self.one_trial_per_task else self._open_beside_others(task.id)
         if not own_route and (router.get_task_status(task.id).get("tool_statistics") or {}).get("total_calls"):
             router.surrender_task(task.id)  # A client crashed here, and its state would leak into this trial.
@@ -135,10 +160,31 @@ class RemoteSuite(Suite):
             trial.prompt = router.send("GET", f"{trial.route}/prompt")["prompt"]
             yield {"trial": trial}
         finally:
+            if trial.submitted or trial.forfeited:
+                self._without_score.discard(task.id)
             if own_route:
                 router.send_if_supported("DELETE", own_route)
             elif not trial.submitted:
                 router.surrender_task(task.id)
+
+
+def _dependencies_first(ids: list[str], needs: Mapping[str, list[str]]) -> list[str]:
+    if not any(needs.values()):
+        return ids
+    graph = graphlib.TopologicalSorter({each: [] for each in ids})  # Otherwise in the server's order.
+    for each in ids:
+        graph.add(each, *(need for need in needs.get(each, []) if need in ids))
+    try:
+        return list(graph.static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"The server's tasks depend on each other in a circle: {', '.join(error.args[1])}.") from None
+
+
+def _serial_tasks(router: CorralRouter) -> set[str]:
+    """Corral leaves it to the client to run these one at a time."""
+    modes = router.send_if_supported("GET", "/concurrency") or {}
+    has_workers = "process" in modes.values() and (router.send_if_supported("GET", "/trial_worker") or {}).get("active")
+    return {task for task, mode in modes.items() if mode == "serial" or (mode == "process" and not has_workers)}
 
 
 def _submit(attempt: Attempt) -> float:

@@ -9,7 +9,7 @@ from corral_nb import CorralRouter, CorralRunner, ReActAgent
 from corral_nb.compat.server import Server
 
 from helpers import Scripted, call, make_study, make_suite, serving, wait_until
-from mock_corral import MockCorral
+from mock_corral import LateCorral, MockCorral
 
 WEIGHER = (call("weigh", item="pear"), "180")
 
@@ -87,6 +87,41 @@ def test_chained_tasks_run_in_order_one_round_at_a_time():
             Scripted(*WEIGHER), cn.load_suite(url), levels=["minimal", "full"], repeats=2, concurrency=8, seed=1
         ).run()
     assert [task for task, route in corral.log if route == "submit"] == ["t1", "t2"] * 4
+
+
+def test_a_late_servers_dependencies_run_first_in_every_round():
+    corral = LateCorral(needs={"c": ["b"], "b": ["a"], "a": []})  # The tools of a read alike at both levels.
+    with serving(corral.app()) as url:
+        suite = cn.load_suite(url)
+        trials = make_study(model := Scripted("done"), suite, levels=["minimal", "full"], repeats=2).run().trials
+        with pytest.raises(ValueError, match="b depends on a"):
+            make_study(model, suite.select(["b"])).run()
+    assert corral.submitted == ["a", "b", "c"] * 4 and trials["score"].tolist() == [1] * 12
+    assert {request["messages"][-1]["content"] for request in model.requests} == {"a", "b done", "c done"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "statuses"), [("400", ["provider_error", "setup_error"]), ("context", ["context_overflow", "ok"])]
+)
+@pytest.mark.filterwarnings("ignore:.*no score")
+def test_a_task_has_no_score_after_an_outage_of_its_dependency_but_has_after_the_agents_failure(llm, fault, statuses):
+    with serving(LateCorral(needs={"a": [], "b": ["a"]}).app()) as url:
+        model = cn.Model(f"endpoint/mock@fault={fault},times=1", api_base=llm.url)
+        assert make_study(model, cn.load_suite(url)).run().trials["status"].tolist() == statuses
+
+
+def test_dependencies_in_a_circle_are_refused():
+    with serving(LateCorral(needs={"a": ["b"], "b": ["a"]}).app()) as url, pytest.raises(ValueError, match="circle"):
+        cn.load_suite(url)
+
+
+@pytest.mark.parametrize(("has_workers", "serial"), [(False, "abc"), (True, "ab")])
+def test_a_late_servers_serial_tasks_run_one_at_a_time(has_workers, serial):
+    corral = LateCorral(modes={"a": "serial", "b": "serial", "c": "process", "d": "thread"}, has_workers=has_workers)
+    with serving(corral.app()) as url:
+        assert make_study(Scripted(), cn.load_suite(url), repeats=3, concurrency=12).run().trials["score"].sum() == 12
+    assert max(sum(task in serial for task in live) for live in corral.together) == 1
+    assert max(map(len, corral.together)) > 1
 
 
 def test_the_router_and_the_runner(corral, llm):
