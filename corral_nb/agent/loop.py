@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import copy
 import math
+import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -145,5 +145,5 @@ async def _score(job: Job, session: Session, trial: Trial, consult: Consult) -> 
         trial.score = 0.0
         job.suite.forfeit(session.state)
     else:
-        transcript = copy.deepcopy([*trial.prompt, *trial.turns()])  # The scorer may change it.
+        transcript = pickle.loads(pickle.dumps([*trial.prompt, *trial.turns()]))  # A quick copy: scorers may edit it.
         trial.score, trial.reason = await session.score(trial.answer, transcript, consult)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
 from typing import Any
 
-from corral_nb.agent.formats.reply import Unreadable, check_depth
+from corral_nb.agent.formats.reply import MAX_DEPTH, Unreadable, check_depth
 
 # Possessive quantifiers keep a failed match linear.
 _TOKEN = re.compile(
@@ -62,6 +63,9 @@ def read_json(text: str, start: int, repairs: list[str]) -> tuple[Any, int]:
 
 
 def read_whole_json(text: str, repairs: list[str]) -> Any:
+    if text.count("{") + text.count("[") <= MAX_DEPTH:
+        with contextlib.suppress(ValueError):  # Most JSON needs no repair, and this is many times quicker.
+            return _STRICT_DECODER.decode(text)
     made: list[str] = []
     value, end = read_json(text, 0, made)
     if text[end:].strip():
@@ -109,3 +113,4 @@ def _finite(word: str) -> float:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite, strict=False)
+_STRICT_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from corral_nb.agent.formats.base import Format, Message, Request
@@ -24,6 +25,7 @@ from corral_nb.tools.tool import Tool
 _INSTRUCTIONS = "You can use the tools provided. When you have the final answer, reply with that alone and no call."
 
 
+@lru_cache(maxsize=1024)
 def native_name(name: str) -> str:
     """The name as every provider takes it: at most 64 letters, digits, _ and -, and no digit or - first."""
     safe = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
@@ -74,11 +76,7 @@ class NativeFormat(Format):
         return reply
 
     def write(self, calls: Sequence[Call], tools: Mapping[str, Tool]) -> Message:
-        functions = [{"name": native_name(call.name), "arguments": json.dumps(call.arguments)} for call in calls]
-        written = [  # Mistral takes only ids of nine letters and digits.
-            {"id": _digest(f"{index} {each}")[:9], "type": "function", "function": each}
-            for index, each in enumerate(functions)
-        ]
+        written = [_written(index, call, {}, keep_text=False) for index, call in enumerate(calls)]
         return {"role": "assistant", "content": None, "tool_calls": written}
 
     def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
@@ -87,12 +85,12 @@ class NativeFormat(Format):
             broken = [json.dumps(call["function"])[:2000] for call in message.get("tool_calls") or []]
             said = "\n".join([reply.text, *broken]).strip() or "(empty)"
             return [{"role": "assistant", "content": said}, {"role": "user", "content": observations[0].text}]
-        calls = self.write(reply.calls, {})["tool_calls"]
-        if message.get("tool_calls"):
-            sent = message["tool_calls"]
-            calls = [_sent_back(each, clean, bool(reply.repairs)) for each, clean in zip(sent, calls, strict=True)]
-        else:
-            message = {**message, "content": None}  # The text was the call.
+        if not (sent := message.get("tool_calls")):
+            message, sent = {**message, "content": None}, [{} for _ in reply.calls]  # The text was the call.
+        calls = [
+            _written(index, call, each, keep_text=not reply.repairs)
+            for index, (call, each) in enumerate(zip(reply.calls, sent, strict=True))
+        ]
         results = [
             {"role": "tool", "tool_call_id": call["id"], "content": observation.text}
             for call, observation in zip(calls, observations, strict=True)
@@ -100,12 +98,14 @@ class NativeFormat(Format):
         return [{**message, "tool_calls": calls}, *results]
 
 
-def _sent_back(call: Message, clean: Message, was_repaired: bool) -> Message:
-    """A call stays as it came where it can, since a signature in its other fields may cover its text."""
-    function = dict(clean["function"])
-    if not was_repaired and isinstance(arguments := call["function"].get("arguments"), str):
-        function["arguments"] = arguments
-    return {**call, "id": call.get("id") or clean["id"], "type": "function", "function": function}
+def _written(index: int, call: Call, sent: Message, *, keep_text: bool) -> Message:
+    """A call for a request. It stays as the model `sent` it where it can, since a signature may cover its text."""
+    arguments = sent["function"].get("arguments") if keep_text else None
+    if not isinstance(arguments, str):
+        arguments = json.dumps(call.arguments)
+    function = {"name": native_name(call.name), "arguments": arguments}
+    id = sent.get("id") or _digest(f"{index} {function}")[:9]  # Mistral takes only nine letters and digits.
+    return {**sent, "id": id, "type": "function", "function": function}
 
 
 def _read_calls(text: str, calls: Sequence[Message], tools: Mapping[str, Tool]) -> Reply:
