@@ -30,6 +30,15 @@ def faults_in(outcomes: Outcomes, suite: Suite) -> dict[Fault, list[Outcome]]:
     return {fault: list(found[fault].values()) for fault in sorted(found, key=lambda fault: -len(found[fault]))}
 
 
+def scored_by(fault: Fault, outcomes: Outcomes, suite: Suite) -> Outcomes:
+    """The trials, with a score of 1 for each that has neither this fault nor a wrong choice of its tool."""
+
+    def score(trial: Outcome) -> float:
+        return float(faults_in({"": [trial]}, suite).keys().isdisjoint([fault, Fault(fault.tool, None)]))
+
+    return {task: [Outcome(each.task, score(each), *each[2:]) for each in trials] for task, trials in outcomes.items()}
+
+
 def _against_target(trial: Outcome, offered: dict[str, Tool]) -> Iterator[Fault]:
     if trial.expected is None:
         return

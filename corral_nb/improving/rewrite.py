@@ -7,9 +7,9 @@ from typing import Any
 
 from corral_nb.improving.copying import copied_from
 from corral_nb.improving.documentation import Versions
-from corral_nb.improving.faults import Fault, account_of, faults_in
+from corral_nb.improving.faults import Fault, account_of, faults_in, scored_by
 from corral_nb.improving.replies import said_in
-from corral_nb.improving.search import Outcome, Search, exercising, gains_of, is_gain
+from corral_nb.improving.search import Outcome, Outcomes, Search, exercising, gains_of, is_gain
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import DOCSTRING, Sentence, sentences, texts, with_texts
 from corral_nb.tools.tags import find_tags
@@ -77,7 +77,7 @@ class _Rewriting:
             for tasks in [own] if fault.argument else [own, set(search.tasks)]:
                 trials = search.run(versions, tasks, tool.name)
                 gains = gains_of(trials, self.latest, tasks)
-                if not is_gain(gains):
+                if not is_gain(gains) and not (gains.sum() >= 0 and self.cures(fault, trials)):
                     objection = "no gain"
                     break
         search.note(tool.name, f"{text} (for: {replaced.text})" if replaced else text, objection or "kept", gains)
@@ -86,6 +86,13 @@ class _Rewriting:
         else:
             self.kept, self.latest = versions, {**self.latest, **trials}
 
+    def cures(self, fault: Fault, trials: Outcomes) -> bool:
+        """Where two arguments are wrong, mending the first raises no score yet."""
+        if fault.argument is None:
+            return False
+        after, before = (scored_by(fault, each, self.search.suite) for each in (trials, self.latest))
+        return is_gain(gains_of(after, before, trials))
+
     def request(self, tool: Tool, fault: Fault, failures: list[Outcome], replaceable: list[Sentence]) -> str:
         if fault.argument:
             complaint = f"It gave the argument `{fault.argument}` wrongly:"
@@ -93,15 +100,13 @@ class _Rewriting:
         else:
             complaint = "It failed at these requests:"
             aim = f"It must say what the agent did not know about `{tool.name}`: when to call it, or how."
-        dropped = self.dropped.get(fault)
+        dropped = "\n".join(self.dropped.get(fault, ()))
         numbered = "\n".join(f"{number}. {each.text}" for number, each in enumerate(replaceable, 1))
         return _REQUEST.format(
             documentation=tool.render(self.level),
             complaint=complaint,
             failures="\n\n".join(account_of(each, tool, fault.argument) for each in failures[:MOST_FAILURES_SHOWN]),
-            tried="\n".join(["These sentences were rejected. Write a different one.", *dropped, "\n"])
-            if dropped
-            else "",
+            tried=f"These sentences were rejected. Write a different one.\n{dropped}\n\n" if dropped else "",
             aim=aim,
             replacing=_REPLACING.format(numbered=numbered) if replaceable else "",
         )
@@ -151,15 +156,10 @@ def _edited(tool: Tool, argument: str | None, level: Variant, text: str, replace
         old = prose[replaced.place]
         return with_texts(tool, {replaced.place: old[: replaced.start] + text + old[replaced.end :]})
     own = [each for each in sentences(tool, level) if each.arguments == (argument,)]
-    neighbours = [each for each in own if each.section == own[0].section] or sentences(tool, _summary_of(level))
+    summary = sentences(tool, Variant("minimal", drop=level.drop))
+    neighbours = [each for each in own if each.section == own[0].section] or summary
     if not neighbours:
-        return with_texts(
-            tool, {DOCSTRING: f"{text}\n\n{prose[DOCSTRING].lstrip()}" if prose[DOCSTRING].strip() else text}
-        )
+        return with_texts(tool, {DOCSTRING: f"{text}\n\n{prose[DOCSTRING].strip()}".strip()})
     last = neighbours[-1]
     old, stop = prose[last.place], "." if last.text[-1].isalnum() else ""
     return with_texts(tool, {last.place: f"{old[: last.end]}{stop} {text}{old[last.end :]}"})
-
-
-def _summary_of(level: Variant) -> Variant:
-    return Variant("minimal", drop=level.drop)

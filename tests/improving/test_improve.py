@@ -67,6 +67,20 @@ def test_a_missing_fact_is_written_unseen_by_sealed_tasks_and_adopted(level, lin
     assert repr(found).startswith("Adopt") and f"<ins> {RULE}</ins>" in found._repr_html_()
 
 
+def test_two_faults_in_one_call_are_mended_in_turn():
+    def agent(request):
+        system, task = (request["messages"][index]["content"] for index in (0, -1))
+        n = int(re.search(r"\d+", task)[0])
+        return call("f", **{name: n if f"Copy {name}." in system else 0 for name in "xy"})
+
+    def writer(request):
+        return "Copy x." if "argument `x`" in request["messages"][0]["content"] else "Copy y."
+
+    tasks = [cn.Task(n, f"Do {n}.", target=f"f({n}, {n})") for n in range(1, 21)]
+    found = improve(make_study(agent, [described("f", "", x={}, y={})], tasks), writer=writer)
+    assert found.decision == "adopt" and "+Copy x. Copy y." in found.diff()
+
+
 def test_a_wrong_sentence_is_replaced():
     tool = described("spin", "Spin it.", time={"type": "integer", "description": "How long. It is in hours."})
     found = improve(
