@@ -70,7 +70,8 @@ class _Company:
         nodes = [node for tool in tools for _, node in walk(tool.parameters)]
         self.words = {str(word) for node in nodes for word in (*node.get("properties", ()), *node.get("enum", ()))}
         self.words.update(name for tool in tools for name in tool.hidden_args)
-        self.first_with_summary = {_summary(tool): tool.name for tool in reversed(tools)}
+        self.summaries = {tool: _summary(tool) for tool in tools}
+        self.first_with_summary = {self.summaries[tool]: tool.name for tool in reversed(tools)}
 
 
 def _summary(tool: Tool) -> str:
@@ -116,7 +117,7 @@ def _defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]:
 
 
 def _twin(tool: Tool, company: _Company) -> Iterator[Issue]:
-    if (summary := _summary(tool)) and (twin := company.first_with_summary[summary]) != tool.name:
+    if (summary := company.summaries[tool]) and (twin := company.first_with_summary[summary]) != tool.name:
         yield Issue(0, "same-summary", f"Its summary is that of {twin}. Say what sets them apart.")
 
 

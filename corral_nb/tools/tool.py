@@ -114,7 +114,7 @@ class Tool(Declaration):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.function is None:
             raise TypeError(f"{self.name} was read from a description and has no body to call.")
-        return self.function(*args, **kwargs)
+        return vars(self).get("__wrapped__", self.function)(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_checker"}  # It cannot be pickled.
@@ -143,7 +143,8 @@ def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | N
     kind = type(declared) if isinstance(declared, Tool) else Tool
     made = kind(*(getattr(declared, each.name) for each in fields(declared)))
     if not made.message_class:
-        vars(made).update(__name__=made.name, __doc__=made.docstring, __wrapped__=made.function)  # For help().
+        wrapped = function if inspect.isroutine(function) else made.function
+        vars(made).update(__name__=made.name, __doc__=made.docstring, __wrapped__=wrapped)  # For help() and calls.
     return made
 
 

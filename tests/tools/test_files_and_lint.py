@@ -145,6 +145,16 @@ def test_whatever_a_file_hides_is_named():
     assert [words for words in wanted if words not in text] == [] and len(told) == len(wanted)
 
 
+def test_tools_that_a_low_level_server_lists_are_read():
+    Path("server.py").write_text(
+        "class Names(str, Enum):\n    STATUS = 'git_status'\nclass Status(BaseModel):\n    repo: str\n"
+        "@server.list_tools()\ndef tools():\n    'No tool.'\n"
+        "    return [Tool(name=Names.STATUS.value, description='Shows.', inputSchema=Status.model_json_schema())]"
+    )
+    (tool,) = cn.read_tools("server.py")
+    assert tool.render("full") == "## git_status(repo)\nShows.\nArguments:\n- repo (string, required)"
+
+
 def test_a_context_of_the_users_own_is_an_argument_and_a_value_that_doubles_is_given_up():
     doubling = "".join(f"T{index + 1} = T{index} + T{index}\n" for index in range(60))
     Path("tools.py").write_text(

@@ -156,6 +156,12 @@ made = tide
         assert trial(load(source), "down")[0].status == "setup_error"
 
 
+def test_a_function_for_fastmcp_stays_callable_and_its_context_may_come_from_the_setup():
+    plain = 'from fastmcp import FastMCP\n@FastMCP("sea").tool\ndef made(port: str):\n    return look_up(port)'
+    assert cn.tool(load(plain))("Brest") == "high at north"
+    assert cn.tool(load(SOURCES["fastmcp"]), hidden_args=["ctx"]).parameter_names == ("port", "ctx")
+
+
 def test_the_smolagents_decorator_gives_its_arguments():
     Path("sea.py").write_text(
         "from smolagents import tool\n@tool\ndef tide(port: str, days: int = 1) -> str:\n"

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import cloudpickle
 import psutil
 import pytest
 
@@ -167,6 +168,11 @@ def test_an_unchanged_server_is_not_started_again_for_a_finished_study():
             path="s.db",
         ).run()
     assert len(started()) == 3  # Twice to list the tools.
+
+
+def test_a_tool_still_runs_after_the_pickling_that_takes_it_to_a_dask_worker():
+    _, model = run(cloudpickle.loads(cloudpickle.dumps(pears("look"))), call("look"))
+    assert observations(model) == ["42"]
 
 
 def test_no_child_outlives_a_killed_process_even_in_the_middle_of_a_call():

@@ -229,6 +229,7 @@ def reader_for(given: Any, hidden: Collection[str] = ()) -> Reader | None:
     """What reads a framework's tool, or a function that is written for one. None for anything else."""
     if not inspect.isroutine(given):
         return _lookup(_TOOLS, type(given))
-    if hasattr(given, "__fastmcp__"):  # Its decorator returns the function, with a note of the options.
-        return _fastmcp
-    return _reader_for_context(given, hidden)
+    if _reader_for_context(given, ()) and not _reader_for_context(given, hidden):  # The setup gives the context.
+        return None
+    # FastMCP's decorator returns the function, with a note of the options.
+    return _fastmcp if hasattr(given, "__fastmcp__") else _reader_for_context(given, ())

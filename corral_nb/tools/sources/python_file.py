@@ -53,8 +53,7 @@ class _File:
         if not found:
             public = [node for node in self.tree.body if isinstance(node, _Function) and not node.name.startswith("_")]
             found = [(node, partial(self.function_tool, node, {})) for node in public if ast.get_docstring(node)]
-        else:
-            self.warn_of_unknown_markers([node for node, _ in found])
+        self.warn_of_unknown_markers([node for node, _ in found])
         messages = [(node, partial(self.message_tool, node)) for node in classes if self.is_message(node)]
         tools = []
         for node, read in sorted(messages + found, key=lambda pair: pair[0].lineno):
@@ -64,42 +63,38 @@ class _File:
 
     def marked(self) -> Iterator[tuple[Any, Callable[[], Tool]]]:
         """Tools from a decorator, from a call such as `Tool(function)`, or from a list given as `tools=`."""
-        markers = [(each, node) for node in self.functions for each in node.decorator_list if self.is_marker(each)]
-        decorators = {each for node in self.functions for each in node.decorator_list}
-        calls = [node for node in self.nodes if isinstance(node, ast.Call) and node not in decorators]
         by_name = {node.name: node for node in self.functions}
-        inner = {call.func for call in calls}
+        names: dict[_Function, set[str]] = {}  # A function may be marked twice, but is one tool for each name.
+        for function, options in self.markers():
+            node = function if isinstance(function, _Function) else by_name.get(self.values.last_name(function))
+            name = ast.unparse(options["name"]) if "name" in options else ""
+            if node and (node not in names or (name and name not in names[node])):
+                names.setdefault(node, set()).add(name)
+                yield node, partial(self.function_tool, node, options)
+            elif not node and "schema" in options:
+                yield function, partial(self.schema_tool, options)
+            elif not node and (options or self.is_imported(function)):
+                told = f"{ast.unparse(function)[:60]} was skipped on line {function.lineno}: it is no function here."
+                warnings.warn(told, stacklevel=1)
+
+    def markers(self) -> Iterator[tuple[Any, _Options]]:
+        """What is marked, and with which options."""
+        decorators = {each: node for node in self.functions for each in node.decorator_list}
+        yield from ((node, self.options(each)) for each, node in decorators.items() if self.is_marker(each))
+        calls = [node for node in self.nodes if isinstance(node, ast.Call) and node not in decorators]
+        callees = {call.func for call in calls}
         for call in calls:
-            if self.is_marker(call) and call not in inner:
-                options = self.options(call)
-                function = by_name.get(self.values.last_name(options.get("function", call)))
-                if "function" in options and function:
-                    markers.append((call, function))
-                elif "schema" in options or "function" in options:
-                    yield call, partial(self.schema_tool, options)
-        # A function that is decorated and then registered is one tool.
-        plain = [(marker, node) for marker, node in markers if marker in decorators or not self.is_registered(marker)]
-        seen = {node for _, node in plain}
-        markers = plain + [(marker, node) for marker, node in markers if node not in seen]
-        for marker, node in markers:
-            yield node, partial(self.function_tool, node, self.options(marker))
-        lists = [word.value for call in calls for word in call.keywords if word.arg == "tools"]
-        items = [item for each in lists for item in getattr(self.defined(each), "elts", [])]
-        imported = {self.values.last_name(item) for item in items if self.is_imported(item)}
-        for name in dict.fromkeys(self.values.last_name(item) for item in items if not isinstance(item, ast.Call)):
-            if name in by_name and all(by_name[name] is not node for _, node in markers):
-                yield by_name[name], partial(self.function_tool, by_name[name], {})
-            elif name not in by_name and name in imported:
-                warnings.warn(f"{name} was skipped, since another file defines it.", stacklevel=1)
+            if self.is_marker(call) and call not in callees:
+                yield (options := self.options(call)).get("function", call), options
+        for word in (word for call in calls for word in call.keywords if word.arg == "tools"):
+            items = getattr(self.defined(word.value), "elts", [])
+            yield from ((item, {}) for item in items if not isinstance(item, ast.Call))
 
     def defined(self, node: ast.AST) -> ast.AST:
         return self.values.names.get(node.id, node) if isinstance(node, ast.Name) else node
 
     def is_imported(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Attribute) or getattr(node, "id", "") in self.values.imports
-
-    def is_registered(self, marker: ast.expr) -> bool:
-        return self.options(marker).keys() == {"function"}
 
     def is_marker(self, node: ast.expr) -> bool:
         callee = node.func if isinstance(node, ast.Call) else node
@@ -168,8 +163,8 @@ class _File:
 
     def schema_tool(self, options: _Options) -> Tool:
         """A tool whose parameters are given as a model or as a JSON schema."""
-        if "schema" not in options or "name" not in options:
-            raise Unknown(ast.unparse(options.get("function") or options["schema"]))
+        if "name" not in options:
+            raise Unknown("its name")
         name, literal = self.text(options["name"]), options.get("description")
         if isinstance(model := self.defined(options["schema"]), ast.ClassDef):
             fields = [each for each in self.values.fields(model) if not self.is_injected(each)]

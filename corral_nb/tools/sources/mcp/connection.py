@@ -34,6 +34,7 @@ class Connection:
         self.address = address
         self._client: Any = None
         self._log: IO[bytes] | None = None
+        self._last_words = ""
         self._ready, self._stop = asyncio.Event(), asyncio.Event()
         self._failure = "it was stopped"
         self._probe: asyncio.Task[bool] | None = None
@@ -72,7 +73,8 @@ class Connection:
 
             return fastmcp.Client(target)
         if address.command:
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115  It is read after a failure, and closed in close().
+            self._log = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            files.callback(self._read_log)
             program, *arguments = files.enter_context(_ending_with_us([_program(address), *address.command[1:]]))
             child = mcp.StdioServerParameters(command=program, args=arguments, env=address.env, cwd=address.folder)
             target = mcp.stdio_client(child, errlog=self._log)
@@ -99,16 +101,16 @@ class Connection:
             self._holder.cancel()
         self._stop.set()
         await asyncio.wait([self._holder])
-        if self._log:
-            self._log.close()
 
-    def _outage(self, what: str, cause: str) -> Outage:
-        said = ""
+    def _read_log(self) -> None:
         if self._log and not self._log.closed:
             start = self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES))
-            said = self._log.read().decode(errors="replace")
-            said = said.partition("\n")[2] if start else said  # The first line may begin inside a secret.
-        cause, said = (self.address.without_values(text).strip() for text in (cause, said))
+            text = self._log.read().decode(errors="replace")
+            self._last_words = text.partition("\n")[2] if start else text  # The first line may begin inside a secret.
+
+    def _outage(self, what: str, cause: str) -> Outage:
+        self._read_log()
+        cause, said = (self.address.without_values(text).strip() for text in (cause, self._last_words))
         ending = f" It last wrote: {said[-600:]}" if said else ""
         return Outage(f"The MCP server {self.address} {what} ({cause}).{ending}")
 
