@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from corral_nb.analysis.frame import COLUMNS
+from corral_nb.analysis.frame import COLUMNS, MEASURES
 from corral_nb.suites.tables import delimited_rows
 
 # Text that already has apostrophes before a formula gets one more, so that reading can always take one away.
@@ -61,7 +61,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     start = next((number for number, cells in rows.items() if _known_columns(cells)), None)
     if start is None:
         raise ValueError(f"{path} has no row that names the columns task, level and score. Add one, or export again.")
-    names = [name.strip().lower() if name.strip().lower() in COLUMNS else _unguarded(name) for name in rows[start]]
+    names = [_column_name(cell) for cell in rows[start]]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"{path} has two columns named {twice[0]}. Keep one.")
     body = {number: cells for number, cells in rows.items() if number > start and cells != rows[start]}
@@ -69,24 +69,36 @@ def read_csv(path: Path) -> pd.DataFrame:
         if len(cells) != len(names):
             raise ValueError(f"{path}, row {number}: it has {len(cells)} cells, not {len(names)}. Mend or remove it.")
     frame = pd.DataFrame(list(body.values()), list(body), names, dtype=str).drop(columns="", errors="ignore")
+    for name, cells in frame.filter([name for name in MEASURES if name.endswith("_tokens")]).items():
+        if len(grouped := cells[cells.str.fullmatch(r"\s*\d{1,3}\.\d{3}\s*")]):
+            raise ValueError(
+                f"{path}, row {grouped.index[0]}: {grouped.iloc[0]} in {name} may mean thousands. Write whole numbers."
+            )
     return pd.DataFrame({name: _read_column(str(name), cells) for name, cells in frame.items()})
 
 
 def _read_column(name: str, cells: pd.Series) -> pd.Series:
-    if name in ("score", "cost", "seconds"):
-        cells = cells.str.replace(",", ".").str.strip()  # A decimal comma.
+    if name in ("score", *MEASURES):
+        cells = cells.mask(cells.str.strip().str.lower().isin(["", "na", "n/a", "nan"]))
+        return cells.str.replace(",", ".") if name in ("score", "cost", "seconds") else cells  # A decimal comma.
     cells = cells.map({text: _unguarded(text) for text in cells.unique() if text})
-    numbers = pd.to_numeric(cells, errors="coerce").convert_dtypes()
-    is_numeric = (numbers.astype(str) == cells)[cells.notna()].all()
-    if name in COLUMNS:
-        return pd.to_numeric(cells) if is_numeric and name == "repeat" else cells
-    if set(cells.dropna().str.lower()) <= {"true", "false"}:
+    numbers, known = pd.to_numeric(cells, errors="coerce").convert_dtypes(), cells.notna()
+    if name == "repeat" and numbers[known].notna().all():
+        return numbers
+    if name in COLUMNS or not known.any():
+        return cells
+    if set(cells[known].str.lower()) <= {"true", "false"}:
         return cells.map(lambda text: text.lower() == "true", na_action="ignore")
-    return numbers if is_numeric else cells
+    return numbers if (numbers[known].astype(str) == cells[known]).all() else cells
 
 
-def _known_columns(cells: list[Any]) -> int:
-    names = {str(cell).strip().lower() for cell in cells}
+def _column_name(cell: str) -> str:
+    ours = cell.strip().lower().replace(" ", "_")
+    return ours if ours in COLUMNS else _unguarded(cell)
+
+
+def _known_columns(cells: list[str]) -> int:
+    names = set(map(_column_name, cells))
     return len(names.intersection(COLUMNS)) if names >= {"task", "level", "score"} else 0
 
 
