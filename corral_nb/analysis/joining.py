@@ -23,8 +23,9 @@ def join(parts: Mapping[str, Results]) -> Results:
                 "apart, since trials of different things must not be averaged."
             )
     frames: list[pd.DataFrame] = []
-    for name, part in sorted(parts.items(), key=lambda each: not each[1].origins):  # Study files know the most.
-        if len(part.trials) and not any(_is_copy(part.trials, earlier) for earlier in frames):
+    given = sorted(parts.items(), key=lambda each: not each[1].origins)  # Study files know the most.
+    for index, (name, part) in enumerate(given):
+        if len(part.trials) and not any(_is_copy(part.trials, earlier.trials) for _, earlier in given[:index]):
             frames.append(_with_suite(name, part.trials, frames))
     if not frames:
         raise ValueError(f"There is no trial in {listed(parts)}. Run the studies first.")

@@ -52,8 +52,10 @@ def test_an_early_export_adds_nothing_to_the_finished_study():
     assert cn.load_results(["early.csv", "late.csv"]).trials["score"].tolist() == [1] * 4
 
 
-def test_a_copy_without_keys_counts_once():
-    results = results_by("suite", a=frame_of(brief=[[1, 1], 0]))
+@pytest.mark.filterwarnings("ignore:.*names no suite")
+@pytest.mark.parametrize("suite", ["a", None])
+def test_a_copy_without_keys_counts_once(suite):
+    results = cn.Results(frame_of(brief=[[1, 1], 0]).assign(suite=suite))
     results.to_csv("a.csv")
     results.to_parquet("a.parquet")
     assert len(cn.load_results(["a.csv", "a.parquet"]).trials) == 3
@@ -122,10 +124,10 @@ def test_any_text_comes_back_from_csv_and_none_is_a_formula(names):
 
 
 def test_an_export_that_a_spreadsheet_saved_again():
-    text = "My study;;;\r\n;;;\r\n Task ;LEVEL;Score;Cost\r\n007;Brief;0,5;1,5E-05\r\n;;;\r\n7;brief;;\r\n"
+    text = "My study;;;\r\n;;;\r\n Task ;LEVEL;Score;Input Tokens\r\n007;Brief;0,5;1250\r\n;;;\r\n7;brief;NA;\r\n"
     Path("T.CSV").write_text(text, "utf-16", newline="")
-    trials = cn.load_results("T.CSV").trials[["task", "level", "score", "cost"]]
-    assert trials.fillna(-1).to_numpy().tolist() == [["007", "brief", 0.5, 1.5e-5], ["7", "brief", -1, -1]]
+    trials = cn.load_results("T.CSV").trials[["task", "level", "score", "input_tokens"]]
+    assert trials.fillna(-1).to_numpy().tolist() == [["007", "brief", 0.5, 1250], ["7", "brief", -1, -1]]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +137,7 @@ def test_an_export_that_a_spreadsheet_saved_again():
         ("t.csv", "task,level,score\n1,brief,1\n2,bri", "row 3: it has 2 cells"),
         ("t.csv", "task,level,score\n1,brief,80", r"t\.csv: Row 2 has the score 80"),
         ("t.csv", "task,level,score,Score\n1,brief,1,0", "two columns named score"),
+        ("t.csv", "task,level,score,input_tokens\n1,brief,1,1.250", "1.250 in input_tokens may mean thousands"),
         ("t.parquet", "PAR1", "no whole Parquet file"),
     ],
 )
