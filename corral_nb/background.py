@@ -31,8 +31,16 @@ def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     return asyncio.run_coroutine_threadsafe(coroutine, background_loop())
 
 
-def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
-    future = submit(coroutine)
+def wait_for(coroutine: Coroutine[Any, Any, T], *, loop: asyncio.AbstractEventLoop | None = None) -> T:
+    loop = loop or background_loop()
+    try:
+        would_deadlock = asyncio.get_running_loop() is loop
+    except RuntimeError:  # No loop runs on this thread.
+        would_deadlock = False
+    if would_deadlock:
+        coroutine.close()
+        raise RuntimeError("This call blocks. In an async tool, setup or scorer, make it through asyncio.to_thread.")
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         return future.result()
     finally:

@@ -121,6 +121,14 @@ def test_each_trial_that_can_write_has_its_own_session_which_its_scorer_can_use(
     assert_all_end()
 
 
+def test_an_async_scorer_that_would_block_the_loop_is_told_so():
+    async def scorer(attempt):
+        return attempt.state["mcp"].call("count")
+
+    with pytest.warns(UserWarning, match="asyncio.to_thread"):
+        run(pears("count"), setup=lambda task: {}, scorer=scorer)
+
+
 def test_a_setup_gives_each_trial_its_own_command_and_folder():
     def setup(task):
         with tempfile.TemporaryDirectory() as folder:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import dataclasses
 import hashlib
 import importlib.util
 import json
 import uuid
 import warnings
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from corral_nb.background import background_loop
+from corral_nb.background import wait_for
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.sources.mcp.address import Address, addresses
 from corral_nb.tools.sources.mcp.connection import Connection
@@ -45,7 +43,7 @@ class ServerFunction:
 
     def __call__(self, /, **arguments: Any) -> str:
         require_allowed([self])
-        return blocking(_once(self.server.address, lambda connection: connection.call(self.name, arguments)))
+        return wait_for(_once(self.server.address, lambda connection: connection.call(self.name, arguments)))
 
     def fingerprint_data(self) -> Any:
         address = self.server.address
@@ -75,11 +73,11 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
         allow: The tools that may run although the server does not mark them read-only.
     """
     if not importlib.util.find_spec("mcp"):
-        raise ImportError('MCP servers need the official SDK. Install it with: pip install "corral-nb[mcp]"')
+        raise ImportError('MCP servers need the official SDK. In the folder of corral_nb, run: pip install ".[mcp]"')
     allowed = {allow} if isinstance(allow, str) else set(allow)
     tools = []
     for address in addresses(server):
-        found, listed = blocking(_once(address, _introduce))
+        found, listed = wait_for(_once(address, _introduce))
         for each in listed:
             try:
                 tools.append(_as_tool(each, found, allowed))
@@ -133,16 +131,3 @@ async def _once(address: Address, use: Callable[[Connection], Any]) -> Any:
         return await use(connection)
     finally:
         await connection.close()
-
-
-def blocking(coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop | None = None) -> Any:
-    loop = loop or background_loop()
-    with contextlib.suppress(RuntimeError):  # No loop runs on this thread.
-        if asyncio.get_running_loop() is loop:
-            coroutine.close()
-            raise TypeError("This call blocks. In an async setup or scorer, make it through asyncio.to_thread.")
-    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # After Ctrl-C.

@@ -9,10 +9,11 @@ import warnings
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
+from corral_nb.background import wait_for
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.sources.mcp.address import Address
 from corral_nb.tools.sources.mcp.connection import Connection
-from corral_nb.tools.sources.mcp.server import Server, ServerFunction, blocking, require_allowed
+from corral_nb.tools.sources.mcp.server import Server, ServerFunction, require_allowed
 from corral_nb.tools.tool import Tool
 
 
@@ -162,7 +163,7 @@ class TrialServers:
         """For a scorer: call one of the trial's tools, in the session that the agent used."""
         if name not in self._functions:
             raise ValueError(f"The trial has no MCP tool {name!r}. Choose from: {', '.join(self._functions)}.")
-        return blocking(self.execute(self._functions[name], arguments), self._loop)
+        return wait_for(self.execute(self._functions[name], arguments), loop=self._loop)
 
     async def disconnect(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._own.values()))
