@@ -25,7 +25,7 @@ _MENTION = re.compile(
     r"(?P<called>\()?`?(?P<tool>\s+tool\b)?"
 )
 _PLACEHOLDER = re.compile(
-    r"(?m)(?:^|[\].:]\s)\s*(?P<mark>TODO|TBD|FIXME|XXX|\.\.\.(?=\s*\Z))(?=:|\.?\s*(?:$|\[)|\s+(?!or\b|and\b)[a-z(])"
+    r"(?m)(?:^|[\].:] ) *(?P<mark>TODO|TBD|FIXME|XXX|\.\.\.(?=\s*\Z))(?=:|\.?\s*(?:$|\[)|\s+(?!or\b|and\b)[a-z(])"
     r"|(?P<words>(?i:lorem ipsum|description (?:goes )?here)|\b_(?:summary|description)_\b|\[(?:summary|description)\])"
 )
 

@@ -20,8 +20,15 @@ DOCSTRING: Place = ("description",)  # A place is the path to a text in the tool
 
 _MARKER = r"(?:[-*+•]|\d{1,2}[.)]|>>>)[ ]"
 _ABBREVIATION = r"(?i:\b(?:e\.g|i\.e|vs|cf|approx|incl|fig|eq|et al|dr|mr|mrs)\.)(?= )"
-_UNBROKEN = rf"""(?s:{FENCE.pattern})|`[^`\n]+`|"[^"\n]*[^"\n.!?]"|\((?:[^()\n]|\n(?!\n)){{0,400}}[^().!?]\)"""
-_END = r"""[.!?]["')\]*]*(?=\s+[^\sa-z]|[ ]*\n|[ ]+[a-z]+_)|[\u3002\uff01\uff1f]"""
+_UNBROKEN = "|".join(
+    [
+        f"(?s:{FENCE.pattern})",
+        r"`[^`\n]+`",
+        r""""[^"\n]*(?:[^"\n.!?]"|"(?=[,}\])]))""",  # A quotation may end the sentence, but a JSON string does not.
+        r"\((?:[^()\n]|\n(?!\n)){0,400}[^().!?]\)",
+    ]
+)
+_END = r"""[.!?]["')\]*]*(?=\s+[^\sa-z]|[ ]*\n|[ ]+[a-z]+_)|\}(?=\n[A-Z{])|[\u3002\uff01\uff1f]"""
 _BREAK = rf"\n(?=[ ]*(?:\n|{_MARKER}|#+[ ]|[A-Z]\w*:[ ]|[\w.]+\(.*\)[ ]*$))"
 # What is skipped cannot end a sentence. A line's own end counts only before a blank line, an item or a call.
 _BOUNDARY = re.compile(

@@ -24,6 +24,7 @@ def schema_tool(description, prose, **more):
         "It wraps\nover a line.\n|so does this",
         "Steps:\n|1. Open it.\n|2. Close it\n|- or not",
         'Pass "a. B" or `c. D` (see p. 2. Really). |Say "stop." |Then git_add. |git_log is next.',
+        'As in {"text": "One. Two."}\n|Next.',
         "称重。|单位是克。",
         'Weigh it:\n|weigh("a")\n|weigh("b")\n\n|```\nx = 1. \n\nY = 2\n```',
         ">>> f(1)\n2\n|>>> f(2)\n3",
