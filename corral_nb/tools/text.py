@@ -18,7 +18,9 @@ def render_text(schema: Schema) -> str:
     if members := parameters.get("anyOf") or parameters.get("oneOf"):
         lines.append(f"Give {'one' if 'anyOf' in parameters else 'exactly one'} of these sets of arguments:")
         for number, member in enumerate(members, 1):
-            needed = {name: {} for name in member.get("required", []) if name not in member.get("properties", {})}
+            needed: Schema = {
+                name: {} for name in member.get("required", []) if name not in member.get("properties", {})
+            }
             fields = _fields({**member, "properties": {**member.get("properties", {}), **needed}}) or ["- none"]
             lines += [f"Set {number}: {member.get('description', '')}".rstrip(), *fields, *_conditions(member)]
     lines += _conditions({key: value for key, value in parameters.items() if key not in ("anyOf", "oneOf")})
