@@ -64,6 +64,12 @@ class Draft:
         else:
             self.docstrings[tool.name] = docstring
 
+    def rewrite(self, tool: Tool, version: Tool) -> None:
+        if version.parameters == tool.parameters:
+            self.edit(tool, version.docstring)
+        else:
+            self.docstrings |= Variant("full", replace=[version]).replace
+
     def shows(self, section: str, level: ToolVerbosity) -> bool:
         shown = self.at(level).shown
         return bool(shown & set(ARG_SECTIONS)) if section == "args" else section in shown

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from corral_nb.agent.formats import FORMATS, get_format
+from corral_nb.agent.models.model import Model
 from corral_nb.agent.models.tokens import count_text
+from corral_nb.improving.draft_tags import draft_tags
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import Finding, lint
@@ -30,7 +33,7 @@ class Stop:
 
     level: ToolVerbosity
     tokens: int
-    same_as_before: bool
+    same_as_before: bool  # With the variant's changes.
     variant: Variant
     variant_tokens: int
     lines: list[lines.Line]
@@ -40,7 +43,15 @@ class Stop:
 class Preview(View):
     """`level`, `format`, `tool`, `text` and `variant` follow the controls."""
 
-    def __init__(self, tools: Any, level: Level, format: str, on_add: Callable[[Variant], None] | None = None) -> None:
+    def __init__(
+        self,
+        tools: Any,
+        level: Level,
+        format: str,
+        on_add: Callable[[Variant], None] | None = None,
+        models: Sequence[Model] = (),
+    ) -> None:
+        """`models` are those that may be named, by label, to draft tags."""
         if isinstance(tools, str | os.PathLike):
             tools = read_tools(tools)
         self._suite = tools if isinstance(tools, Suite) else None
@@ -54,7 +65,8 @@ class Preview(View):
         self._format = get_format(format).name
         self._start = start = as_variant(level)
         self._draft, self._on_add = Draft.of(start), on_add
-        self._is_editing, self._added = False, ""
+        self._models = {model.label: model for model in models}
+        self._is_editing, self._is_drafting, self._added = False, False, ""
         self._sections_by_prose = lru_cache(2 * len(offered))(lines.sections_by_prose)
         super().__init__(
             {
@@ -64,6 +76,7 @@ class Preview(View):
                 "scope": self._set_scope,
                 "editor": self._toggle_editor,
                 "edit": self._edit,
+                "draft_tags": self._draft_tags,
                 "name": self._rename,
                 "reset": self._reset,
                 "add": self._add,
@@ -125,6 +138,23 @@ class Preview(View):
     def _edit(self, name: str, docstring: str) -> None:
         self._draft.edit(self._tools[name], docstring)
 
+    def _draft_tags(self, model: str) -> None:
+        """The drafts become edits, which can be read, changed and undone like any other."""
+        tools = [self._draft.edited(tool) for tool in self._shown(Variant(self.level))]
+        with self.drawing():
+            self._is_drafting = True
+        try:
+            with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+                drafted = draft_tags(tools, self._models.get(model.strip(), model.strip()))
+        finally:
+            self._is_drafting = False
+        changed = [new for old, new in zip(tools, drafted, strict=True) if new is not old]
+        for tool in changed:
+            self._draft.rewrite(self._tools[tool.name], tool)
+        self.error = " ".join(str(each.message) for each in caught if each.category is UserWarning)
+        if not changed and not self.error:
+            raise ValueError("There is no sentence to sort beyond the first. Write more under Edit docstring.")
+
     def _rename(self, name: str) -> None:
         Variant(self.level, drop="args", name=name.strip())  # It raises for a name that a variant cannot have.
         self._draft.name = name.strip()
@@ -172,8 +202,8 @@ class Preview(View):
                 varied = self._text(variant)
                 shown = lines.compare(shown, self._lines(varied, variant.replace))
             ticks = {section: self._draft.shows(section, level) for section in (*SECTIONS, "args")}
-            stops.append(Stop(level, count_text(text), text == before, variant, count_text(varied), shown, ticks))
-            before, lines_before = text, plain
+            stops.append(Stop(level, count_text(text), varied == before, variant, count_text(varied), shown, ticks))
+            before, lines_before = varied, plain
         return stops
 
     def _findings(self) -> list[Finding]:
@@ -200,6 +230,8 @@ class Preview(View):
             "docstring": edited and self._draft.docstring(edited),
             "can_vary": self._can_vary,
             "can_add": self._on_add is not None,
+            "writer": next(iter(self._models), "local"),
+            "is_drafting": self._is_drafting,
             "added": self._added,
             "error": self.error,
         }

@@ -117,6 +117,16 @@ def test_a_file_is_previewed_and_a_flat_tool_is_said_to_be_flat():
     assert "compare nothing" not in cn.preview(weigh).static_html()
 
 
+def test_tags_are_drafted_for_a_flat_tool_and_become_a_variant():
+    tool = cn.Tool.from_schema({"name": "f", "description": "Weigh. Use it for fruit."})
+    model = cn.Model(Scripted("1: procedural"), label="writer")
+    bench = cn.workbench(make_study(model, make_suite(tools=[tool], mode="first_reply")))
+    assert 'value="writer"' in bench.preview.screen.html
+    bench.preview.act("draft_tags", "writer")
+    assert "[PROCEDURAL] Use it for fruit. [/PROCEDURAL]" in bench.preview.variant.replace["f"]
+    assert "Draft tags" not in bench.preview.screen.html and not bench.preview.error
+
+
 def test_a_variant_that_changes_nothing_or_takes_a_name_is_refused():
     bench = cn.workbench(make_study(Scripted()))
     bench.preview.act("section", "raises")

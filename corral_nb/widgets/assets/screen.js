@@ -145,6 +145,7 @@ function render({ model, el }) {
   function draw() {
     const fresh = document.createElement("template");
     const hadFocus = page.contains(document.activeElement);
+    clearTimeout(patience); // The kernel is at work.
     fresh.innerHTML = model.get("html");
     morphChildren(page, fresh.content);
     // The control that was used may be gone. The keyboard must not fall back to the notebook.
