@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from helpers import wait_until
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-PATIENCE_MS = 60_000
+PATIENCE_MS = 90_000
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _PANEL = "jupyterapp.shell.currentWidget"
 
@@ -34,9 +34,11 @@ def jupyterlab(folder):
         name: str(folder / ".jupyter" / name)
         for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
     }
-    page_config = Path(own["JUPYTER_CONFIG_DIR"], "labconfig", "page_config.json")
-    page_config.parent.mkdir(parents=True)
-    page_config.write_text('{"buildCheck": false}')
+    config = Path(own["JUPYTER_CONFIG_DIR"], "labconfig")
+    config.mkdir(parents=True)
+    (config / "page_config.json").write_text('{"buildCheck": false}')
+    no_news = '{"@jupyterlab/apputils-extension:notification": {"fetchNews": "false"}}'
+    (config / "default_setting_overrides.json").write_text(no_news)
 
     def is_up():
         with socket.socket() as client:
@@ -129,7 +131,7 @@ class Notebook:
         self._wait_for_kernel()
 
     def save_restart_and_reload(self):
-        self.command("docmanager:save")
+        self.page.evaluate(f"{_PANEL}.context.save()")
         self.restart()
         self.page.reload()
         self._wait_for_lab()

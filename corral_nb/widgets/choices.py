@@ -62,7 +62,7 @@ class Choices:
 
     @property
     def study(self) -> Study:
-        for name, options in {"model": self.models, "format": self.formats, "level": self.levels}.items():
+        for name, options in (("model", self.models), ("format", self.formats), ("level", self.levels)):
             if not options.ticked:
                 raise ValueError(f"Choose at least one {name}.")
         return self.base.replace(

@@ -64,7 +64,7 @@ def curve(results: Results) -> str:
 
 
 def _series(summary: pd.DataFrame, apart: list[str], places: pd.Series, step: float) -> Iterator[Series]:
-    groups = list(summary.groupby(apart, sort=False)) if apart else [((), summary)]
+    groups: list[Any] = list(summary.groupby(apart, sort=False)) if apart else [((), summary)]
     models, formats = (list(summary[name].unique()) for name in ("model", "format"))
     for index, (names, rows) in enumerate(groups):
         dodge = (index - (len(groups) - 1) / 2) * min(7, 0.5 * step / len(groups))

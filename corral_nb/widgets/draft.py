@@ -42,8 +42,8 @@ class Draft:
         if self.only is not None and (drop or add or self.pad_to):
             only = list(dict.fromkeys([*self.only, *self.docstrings]))  # A variant changes no tool outside `only`.
         has_changes = drop or add or self.docstrings or self.pad_to
-        name = self.name if has_changes else None
-        return Variant(level, drop=drop, add=add, only=only, replace=self.docstrings, pad_to=self.pad_to, name=name)
+        label = self.name if has_changes else None
+        return Variant(level, drop=drop, add=add, only=only, replace=self.docstrings, pad_to=self.pad_to, name=label)
 
     def docstring(self, tool: Tool) -> str:
         written = self.docstrings.get(tool.name, tool.doc.text)

@@ -204,7 +204,7 @@ class Launcher(View):
         with self.drawing():
             if run is self.run:
                 self.error, self._is_running = fault, False
-                self._estimate = self._chosen and self._chosen.estimate()
+                self._estimate = self._chosen.estimate() if self._chosen else None
                 self._show(run.results)
 
     def _render(self, *, still: bool) -> str:

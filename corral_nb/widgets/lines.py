@@ -95,9 +95,9 @@ def mark_new(lines: Iterable[Line], before: Iterable[Line]) -> list[Line]:
 
 def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
     """`after`, with what it adds marked, and what it lacks put back as `removed`."""
-    keys = [[(line.tool, line.prose) for line in lines] for lines in (before, after)]
+    old_keys, new_keys = ([(line.tool, line.prose) for line in lines] for lines in (before, after))
     merged: list[Line] = []
-    matcher = difflib.SequenceMatcher(lambda key: not key[1], *keys)  # Blank lines must not be taken for anchors.
+    matcher = difflib.SequenceMatcher(lambda key: not key[1], old_keys, new_keys)  # A blank line is no anchor.
     for kind, start, end, first, last in matcher.get_opcodes():
         if kind == "equal":
             merged += [

@@ -12,6 +12,8 @@ const TYPING_DELAY_MS = 200;
 const PATIENCE_MS = 2000;
 const POLL_MS = 3000;
 const NO_ANSWER = "Waiting for the kernel. If it has restarted, run this cell again.";
+const NO_SHORTCUTS = "data-lm-suppress-shortcuts";
+const KEPT_ATTRIBUTES = ["open", NO_SHORTCUTS];
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const GRID_KEYS = { ...ARROWS, PageUp: [-10, 0], PageDown: [10, 0], Home: [-1e9, 0], End: [1e9, 0] };
 
@@ -45,7 +47,7 @@ function morph(old, fresh) {
   const value = fresh.value;
   const hasNewText = old.defaultValue !== fresh.defaultValue && old !== document.activeElement;
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && !KEPT_ATTRIBUTES.includes(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -72,7 +74,6 @@ function render({ model, el }) {
   const still = `.cn-still-${model.get("name")}`;
   hideStill.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
   el.classList.add("cn-screen", "mathjax_ignore", "tex2jax_ignore");
-  el.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes the arrow keys, and "dd" deletes the cell.
   el.append(page, trouble, hideStill);
 
   let unanswered = 0;
@@ -156,13 +157,13 @@ function render({ model, el }) {
   }
 
   page.addEventListener("click", (event) => {
-    // JupyterLab gives the focus to a cell that a click makes active, and the arrow keys would go there.
-    event.target.closest("[data-choice], [data-rows]")?.focus({ preventScroll: true });
     const control = event.target.closest("button, td[data-action]");
     if (control?.dataset.choice) choose(control.dataset.choice);
     else if (control?.nodeName === "TD") act(control, event.shiftKey);
     else if (control?.dataset.action) act(control);
   });
+  // Or JupyterLab takes the arrow keys, and "dd" deletes the cell. It heeds this only on what has the focus.
+  page.addEventListener("focusin", ({ target }) => target.setAttribute(NO_SHORTCUTS, "true"));
   page.addEventListener("input", ({ target }) => {
     if (target.dataset.choice) choose(target.value);
     if ("typing" in target.dataset) {
