@@ -124,7 +124,7 @@ def test_edits_are_linted_and_survive_and_a_bad_name_is_explained(notebook):
     view.get_by_role("slider").press("ArrowRight")
     expect(editor).to_have_value(re.compile("^Run the centrifuge"))
     tool.select_option("dose")
-    expect(editor).to_have_value(re.compile(r"^\[DETIALED\] dd"))
+    expect(editor).to_have_value(re.compile(r"^\[DETIALED\] dd \[/DETAILED\]\nDispense"))
 
     view.get_by_label("Name", exact=True).fill("detailed")
     expect(view.get_by_role("alert")).to_contain_text("cannot be named 'detailed'")

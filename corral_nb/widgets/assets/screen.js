@@ -12,8 +12,6 @@ const TYPING_DELAY_MS = 200;
 const PATIENCE_MS = 2000;
 const POLL_MS = 3000;
 const NO_ANSWER = "Waiting for the kernel. If it has restarted, run this cell again.";
-const NO_SHORTCUTS = "data-lm-suppress-shortcuts";
-const KEPT_ATTRIBUTES = ["open", NO_SHORTCUTS];
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const GRID_KEYS = { ...ARROWS, PageUp: [-10, 0], PageDown: [10, 0], Home: [-1e9, 0], End: [1e9, 0] };
 
@@ -47,7 +45,7 @@ function morph(old, fresh) {
   const value = fresh.value;
   const hasNewText = old.defaultValue !== fresh.defaultValue && old !== document.activeElement;
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && !KEPT_ATTRIBUTES.includes(name)) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -162,8 +160,6 @@ function render({ model, el }) {
     else if (control?.nodeName === "TD") act(control, event.shiftKey);
     else if (control?.dataset.action) act(control);
   });
-  // Or JupyterLab takes the arrow keys, and "dd" deletes the cell. It heeds this only on what has the focus.
-  page.addEventListener("focusin", ({ target }) => target.setAttribute(NO_SHORTCUTS, "true"));
   page.addEventListener("input", ({ target }) => {
     if (target.dataset.choice) choose(target.value);
     if ("typing" in target.dataset) {
@@ -181,6 +177,8 @@ function render({ model, el }) {
   });
   page.addEventListener("keydown", (event) => {
     const { target, key } = event;
+    if (event.ctrlKey || event.metaKey || key === "Escape") return;
+    event.stopPropagation(); // Or JupyterLab takes Enter and the arrow keys, and "dd" deletes the cell.
     if (target.dataset.rows && key in GRID_KEYS) {
       send("move", ...GRID_KEYS[key]);
     } else if (target.role === "tab" && ARROWS[key]?.[1]) {
