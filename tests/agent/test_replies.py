@@ -46,6 +46,7 @@ def native(arguments):
         ("json", f"{call('lookup', keyword='x')}\nObservation: 1\n{call('lookup')}", {"keyword": "x"}, ["invented_observation"]),
         ("native", call("lookup", keyword="a"), {"keyword": "a"}, ["call_as_text"]),
         ("native", f"On it.\n<tool_call>\n{call('lookup', keyword='</think>')}\n</tool_call>", {"keyword": "</think>"}, ["call_as_text"]),
+        ("react", "<action>lookup</action><action_input>{}</action_input>\n<final_answer>4", {}, ["early_answer"]),
         ("native", native(""), {}, ["empty_arguments"]),
         ("native", native(json.dumps('{"limit": "3"}')), {"limit": 3}, ["double_encoded", "stringified_value"]),
         ("native", native('{"limit": 2.5}'), {"limit": 2.5}, []),

@@ -52,7 +52,10 @@ class ReActFormat(PromptedFormat):
             return start + len(tag)
         if tag == "<final_answer>":
             if not (answer := _ANSWER.match(text, start)):
-                raise Unreadable("<final_answer> is never closed.")
+                if not reply.calls or _ACTION.search(text, start):
+                    raise Unreadable("<final_answer> is never closed.")
+                reply.repairs.append("early_answer")  # It would be dropped if it were whole, too.
+                return len(text)
             if reply.final not in (None, answer[1].strip()):
                 raise Unreadable("The reply has two different final answers.")
             reply.final = answer[1].strip()
