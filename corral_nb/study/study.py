@@ -7,7 +7,7 @@ import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -154,7 +154,7 @@ class Study:
         self._warn_of_lint()
         plan = Plan(self._settings())
         _check_prices(plan.snapshot.every_model, self.max_cost)
-        for caveat in caveats(plan):
+        for caveat in [*caveats(plan), *_twins(plan)]:
             warnings.warn(caveat, stacklevel=2)
         if is_version_1:
             warnings.warn(f"{VERSION_1_NOTE} The file is now upgraded, and its earlier plans stay whole.", stacklevel=2)
@@ -217,6 +217,17 @@ def _check_prices(models: Iterable[Model], max_cost: float | None) -> None:
             raise ValueError(
                 f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
                 "cn.Model(..., price=(input, output)), in dollars for a million tokens."
+            )
+
+
+def _twins(plan: Plan) -> Iterator[str]:
+    """A gateway may choose the model by a key, which no trial's key can hold."""
+    first: dict[str, Model] = {}
+    for model, key in plan.snapshot.models.items():
+        if first.setdefault(key, model) is not model:
+            yield (
+                f"{first[key].label} and {model.label} differ at most in their credentials, so they share their "
+                "trials. If a key chooses the model, give each another name or a header of its own."
             )
 
 

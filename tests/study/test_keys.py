@@ -145,3 +145,9 @@ def test_levels_that_render_alike_share_their_trials(llm):
     ]  # fmt: skip
     assert results.compare("detailed")["p"].isna().tolist() == [False, True]
     assert "Identical to detailed" in repr(results)
+
+
+def test_two_models_that_differ_only_in_a_key_are_pointed_out(llm):
+    models = [cn.Model("endpoint/mock", api_base=llm.url, api_key=f"key-of-{name}", label=name) for name in "ab"]
+    with pytest.warns(UserWarning, match="a and b differ at most in their credentials"):
+        cn.Study(make_suite(), models, levels="brief", path=None).run()
