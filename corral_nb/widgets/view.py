@@ -45,7 +45,7 @@ class View(ipywidgets.VBox):
         self.screen.on_msg(self._receive)
         for view in (self, *parts):
             if isinstance(view, View):
-                view.screen.observe(lambda _: self._update_stills_soon(), ["html", "choice"])
+                view.screen.observe(self._update_stills_soon, ["html", "choice"])
 
     def html(self) -> str:
         raise NotImplementedError
@@ -88,7 +88,10 @@ class View(ipywidgets.VBox):
         display(self._widget_bundle(), raw=True)
         self._stills.append(display({"text/html": self.static_html()}, raw=True, display_id=True))
 
-    def _update_stills_soon(self) -> None:
+    def _update_stills_soon(self, change: dict[str, Any]) -> None:
+        if change["name"] == "choice" and (timer := self._still_timer):
+            timer.cancel()  # The browser must not be handed a new copy while the slider is being dragged.
+            self._still_timer = None
         if self._stills and self._still_timer is None:
             self._still_timer = threading.Timer(STILL_DELAY_SECONDS, self._update_stills)
             self._still_timer.daemon = True

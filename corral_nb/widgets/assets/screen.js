@@ -116,8 +116,9 @@ function render({ model, el }) {
   function revealChanges() {
     for (const box of page.querySelectorAll("[data-scrolls]")) {
       const state = `${model.get("choice")} ${box.dataset.scrolls}`;
-      if (revealed.get(box) !== state && box.clientHeight) reveal(box);
-      revealed.set(box, box.clientHeight ? state : null);
+      const isShown = box.checkVisibility();
+      if (isShown && revealed.get(box) !== state) reveal(box);
+      revealed.set(box, isShown ? state : null);
     }
   }
 
