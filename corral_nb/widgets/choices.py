@@ -62,8 +62,9 @@ class Choices:
 
     @property
     def study(self) -> Study:
-        for name, options in (("model", self.models), ("format", self.formats), ("level", self.levels)):
-            if not options.ticked:
+        ticks = {"model": self.models.ticked, "format": self.formats.ticked, "level": self.levels.ticked}
+        for name, ticked in ticks.items():
+            if not ticked:
                 raise ValueError(f"Choose at least one {name}.")
         return self.base.replace(
             suite=self._suite(),
