@@ -9,6 +9,7 @@ from corral_nb.agent.models.backend import Completion
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.analysis.notes import unscored_note
 from corral_nb.analysis.results import Results
+from corral_nb.study.bar import show_progress
 from corral_nb.study.meter import Progress
 from corral_nb.study.study import Study, ask_once
 
@@ -75,6 +76,4 @@ class Buyer:
         raise Unfinished(f"A run stopped, since {progress.stopped_because}.")
 
     def _show(self, doing: str, done: int, cost: float) -> None:
-        spent = self.cost + cost
-        self._bar.set_postfix_str(f"{doing}; ${spent:,.2f}" if spent else doing, refresh=False)
-        self._bar.update(done - self._bar.n)
+        show_progress(self._bar, done, self.cost + cost, [doing])

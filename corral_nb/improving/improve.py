@@ -41,7 +41,7 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
     writer.prepare(native=False)
     name = f"{documentation.start.name}, {GOALS[goal]}"
     winner, test, stopped_because = documentation.variant({}, name), None, None
-    with tqdm(total=0, desc=study.suite.name, unit="trial", miniters=0) as bar:
+    with tqdm(total=0, desc=study.suite.name, unit="trial") as bar:
         # A search that has anything to buy is a new one, whose test would come after all those in the file.
         buyer = Buyer(open_study, bar, refusal=split.shortage(split.number_of(open_study)))
         search = Search(open_study, documentation, buyer)

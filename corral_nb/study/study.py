@@ -16,6 +16,7 @@ from corral_nb.agent.models.model import Model, as_model
 from corral_nb.background import wait_for
 from corral_nb.store import Store
 from corral_nb.study.asking import Answer, ask
+from corral_nb.study.bar import show_progress
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
 from corral_nb.study.keys import judges_of
 from corral_nb.study.meter import Progress
@@ -173,9 +174,7 @@ class Study:
         run = self.start()
         progress = run.progress
         try:
-            with tqdm(
-                total=progress.total, desc=self.suite.name, unit="trial", miniters=0, disable=not progress.total
-            ) as bar:
+            with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
                 while not run.join(0.2):
                     _show(progress, bar)
                 _show(progress, bar)
@@ -232,11 +231,8 @@ def _twins(plan: Plan) -> Iterator[str]:
 
 
 def _show(progress: Progress, bar: Any) -> None:
-    notes = [f"${progress.cost:,.2f}"] if progress.cost else []
-    notes += [f"{label}: {why}" for label, why in progress.waiting.items()]
     bar.total = progress.total  # It falls as levels stop.
-    bar.set_postfix_str("; ".join(notes), refresh=False)
-    bar.update(progress.done - bar.n)
+    show_progress(bar, progress.done, progress.cost, [f"{label}: {why}" for label, why in progress.waiting.items()])
 
 
 def _as_list(name: str, given: Any) -> list[Any]:
