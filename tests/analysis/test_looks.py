@@ -75,7 +75,7 @@ def test_a_margin_lies_between_0_and_1(margin):
     ("tasks", "effects", "most"), [(400, "all +0.2", 0.175), (400, "seven +0.2", 0.3), (1000, "none", 0.35)]
 )
 def test_the_benchmark_quickly(tasks, effects, most):
-    got = measure(plan_looks(tasks, 8, 0.1), EFFECTS[effects], 60)
+    got = measure(plan_looks(tasks, 8, 0.1), EFFECTS[effects], 200)
     assert got["bought"] <= most and got["false"] <= 0.05 and got["covered"] >= 0.94
     assert got["power"] >= got["holm"] - 0.04
 
