@@ -60,7 +60,12 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         levels = ["minimal", "brief", "detailed", "comprehensive", "full"]
         make_study(
-            lambda request: "42", make_suite(5000), levels=levels, repeats=4, path=Path(name, "large.db")
+            lambda request: "42",
+            make_suite(5000),
+            levels=levels,
+            repeats=4,
+            concurrency=64,
+            path=Path(name, "large.db"),
         ).start().wait()
         assert len(cn.load_results(Path(name, "large.db")).trials) == 100_000
         with new_notebook(Path(name)) as notebook:
