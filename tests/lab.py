@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import expect, sync_playwright
 
 from helpers import wait_until
@@ -51,7 +52,14 @@ def jupyterlab(folder):
             wait_until(is_up, 120)
             yield f"http://127.0.0.1:{port}/lab/workspaces/tests?token={token}"
         finally:
+            started = psutil.Process(server.pid).children(recursive=True)
             server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(20)
+            server.kill()  # JupyterLab sometimes hangs as it shuts down.
+            for child in started:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
 
 
 @contextlib.contextmanager
