@@ -121,7 +121,7 @@ def test_an_interrupted_conversion_leaves_nothing_broken(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setenv("CORRAL_NB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, file: tmp_path / file)
     monkeypatch.setattr(convert, "convert", interrupted)
     with pytest.raises(KeyboardInterrupt):
         weights.fetch_weights(REPO)

@@ -13,6 +13,8 @@ from corral_nb.files import cache
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _CONVERTIBLE = re.compile(r"HuggingFaceTB/(SmolLM2-(135M|360M|1\.7B)-Instruct|SmolLM3-3B)", re.IGNORECASE)
+_SETTINGS = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+_SMOLLM3_SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
 _CHOICES = "Give local/<path>.gguf, local/<owner>/<repo> with GGUF files, or local/<owner>/<repo>/<file>.gguf."
 
 
@@ -49,8 +51,10 @@ def _download(source: str, target: Path) -> None:
         if _CONVERTIBLE.fullmatch(source):
             from corral_nb.agent.models.convert import convert
 
-            files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors"]
-            convert(Path(hub.snapshot_download(repo, allow_patterns=files)), partial)
+            # By name, since a mirror of the hub may serve files and no listing of them.
+            shards = _SMOLLM3_SHARDS if "smollm3" in name.lower() else ["model.safetensors"]
+            files = [hub.hf_hub_download(repo, file) for file in (*_SETTINGS, *shards)]
+            convert(Path(files[0]).parent, partial)
         else:
             file = inside[0] if inside else _pick(repo, hub.list_repo_files(repo))
             Path(hub.hf_hub_download(repo, file, local_dir=target.with_suffix(".download"))).replace(partial)
