@@ -125,9 +125,10 @@ class Grid:
 def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
     """The distinct rows, those of the plans first, and each row's position among them."""
     codes = {each: code for code, each in enumerate(dict.fromkeys(chain(*plans)))}
-    rows = zip(*(column.tolist() for _, column in names.items()), strict=True)
-    positions = np.array([codes.setdefault(row, len(codes)) for row in rows], int)
-    return list(codes), positions
+    groups = names.groupby(list(names), sort=False).ngroup()
+    distinct = names[~groups.duplicated()].itertuples(index=False, name=None)
+    positions = np.array([codes.setdefault(row, len(codes)) for row in distinct], int)
+    return list(codes), positions[groups.to_numpy()]
 
 
 def _conditions_of(design: Design) -> list[Condition]:

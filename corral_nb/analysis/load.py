@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable
@@ -11,8 +12,9 @@ from corral_nb.analysis import exports
 from corral_nb.analysis.corral_reports import read_reports
 from corral_nb.analysis.frame import UNKNOWN
 from corral_nb.analysis.joining import join
-from corral_nb.analysis.results import Results
-from corral_nb.analysis.stored import read_file
+from corral_nb.analysis.results import Results, read_results
+from corral_nb.design import Design
+from corral_nb.store import Store
 
 _EXPORTS = {".csv": exports.read_csv, ".parquet": exports.read_parquet}
 
@@ -51,8 +53,11 @@ def _load(path: Path, plan: int | None) -> Results:
             return Results(frame)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
-    frame, origin = read_file(path, plan)
-    return Results(frame, origin=origin)
+    with contextlib.closing(Store(path)) as store:
+        store.check()
+        if plan is None and not (plan := store.latest_plan()):
+            return read_results(store, 0, Design("", [], [], 0))
+        return read_results(store, plan)
 
 
 def _load_corral_apart(path: Path) -> Results:

@@ -11,8 +11,11 @@ import pandas as pd
 from corral_nb.analysis import exports
 from corral_nb.analysis.evidence import Evidence
 from corral_nb.analysis.methods import methods_of
+from corral_nb.analysis.stored import read_plan
 from corral_nb.analysis.tables import table_of
 from corral_nb.analysis.verdict import Verdict, verdict_of
+from corral_nb.design import Design
+from corral_nb.store import Store
 
 
 class Text(str):
@@ -77,3 +80,10 @@ class Results(Evidence):
 
     def _repr_html_(self) -> str:
         return self.verdict().html()
+
+
+def read_results(store: Store, plan: int, design: Design | None = None) -> Results:
+    """A plan that was never started has the number 0, and the file lacks its `design`."""
+    with store.reader() as reader:
+        frame, origin = read_plan(reader, plan, design or reader.design(plan))
+    return Results(frame, origin=origin)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,9 @@ from corral_nb.analysis.stopping import up_to_the_stops
 from corral_nb.design import Condition, Design
 from corral_nb.store import ROW_COLUMNS, Store
 
-_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"]
+_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost", "diverged"]
+_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(["condition", "task", "repeat", "steps", "calls"], int)
+_ROW = np.dtype([(name, _TYPES.get(name, object)) for name in ROW_COLUMNS])
 _PLAN_COLUMNS = ["plan", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned"]
 
 
@@ -26,17 +26,13 @@ class Origin:
     store: Store
     plan: int  # 0 if it has never been started.
     design: Design
+    revision: tuple[int, int]  # The store's, just before the plan was read.
     outside: int  # Trials in the file that the plan does not use.
     details: pd.DataFrame  # For each trial: the kinds of its errors and repairs, its fault, and whether it diverged.
 
     @property
     def path(self) -> Path | None:
         return self.store.path
-
-    def another(self, plan: int) -> tuple[pd.DataFrame, Origin]:
-        """Another plan of the same study."""
-        with self.store.reader() as store:
-            return read_plan(store, plan)
 
     def transcript(self, key: str) -> list[dict[str, Any]]:
         with self.store.reader() as store:
@@ -52,36 +48,31 @@ class Origin:
             messages.append({"role": "scorer", "content": trial.reason})
         return messages
 
-    def plans(self) -> pd.DataFrame:
-        rows = []
+    def is_stale(self) -> bool:
         with self.store.reader() as store:
-            for plan, started in sorted(store.starts().items()):
-                design = store.design(plan)
+            return store.revision() != self.revision
+
+    def designs(self) -> dict[int, Design]:
+        """Of every plan in the file, by number."""
+        with self.store.reader() as store:
+            return {plan: self.design if plan == self.plan else store.design(plan) for plan in sorted(store.starts())}
+
+    def plans(self) -> pd.DataFrame:
+        rows, designs = [], self.designs()
+        with self.store.reader() as store:
+            starts = store.starts()
+            for plan, design in designs.items():
                 names = [", ".join(dict.fromkeys(axis)) for axis in zip(*design.conditions, strict=True)]
                 sizes = len(design.tasks), design.repeats, store.count_scored(plan), design.planned_trials
-                rows.append([plan, pd.Timestamp(int(started), unit="s", tz="UTC"), design.suite, *names, *sizes])
+                rows.append([plan, pd.Timestamp(int(starts[plan]), unit="s", tz="UTC"), design.suite, *names, *sizes])
         return pd.DataFrame(rows, columns=_PLAN_COLUMNS)
 
 
-def read_file(path: str | os.PathLike[str], plan: int | None = None) -> tuple[pd.DataFrame, Origin]:
-    with contextlib.closing(Store(path)) as store:
-        store.check()
-        return read_plan(store, plan)
-
-
-def read_plan(store: Store, plan: int | None) -> tuple[pd.DataFrame, Origin]:
-    if plan is None and not (plan := store.latest_plan()):
-        return read_unstarted(store, Design("", [], [], 0))
-    return _read(store, plan, store.design(plan))
-
-
-def read_unstarted(store: Store, design: Design) -> tuple[pd.DataFrame, Origin]:
-    return _read(store, 0, design)
-
-
-def _read(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin]:
-    keys_in_file = store.count_keys()  # Before the rows, so that a trial that ends meanwhile is not counted as outside.
-    frame = pd.concat([_as_frame(batch) for batch in store.rows(plan)] or [_as_frame([])], ignore_index=True)
+def read_plan(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin]:
+    # Before the rows, so that a trial that ends meanwhile is neither missed nor counted as outside.
+    revision, keys_in_file = store.revision(), store.count_keys()
+    batches = [pd.DataFrame(np.array(rows, _ROW)) for rows in store.rows(plan)]
+    frame = pd.concat(batches or [pd.DataFrame(np.array([], _ROW))], ignore_index=True)
     frame = frame.take(np.lexsort([frame[name] for name in ("repeat", "task", "condition")])).reset_index(drop=True)
     conditions = pd.DataFrame(design.conditions, columns=Condition._fields)
     for name in Condition._fields:
@@ -97,7 +88,7 @@ def _read(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin
     shared = frame.duplicated("key")
     frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.
     frame = frame.drop(columns=["condition", "error", "diverged"])
-    return frame, Origin(store, plan, design, max(0, keys_in_file - int((~shared).sum())), details)
+    return frame, Origin(store, plan, design, revision, max(0, keys_in_file - int((~shared).sum())), details)
 
 
 def _set_prices(frame: pd.DataFrame, design: Design) -> None:
@@ -110,8 +101,3 @@ def _set_prices(frame: pd.DataFrame, design: Design) -> None:
             frame.loc[rows, "cost"] = tokens[rows] @ model["list_price"] / 1e6
         elif "list_price" in model and model["list_price"] is None:
             frame.loc[rows, "cost"] = math.nan
-
-
-def _as_frame(rows: list[tuple[Any, ...]]) -> pd.DataFrame:
-    types = {**dict.fromkeys([*_FLOATS, "diverged"], float), **dict.fromkeys(["condition", "task", "repeat"], int)}
-    return pd.DataFrame(rows, columns=ROW_COLUMNS).astype(types)

@@ -117,7 +117,7 @@ class Store:
     def _batches(self, query: str, *values: Any) -> Iterator[list[Any]]:
         with self._mutex, file.explained(self.path):
             cursor = self._db.execute(query, values)
-            while batch := cursor.fetchmany(2000):
+            while batch := cursor.fetchmany(5000):
                 yield batch
 
     def _select(self, columns: Iterable[str]) -> str:
@@ -172,6 +172,10 @@ class Store:
 
     def count_scored(self, plan: int) -> int:
         return self._all(f"SELECT count(score) FROM {_LATEST_OF_PLAN}", plan)[0][0]
+
+    def revision(self) -> tuple[int, int]:
+        """It changes with every trial and every start."""
+        return self._all("SELECT (SELECT max(id) FROM trials), (SELECT max(id) FROM starts)")[0]
 
     def count_keys(self) -> int:
         return self._all("SELECT count(DISTINCT key) FROM trials")[0][0]

@@ -73,12 +73,9 @@ class Run:
 
     @property
     def results(self) -> Results:
-        from corral_nb.analysis.results import Results
-        from corral_nb.analysis.stored import read_plan
+        from corral_nb.analysis.results import read_results
 
-        with self._store.reader() as store:
-            frame, origin = read_plan(store, self._plan)
-        return Results(frame, origin=origin)
+        return read_results(self._store, self._plan)
 
     def __await__(self) -> Generator[Any, None, Results]:
         yield from asyncio.shield(asyncio.wrap_future(self._future)).__await__()

@@ -134,14 +134,12 @@ class Study:
     @property
     def results(self) -> Results:
         """What the study file holds of this very study, without running it."""
-        from corral_nb.analysis.results import Results
-        from corral_nb.analysis.stored import read_plan, read_unstarted
+        from corral_nb.analysis.results import read_results
 
         plan = Plan(self._settings())
         with self._open() as store:
             number = store.find_plan(plan.digest())
-            frame, origin = read_plan(store, number) if number else read_unstarted(store, describe(plan))
-        return Results(frame, origin=origin)
+            return read_results(store, number, None if number else describe(plan))
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.analysis.load import load_results
-from corral_nb.analysis.results import Results
+from corral_nb.analysis.results import Results, read_results
 from corral_nb.design import TaskRecord
 from corral_nb.widgets.comparison import Side, comparison
 from corral_nb.widgets.grid import Grid
 from corral_nb.widgets.markup import render
-from corral_nb.widgets.plans import read_again
 from corral_nb.widgets.view import View
 
 ROWS_IN_SIGHT = 16
@@ -68,7 +67,7 @@ class Explorer(View):
 
     def _load(self, results: Results) -> None:
         self.results = results
-        self._plans = results.origin.plans() if results.origin else pd.DataFrame()
+        self._plans = results.origin.designs() if results.origin else {}
         self._tasks: dict[Any, TaskRecord] = {
             (design.suite, task.id): task for design in results.designs for task in design.tasks
         }
@@ -81,12 +80,13 @@ class Explorer(View):
         self._make_grid()
 
     def _pick_plan(self, plan: str) -> None:
-        self._load(read_again(self.results, int(plan)))
+        assert self.results.origin
+        self._load(read_results(self.results.origin.store, int(plan)))
         self._pinned_plan = int(plan)
 
     def _refresh(self) -> None:
-        if self.results.origin and not self.results.origin.plans().equals(self._plans):
-            self._load(read_again(self.results, self.results.origin.plan))
+        if (origin := self.results.origin) and origin.is_stale():
+            self._load(read_results(origin.store, origin.plan, origin.design))
 
     def _pick(self, name: str, text: str) -> None:
         self._picked.pop(name, None)
@@ -168,7 +168,7 @@ class Explorer(View):
             error=self.error,
             polls=self._polls and self.results.interim,
             plan=self.results.origin and self.results.origin.plan,
-            plans=self._plans.to_dict("records"),
+            plans=self._plans,
             options=self._options,
             picked=self._picked,
             search=self._search,

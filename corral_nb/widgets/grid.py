@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corral_nb.analysis.frame import TASK
 from corral_nb.analysis.results import Results
 from corral_nb.design import Condition
 
@@ -41,13 +42,13 @@ class Grid:
             if name in conditions:
                 conditions = conditions[conditions[name] == value]
         apart = [name for name in Condition._fields if name != self.across]
-        self.tasks = results.by_task().index
+        self.tasks = pd.MultiIndex.from_tuples(results.grid.tasks, names=TASK)
         self.lines = pd.MultiIndex.from_frame(conditions[apart].drop_duplicates())
         self.columns: list[str] = list(conditions[self.across].unique())
         self._named = [index for index, name in enumerate(apart) if conditions[name].nunique() > 1]
         self._has_suites = self.tasks.get_level_values(0).nunique() > 1
 
-        task = self.tasks.get_indexer(pd.MultiIndex.from_frame(self.trials[["suite", "task"]]))
+        task = self.tasks.get_indexer(pd.MultiIndex.from_frame(self.trials[TASK]))
         self.row_of_trial = task * len(self.lines) + self.lines.get_indexer(
             pd.MultiIndex.from_frame(self.trials[apart])
         )

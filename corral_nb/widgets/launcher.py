@@ -21,7 +21,7 @@ from corral_nb.tools.levels import Variant
 from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
 from corral_nb.widgets.markup import render
-from corral_nb.widgets.plans import last_run
+from corral_nb.widgets.last_run import last_run
 from corral_nb.widgets.status import status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
 from corral_nb.widgets.view import View

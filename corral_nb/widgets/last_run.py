@@ -1,22 +1,15 @@
-"""The other plans in a study's file."""
+"""The run that a launcher offers to go on with."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
 
-from corral_nb.analysis.results import Results
+from corral_nb.analysis.results import Results, read_results
 from corral_nb.design import Design
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
 from corral_nb.widgets.choices import Choices
-
-
-def read_again(results: Results, plan: int) -> Results:
-    """A plan of the file that these results came from, as it stands now."""
-    assert results.origin
-    frame, origin = results.origin.another(plan)
-    return Results(frame, origin=origin)
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ def last_run(study: Study, own: Results) -> LastRun | None:
         results = restored.results
         if results.origin and results.origin.plan == plan:
             return LastRun(results, restored, restored.estimate())
-    return LastRun(read_again(own, plan)) if own.trials.empty else None
+    return LastRun(read_results(own.origin.store, plan, design)) if own.trials.empty else None
 
 
 def _restored(study: Study, design: Design) -> Study | None:
