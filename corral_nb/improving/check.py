@@ -16,7 +16,7 @@ from corral_nb.study.study import Study
 from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.scorers import expected_calls
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Task
+from corral_nb.suites.task import Task, calls_in
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.sources.files import read_tools
 from corral_nb.tools.tool import Tool
@@ -82,9 +82,9 @@ def _sides(study: Study, results: Results, old: Variant, new: Variant) -> Iterat
         before, after = (line[line["level"] == level.name].reindex(planned) for level in (old, new))
         used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
         for side in (before, after):
-            side["made"] = [_calls(results, key) for key in side["key"]]
+            side["made"] = [calls_in(results.transcript(key)) if isinstance(key, str) else [] for key in side["key"]]
             for (task_id, _), calls in zip(planned, side["made"], strict=True):
-                used[task_id].update(call["name"] for call in calls)
+                used[task_id].update(call.name for call in calls)
         yield Sides(f"{model.label}, {format}, {new.name}", suite.tasks, before, after, list(used.values()))
 
 
@@ -92,8 +92,3 @@ def _tools_of_target(suite: Suite, task: Task) -> set[str]:
     if suite.scorer is not expected_calls:
         return set()
     return {call.name for call in read_calls(task, suite.tools_for(task))}
-
-
-def _calls(results: Results, key: Any) -> list[dict[str, Any]]:
-    messages = results.transcript(key) if isinstance(key, str) else []
-    return [call for message in messages for call in message.get("calls", ())]

@@ -11,6 +11,7 @@ import numpy as np
 
 from corral_nb.analysis.words import counted, listed, number
 from corral_nb.improving.check_findings import Effect, Sides, effects_of, possible_loss
+from corral_nb.suites.task import call_text
 
 PASSED, WORSE, NOT_SCORED, LOSS_POSSIBLE = range(4)
 MOST_FLIPS = 10
@@ -115,7 +116,7 @@ def _flips(sides: Sides) -> Iterator[str]:
         task = sides.tasks[row]
         trials = sides.after.loc[task.id]
         shown = trials["score"].idxmin() if changes[row] < 0 else trials["score"].idxmax()
-        calls = ", ".join(_as_python(**call) for call in trials["made"][shown])
+        calls = ", ".join(map(call_text, trials["made"][shown]))
         prompt = _cell(str(task.messages[-1]["content"]))
         rows.append([_cell(task.id), prompt, *map(number, means.loc[row]), _cell(calls) if calls else "none"])
     if not rows:
@@ -123,10 +124,6 @@ def _flips(sides: Sides) -> Iterator[str]:
         return
     yield f"{counted(len(flipped), 'task')} flipped{f'; the worst {len(rows)}' if len(flipped) > len(rows) else ''}:"
     yield _table(["Task", "Prompt", "Before", "After", "Calls now"], rows)
-
-
-def _as_python(name: str, arguments: dict[str, object]) -> str:
-    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
 def _diff(edits: Sequence[Edit]) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from corral_nb.improving.search import Outcome, Outcomes
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call
+from corral_nb.suites.task import Call, call_text, calls_in, value_text
 from corral_nb.tools.tool import Tool
 
 LONGEST_QUOTE = 600
@@ -66,13 +65,13 @@ def account_of(trial: Outcome, tool: Tool, argument: str | None) -> str:
     lines = [("Request", _text(trial.task.prompt))]
     if argument and trial.expected:
         given, right = (
-            ", ".join(map(_json, _values(calls, tool, argument))) for calls in (trial.calls, trial.expected)
+            ", ".join(map(value_text, _values(calls, tool, argument))) for calls in (trial.calls, trial.expected)
         )
         lines += [(f"Wrong {argument}", given), (f"Right {argument}", right)]
     else:
         lines += _steps(trial)
         if trial.expected is not None:
-            lines.append(("Right calls", "; ".join(map(_written, trial.expected)) or "none"))
+            lines.append(("Right calls", "; ".join(map(call_text, trial.expected)) or "none"))
         elif trial.task.target is not None:
             lines.append(("Right answer", _text(trial.task.target)))
     return "\n".join(f"{label}: {text[:LONGEST_QUOTE]}" for label, text in lines)
@@ -81,7 +80,7 @@ def account_of(trial: Outcome, tool: Tool, argument: str | None) -> str:
 def _steps(trial: Outcome) -> Iterator[tuple[str, str]]:
     for turn in trial.transcript:
         if turn.get("calls"):
-            yield "Called", "; ".join(_written(Call(**call)) for call in turn["calls"])
+            yield "Called", "; ".join(map(call_text, calls_in([turn])))
         elif "calls" in turn:
             yield "Replied", turn.get("content") or ""
         elif turn["role"] == "tool" and "error" in turn:
@@ -90,13 +89,5 @@ def _steps(trial: Outcome) -> Iterator[tuple[str, str]]:
             yield "Grader", turn["content"]
 
 
-def _written(call: Call) -> str:
-    return f"{call.name}({', '.join(f'{name}={_json(value)}' for name, value in call.arguments.items())})"
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=lambda other: f"<{type(other).__name__}>")
-
-
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else _json(value)
+    return value if isinstance(value, str) else value_text(value)

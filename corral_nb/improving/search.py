@@ -16,7 +16,7 @@ from corral_nb.improving.documentation import Documentation, Versions
 from corral_nb.study.study import Study
 from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call, Task
+from corral_nb.suites.task import Call, Task, calls_in
 
 
 class Outcome(NamedTuple):
@@ -67,10 +67,8 @@ def outcomes_of(results: Results, suite: Suite, tasks: Iterable[Task]) -> Outcom
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
         task, transcript = by_id[trial.task], results.transcript(trial.key)
-        calls = [Call(**call) for turn in transcript for call in turn.get("calls", ())]
-        outcomes.setdefault(task.id, []).append(
-            Outcome(task, trial.score, calls, expected_calls(task, suite), transcript)
-        )
+        outcome = Outcome(task, trial.score, calls_in(transcript), expected_calls(task, suite), transcript)
+        outcomes.setdefault(task.id, []).append(outcome)
     return outcomes
 
 

@@ -17,7 +17,7 @@ from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import AskModel, Attempt, Call, Task
+from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.sources.mcp.server import STATE_KEY
 from corral_nb.tools.sources.mcp.trials import TrialServers
@@ -106,9 +106,8 @@ class Session:
         self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult
     ) -> tuple[float, str | None]:
         """The score, and the scorer's reason."""
-        calls = [Call(call["name"], call["arguments"]) for turn in transcript for call in turn.get("calls", ())]
         tools, ask = tuple(self.tools.values()), self._blocking(consult)
-        attempt = Attempt(self.task, answer, calls, self.state, tools, transcript, ask)
+        attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
         was_stuck = self._worker.is_stuck
         try:
             verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)

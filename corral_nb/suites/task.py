@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +78,18 @@ def _copy_if_possible(value: Any) -> Any:
 class Call:
     name: str
     arguments: dict[str, Any]
+
+
+def calls_in(transcript: Iterable[Mapping[str, Any]]) -> list[Call]:
+    return [Call(call["name"], call["arguments"]) for turn in transcript for call in turn.get("calls", ())]
+
+
+def call_text(call: Call) -> str:
+    return f"{call.name}({', '.join(f'{name}={value_text(value)}' for name, value in call.arguments.items())})"
+
+
+def value_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=lambda other: f"<{type(other).__name__}>")
 
 
 # Takes a model, the messages and a reader of the reply's text, which raises ValueError if it cannot read it.

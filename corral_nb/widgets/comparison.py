@@ -7,10 +7,10 @@ import difflib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 from corral_nb.analysis.results import Results
+from corral_nb.suites.task import Call, call_text, calls_in
 from corral_nb.widgets import lines
 from corral_nb.widgets.markup import as_text
 
@@ -40,8 +40,8 @@ class Side:
         return [message for message in self.messages if "calls" in message]
 
     @property
-    def calls(self) -> list[dict[str, Any]]:
-        return [call for reply in self.replies for call in reply["calls"]]
+    def calls(self) -> list[Call]:
+        return calls_in(self.messages)
 
     @property
     def summary(self) -> str:
@@ -70,12 +70,7 @@ def _clipped(text: str) -> str:
     return text if len(text) <= LONGEST_SUMMARY else f"{text[:LONGEST_SUMMARY]}…"
 
 
-def call_text(call: Mapping[str, Any]) -> str:
-    arguments = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.get("arguments", {}).items())
-    return f"{call['name']}({', '.join(arguments)})"
-
-
-def expected_calls(target: Any) -> list[Mapping[str, Any]]:
+def expected_calls(target: Any) -> list[Call]:
     def is_call(each: Any) -> bool:
         return (
             isinstance(each, dict)
@@ -85,7 +80,7 @@ def expected_calls(target: Any) -> list[Mapping[str, Any]]:
         )
 
     calls = target if isinstance(target, list) else [target]
-    return calls if all(map(is_call, calls)) else []
+    return [Call(each["name"], each.get("arguments", {})) for each in calls] if all(map(is_call, calls)) else []
 
 
 def target_text(target: Any) -> str:
@@ -124,7 +119,7 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
     can_compare = by_level and len(sides) == 2 and all(side.messages and side.replies for side in sides)
     changes = documentation_changes(*sides) if can_compare else None
-    involved = {call["name"] for call in [*calls, *(call for side in sides for call in side.calls)]}
+    involved = {call.name for call in [*calls, *(call for side in sides for call in side.calls)]}
     return {
         "prompt": _clipped(
             next((as_text(each["content"]) for each in reversed(messages) if each["role"] == "user"), "")
