@@ -1,9 +1,14 @@
-"""Where the package keeps things."""
+"""Where the package keeps things, and how it replaces a user's file."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 
 def bundled(name: str) -> Path:
@@ -18,3 +23,20 @@ def cache(name: str) -> Path:
     folder = Path(os.environ.get("CORRAL_NB_CACHE") or platformdirs.user_cache_dir("corral_nb")) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextlib.contextmanager
+def replacing(path: Any) -> Iterator[Any]:
+    """Where to write a draft that takes the file's place once it is whole. A stream or device is written directly."""
+    if not isinstance(path, str | os.PathLike) or (os.path.exists(path) and not os.path.isfile(path)):
+        yield path
+        return
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}. Make it first.")
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)

@@ -2,39 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from corral_nb.analysis.frame import COLUMNS, MEASURES
+from corral_nb.files import replacing
 from corral_nb.suites.tables import delimited_rows
 
 # Text that already has apostrophes before a formula gets one more, so that reading can always take one away.
 _FORMULA = re.compile(r"'*([\t\r]|\s*[=+\-@])")
-
-
-@contextlib.contextmanager
-def replacing(path: Any) -> Iterator[Any]:
-    """Where to write a draft that takes the file's place once it is whole. A stream or device is written directly."""
-    if not isinstance(path, str | os.PathLike) or (os.path.exists(path) and not os.path.isfile(path)):
-        yield path
-        return
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}. Make it first.")
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
 
 
 def write_csv(trials: pd.DataFrame, path: Any) -> None:

@@ -15,6 +15,7 @@ from corral_nb.analysis.stored import read_plan
 from corral_nb.analysis.tables import table_of
 from corral_nb.analysis.verdict import Verdict, verdict_of
 from corral_nb.design import Design
+from corral_nb.files import replacing
 from corral_nb.store import Store
 
 
@@ -58,7 +59,7 @@ class Results(Evidence):
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"A report is a web page, so its name ends in .html, unlike {os.fspath(path)!r}.")
         page = report_of(self)
-        with exports.replacing(path) as draft:
+        with replacing(path) as draft:
             Path(draft).write_text(page, encoding="utf-8", errors="replace")
         return Path(path)
 

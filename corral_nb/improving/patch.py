@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import corral_nb.tools
+from corral_nb.files import replacing
 from corral_nb.improving.documentation import as_shown, level_of
 from corral_nb.improving.literals import JsonFile, Literal, PythonFile
 from corral_nb.tools.levels import Variant
@@ -105,16 +105,7 @@ def _named(tool: Tool, place: Place) -> str:
 
 def _write_all(contents: dict[Path, bytes]) -> None:
     """Every file is written beside its place first, so that a full disk leaves none cut short."""
-    copies: dict[Path, Path] = {}
-    try:
+    with contextlib.ExitStack() as drafts:
         for path, data in contents.items():
             path.open("r+b").close()  # Replacing it would get round a file's being read-only.
-            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as copy:
-                copies[path] = Path(copy.name)
-                copy.write(data)
-            shutil.copymode(path, copies[path])
-        for path in contents:
-            copies[path].replace(path)
-    finally:
-        for left in copies.values():
-            left.unlink(missing_ok=True)
+            drafts.enter_context(replacing(path)).write_bytes(data)
