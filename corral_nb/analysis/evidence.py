@@ -20,6 +20,7 @@ from corral_nb.analysis.frame import (
     complete,
     level_name,
     lines_of,
+    name_of,
     names_of,
     tokens_of,
     with_tasks_of,
@@ -139,7 +140,7 @@ class Evidence:
             within: "suite", "tool" or a key of the tasks' metadata. Each of its values gets its own rows.
             pool: "model", "format" or both, to average over. Tasks count equally; `weights` has each one's share.
         """
-        name = level_name(baseline) if by == "level" else str(getattr(baseline, "label", baseline))
+        name = name_of(baseline, by)
         contrasts = inference.differences(self.conditions, by, name)
         compared = self._estimate(contrasts, [by], metric, strict, within, pool)
         is_found = (compared["p_adjusted"] < ALPHA) & (not self.interim)

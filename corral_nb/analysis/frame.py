@@ -106,6 +106,11 @@ def level_name(name: object) -> str:
     return text.lower() if text.lower() in LEVELS else text
 
 
+def name_of(given: object, by: str) -> str:
+    """What the column `by` shows for a level, a variant, a format or a model."""
+    return level_name(given) if by == "level" else str(getattr(given, "label", given))
+
+
 def in_order(conditions: Sequence[Condition]) -> list[Condition]:
     """Models and formats as they first appear; then the levels in their order, then variants as they appear."""
     models, formats, levels = (names_of(conditions, name) for name in CONDITION)

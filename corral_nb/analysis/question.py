@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.analysis.evidence import Evidence
-from corral_nb.analysis.frame import CONDITION, level_name
+from corral_nb.analysis.frame import CONDITION, name_of
 from corral_nb.analysis.inference import group_column
 
 
@@ -36,9 +36,7 @@ def ask(
     interaction: str | None = None,
 ) -> Answer:
     """`results.compare`, or with `interaction="model"` or `"format"`, `results.interaction`."""
-    if baseline is None:
-        baseline = results.baseline(by=by)
-    baseline = level_name(baseline) if by == "level" else str(getattr(baseline, "label", baseline))
+    baseline = results.baseline(by=by) if baseline is None else name_of(baseline, by)
     options: dict[str, Any] = {"strict": strict, "metric": metric, "within": within, "pool": pool}
     measure = {"score": "strict score" if strict else "score", "cost": "dollars"}.get(metric, metric.replace("_", " "))
     if not interaction:

@@ -33,6 +33,10 @@ def number(value: float, *, places: int = 2, signed: bool = False) -> str:
     return f"{value:+,.{places}f}" if signed and value else f"{value:,.{places}f}"
 
 
+def dollars(cost: float) -> str:
+    return "cost unknown" if math.isnan(cost) else f"${cost:,.{4 if 0 < cost < 0.01 else 2}f}"
+
+
 def interval(low: float, high: float, *, places: int = 2, signed: bool = True) -> str:
     if math.isnan(low):
         return ""

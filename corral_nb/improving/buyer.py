@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.agent.models.backend import Completion
+from corral_nb.agent.models.completion import Completion
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.analysis.notes import unscored_note
 from corral_nb.analysis.results import Results

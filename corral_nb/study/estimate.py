@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass
 from corral_nb.agent.formats.base import Request, first_request
 from corral_nb.agent.models.model import Model
 from corral_nb.agent.models.tokens import count_request
+from corral_nb.analysis.words import dollars
 from corral_nb.store import Store
 from corral_nb.study.plan import Need, Plan
 from corral_nb.study.stages import wanted
@@ -45,21 +46,17 @@ class Estimate:
         parts = []
         if self.trials:
             tokens = f"about {self.input_tokens:,} input and {self.output_tokens:,} output tokens"
-            parts.append(f"{self.trials:,} trials to run: {tokens}, {_dollars(self.cost)}.")
+            parts.append(f"{self.trials:,} trials to run: {tokens}, {dollars(self.cost)}.")
         if self.replays:
-            worst = f", then about {_dollars(self.replay_cost)} at worst" if self.replay_cost > 0 else ""
+            worst = f", then about {dollars(self.replay_cost)} at worst" if self.replay_cost > 0 else ""
             parts.append(f"{self.replays:,} trials to replay, free unless a tool's result has changed{worst}.")
         if self.rescores:
             parts.append(f"{self.rescores:,} stored attempts to score again.")
         if parts and self.cost and not self.trials:
-            parts.append(f"Grading: {_dollars(self.cost)}.")
+            parts.append(f"Grading: {dollars(self.cost)}.")
         effect = f"a difference of about {self.detectable_effect:.2f}"
         power = f"can detect {effect}" if self.detectable_effect <= 1 else "has too few tasks to detect any effect"
         return " ".join([*(parts or ["No trial is left to run."]), f"This design {power}.", *self.notes])
-
-
-def _dollars(cost: float) -> str:
-    return "cost unknown" if math.isnan(cost) else f"${cost:,.{4 if 0 < cost < 0.01 else 2}f}"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from corral_nb.analysis.results import Results
+from corral_nb.analysis.words import dollars
 from corral_nb.credentials import redact
 from corral_nb.study.run import Run
 
@@ -45,10 +46,9 @@ def status_of(results: Results, run: Run | None, *, is_running: bool) -> Status:
 
 def _spent(run: Run) -> str:
     cost = run.progress.cost
-    dollars = f"${cost:,.{4 if 0 < cost < 0.01 else 2}f} spent"
     if not run.progress.unpriced:
-        return dollars
-    return f"{dollars} where the price is known" if cost else "cost unknown"
+        return f"{dollars(cost)} spent"
+    return f"{dollars(cost)} spent where the price is known" if cost else "cost unknown"
 
 
 def _duration(seconds: float) -> str:
