@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from corral_nb.agent.formats import get_format
 from corral_nb.agent.models.model import Model, as_model
+from corral_nb.analysis.words import counted
 from corral_nb.background import wait_for
 from corral_nb.store import Store
 from corral_nb.study.asking import Answer, ask
@@ -189,11 +190,14 @@ class Study:
         return results
 
     def _warn_of_lint(self) -> None:
-        findings = self.suite.lint()
-        findings = [each for each in findings if each.code != "long-description" or "native" in self.formats]
+        """Of every mistake, and of a routine note only where it bears on this study."""
+        tagged = {level.level for level in self.levels if not level.has_changes} - {"minimal", "full"}
+        matters = {"flat-levels": len(tagged) > 1, "long-description": "native" in self.formats}
+        findings = [each for each in self.suite.lint() if each.severity == "mistake" or matters.get(each.code)]
         if findings:
             findings.sort(key=lambda each: each.severity != "mistake")
-            warnings.warn(f"cn.lint(suite) has {len(findings)} finding(s). The first: {findings[0]}", stacklevel=3)
+            count = counted(len(findings), "finding")
+            warnings.warn(f"cn.lint(suite) has {count} for this study. The first: {findings[0]}", stacklevel=3)
 
     def __repr__(self) -> str:
         conditions = len(self.models) * len(self.formats) * len(self.levels)

@@ -101,10 +101,24 @@ def test_bad_input_names_the_cause_and_the_choices(make, message):
 
 
 @pytest.mark.filterwarnings("always")
+@pytest.mark.parametrize(("levels", "warnings"), [(["minimal", "brief", "full"], 0), (["brief", "detailed"], 1)])
+def test_an_untagged_tool_is_pointed_out_only_to_a_study_that_needs_tags(levels, warnings, recwarn):
+    def weigh(item: str) -> str:
+        """Weigh something."""
+
+    make_study(Scripted(), make_suite(tools=[weigh]), levels=levels).run()
+    assert sum("[flat-levels]" in str(each.message) for each in recwarn) == warnings
+    assert not [each for each in recwarn if "undocumented" in str(each.message)]
+
+
+@pytest.mark.filterwarnings("always")
 def test_lint_warns_once_before_a_study():
+    def weigh(item: str) -> str:
+        """Weigh something. [BRIEF] TODO"""
+
     with pytest.warns(UserWarning, match="cn.lint") as caught:
-        make_study(Scripted(), make_suite(tools=[cn.tool(lambda a, b: 1, name="f")])).run()
-    assert sum("cn.lint" in str(each.message) for each in caught) == 1
+        make_study(Scripted(), make_suite(tools=[weigh])).run()
+    assert sum("cn.lint(suite) has 2 findings" in str(each.message) for each in caught) == 1
 
 
 SCRIPT = """
