@@ -9,7 +9,7 @@ from corral_nb.agent.models.completion import Completion
 from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.analysis.notes import unscored_note
 from corral_nb.analysis.results import Results
-from corral_nb.study.bar import show_progress
+from corral_nb.study.bar import follow, show_progress
 from corral_nb.study.meter import Progress
 from corral_nb.study.study import Study, ask_once
 
@@ -34,13 +34,7 @@ class Buyer:
             run = study.replace(max_cost=self._left()).start()
         progress, before = run.progress, self._bar.n
         self._bar.total += progress.total
-        try:
-            while not run.join(0.2):
-                self._show(doing, before + progress.done, progress.cost)
-        finally:
-            run.cancel()  # After Ctrl-C, this frees the file for the next run.
-            run.join()
-        self._show(doing, before + progress.done, progress.cost)
+        follow(run, lambda: self._show(doing, before + progress.done, progress.cost))
         results = run.wait()
         if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
             raise Unfinished(unscored_note(results))

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from corral_nb.analysis.words import dollars
+from corral_nb.study.run import Run
+
+
+def follow(run: Run, show: Callable[[], None]) -> None:
+    """Wait for a run's end, and show it as it goes."""
+    try:
+        while not run.join(0.2):
+            show()
+    finally:
+        run.cancel()  # After Ctrl-C, this frees the file for the next run.
+        run.join()
+    show()
 
 
 def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:

@@ -17,7 +17,7 @@ from corral_nb.analysis.words import counted
 from corral_nb.background import wait_for
 from corral_nb.store import Store
 from corral_nb.study.asking import Answer, ask
-from corral_nb.study.bar import show_progress
+from corral_nb.study.bar import follow, show_progress
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
 from corral_nb.study.keys import judges_of
 from corral_nb.study.meter import Progress
@@ -149,7 +149,7 @@ class Study:
             is_version_1 = earlier.version == 1
         for model in self.models:
             model.prepare(native="native" in self.formats)
-        for judge in judges_of(self.suite.scorer):
+        for judge in judges_of(self.suite.scorer):  # Before the plan, whose keys hold a local judge's weights.
             as_model(judge.model).prepare(native=False)
         self._warn_of_lint()
         plan = Plan(self._settings())
@@ -157,7 +157,7 @@ class Study:
         for caveat in [*caveats(plan), *_twins(plan)]:
             warnings.warn(caveat, stacklevel=2)
         if is_version_1:
-            warnings.warn(f"{VERSION_1_NOTE} The file is now upgraded, and its earlier plans stay whole.", stacklevel=2)
+            warnings.warn(f"{VERSION_1_NOTE} This run upgrades it, and its earlier plans stay whole.", stacklevel=2)
         store = self._open_to_write()
         try:
             self._runs[:] = [Run(plan, store)]
@@ -172,14 +172,8 @@ class Study:
 
         run = self.start()
         progress = run.progress
-        try:
-            with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
-                while not run.join(0.2):
-                    _show(progress, bar)
-                _show(progress, bar)
-        finally:
-            run.cancel()  # After Ctrl-C, this frees the file for the next run.
-            run.join()
+        with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
+            follow(run, lambda: _show(progress, bar))
         results = run.wait()
         if progress.stopped_because:
             warnings.warn(f"The run stopped early: {progress.stopped_because}. Run again to go on.", stacklevel=2)

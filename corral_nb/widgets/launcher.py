@@ -20,8 +20,8 @@ from corral_nb.study.study import Study
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
-from corral_nb.widgets.markup import render
 from corral_nb.widgets.last_run import last_run
+from corral_nb.widgets.markup import render
 from corral_nb.widgets.status import status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
 from corral_nb.widgets.view import View
