@@ -93,7 +93,7 @@ class Design:
     max_steps: int | None = None
     timeout: float | None = None
     early_stop: float | None = None
-    looks: list[Any] | None = None  # With early_stop: the margin, the tasks at each look, and its error level.
+    looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
 

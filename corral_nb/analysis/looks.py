@@ -18,7 +18,7 @@ from corral_nb.analysis.stats import ALPHA, Paired
 FIRST_LOOK = 20  # Tasks. On fewer, the t interval's far tails cannot be trusted.
 GROWTH = 1.1
 FEWEST_TASKS = 2 * FIRST_LOOK  # A smaller study has one look, at its end.
-POWER_GIVEN_UP = 0.04
+POWER_GIVEN_UP = 0.03
 PLANNING_DEVIATION = 0.45  # Of per-task differences: a noisy suite at three repeats.
 
 
@@ -42,40 +42,47 @@ class Looks(NamedTuple):
     margin: float
     counts: Sequence[int]  # Tasks at each look. The last is all of them.
     alphas: Sequence[float]  # Each look's two-sided error level, for one comparison.
+    easing: Sequence[float] = (1.0,)  # What those are multiplied by, once none, one, two... levels are found to differ.
 
-    def decide(self, baseline: ArrayLike, level: ArrayLike) -> Outcome:
-        """Go through the looks that both sides have reached, and stop at the first that decides.
+    def decide(self, baseline: ArrayLike, levels: Sequence[ArrayLike]) -> list[Outcome]:
+        """For one baseline's levels, go through the looks that all of them have reached or stopped before.
 
-        Each argument has the mean scores of the plan's first tasks, in the plan's order, up to the first task with
-        a trial that has not ended. A mean leaves out unscored trials. A task with none scored is NaN: it keeps its
-        place, so that no look moves, and is left out of the test. Scores past the deciding look change nothing.
+        Each has the mean scores of the plan's first tasks, in the plan's order, up to the first task with a trial
+        that has not ended. A mean leaves out unscored trials. A task with none scored is NaN: it keeps its place, so
+        that no look moves, and is left out of the test. Scores past a level's deciding look change nothing.
         """
-        before, after = np.asarray(baseline, dtype=float), np.asarray(level, dtype=float)
-        ended = min(len(before), len(after))
-        differences = after[:ended] - before[:ended]
-        outcome = Outcome()
+        before, after = np.asarray(baseline, dtype=float), [np.asarray(level, dtype=float) for level in levels]
+        outcomes = [Outcome()] * len(levels)
+        found: dict[bytes, float] = {}  # The error level of each, by its scores: levels that share trials count once.
         for count, alpha in zip(self.counts, self.alphas, strict=True):
-            if outcome.stopped or count > ended:
+            going = [index for index, outcome in enumerate(outcomes) if not outcome.stopped]
+            if not going or count > min(len(before), *(len(after[index]) for index in going)):
                 break
-            outcome = self._look(differences[:count], alpha)
-        return outcome
+            tests = {index: Paired.of(after[index][:count] - before[:count]) for index in going}
+            for index in sorted(going, key=lambda index: tests[index].p if tests[index].tasks else 1):
+                scores = after[index][:count].tobytes()
+                eased = found.get(scores, alpha * self.easing[min(len(found), len(self.easing) - 1)])
+                outcomes[index] = self._look(tests[index], count, alpha, eased)
+                if outcomes[index].decision in ("better", "worse"):
+                    found[scores] = eased
+        return outcomes
 
-    def _look(self, differences: np.ndarray, alpha: float) -> Outcome:
-        test, count = Paired.of(differences), len(differences)
+    def _look(self, test: Paired, count: int, alpha: float, eased: float) -> Outcome:
+        """Intervals are never eased, or they would not hold together. A finding only keeps its own from crossing 0."""
         is_last = count == self.counts[-1]
         if not test.tasks:
             return Outcome(stopped=is_last, look=count)
         low, high, p = test.bound(alpha / 2), test.bound(1 - alpha / 2), test.p
-        if low > 0:
-            decision = "better"
-        elif high < 0:
-            decision = "worse"
+        if p < eased and test.mean > 0:
+            decision, low = "better", max(low, 0.0)
+        elif p < eased:
+            decision, high = "worse", min(high, 0.0)
         elif -self.margin < low and high < self.margin:
             decision = "equivalent"
         else:
             decision = "undecided"
         stopped = is_last or decision != "undecided"
-        return Outcome(decision, stopped, count, test.tasks, test.mean, low, high, p, min(1.0, p * ALPHA / alpha))
+        return Outcome(decision, stopped, count, test.tasks, test.mean, low, high, p, min(1.0, p * ALPHA / eased))
 
 
 @lru_cache
@@ -93,15 +100,16 @@ def plan_looks(tasks: int, comparisons: int, margin: float, *, baselines: int = 
     if comparisons < 1:
         raise ValueError("early_stop compares each level with the first. Give at least two levels.")
     counts, allowed = _counts(tasks), _dunnett_alpha(comparisons, baselines)
+    easing = tuple(_dunnett_alpha(left, baselines) / allowed for left in range(comparisons, 0, -baselines))
     if len(counts) == 1:
-        return Looks(float(margin), counts, (allowed,))
+        return Looks(float(margin), counts, (allowed,), easing)
     kept = _alpha_to_keep_power(tasks, comparisons, float(margin))
 
     def alphas(early: float) -> tuple[float, ...]:
         return (*[early] * (len(counts) - 1), max(early, kept))
 
     early = brentq(lambda early: _chance_of_error(counts, alphas(early)) - allowed, allowed * 1e-6, allowed)
-    return Looks(float(margin), counts, alphas(early))
+    return Looks(float(margin), counts, alphas(early), easing)
 
 
 def _counts(tasks: int) -> tuple[int, ...]:

@@ -153,4 +153,7 @@ def _rule(looks: Looks, baseline: str) -> str:
             f"spaced on a log scale from {looks.counts[0]:,} to {looks.counts[-1]:,} of the shuffled tasks, at a "
             f"two-sided level of {looks.alphas[0]:.2g} each and {looks.alphas[-1]:.2g} at the last"
         )
-    return f"{rule}, which keeps the chance of any error over all looks and comparisons at 5% (Dunnett)."
+    rule += ", which keeps the chance of any error over all looks and comparisons at 5% (Dunnett)."
+    if len(looks.easing) > 1:
+        rule += " A level that was found to differ passed its share of that chance to the others' tests (step-down)."
+    return rule

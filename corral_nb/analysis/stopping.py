@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from corral_nb.analysis.frame import lines_of
 from corral_nb.analysis.grid import Grid, Table
 from corral_nb.analysis.looks import Looks, Outcome
 from corral_nb.design import Condition, Design
@@ -21,11 +22,11 @@ def outcomes_of(design: Design, grid: Grid) -> dict[Condition, Outcome]:
         count = np.argmax([*(grid.finished[condition][order] < design.repeats), True])
         return grid.scores[condition][order[:count]]
 
-    conditions = list(grid.planned(design))
-    return {
-        each: looks.decide(ended(Condition(each.model, each.format, conditions[0].level)), ended(each))
-        for each in (conditions[index] for index in design.tested)
-    }
+    conditions, outcomes = list(grid.planned(design)), dict[Condition, Outcome]()
+    for levels in lines_of([conditions[index] for index in design.tested]):
+        baseline = levels[0]._replace(level=conditions[0].level)
+        outcomes.update(zip(levels, looks.decide(ended(baseline), [ended(each) for each in levels]), strict=True))
+    return outcomes
 
 
 def needed(design: Design, grid: Grid) -> Table:

@@ -24,19 +24,22 @@ def stages(plan: Plan, conditions: Sequence[int], held: Inventory) -> Iterator[S
     if plan.looks is None:
         yield Stage(conditions, plan.order)
         return
-    baselines = {level: baseline for level, baseline in plan.baselines.items() if level in conditions}
+    lines: dict[int, list[int]] = {}  # Each baseline's levels.
+    for level, baseline in plan.baselines.items():
+        if level in conditions:
+            lines.setdefault(baseline, []).append(level)
     means: dict[int, list[float]] = {each: [] for each in conditions}
+    undecided = [level for levels in lines.values() for level in levels]
     for start, end in pairwise([0, *plan.looks.counts]):
-        going = sorted({*baselines, *baselines.values()})
+        going = sorted({*undecided, *(plan.baselines[level] for level in undecided)})
         yield Stage(going, plan.order[start:end])
         for condition in going:
             if len(means[condition]) == start:
                 means[condition] += _means(plan, condition, plan.order[start:end], held)
-        baselines = {
-            level: baseline
-            for level, baseline in baselines.items()
-            if not plan.looks.decide(means[baseline], means[level]).stopped
-        }
+        undecided = []
+        for baseline, levels in lines.items():
+            outcomes = plan.looks.decide(means[baseline], [means[level] for level in levels])
+            undecided += [level for level, outcome in zip(levels, outcomes, strict=True) if not outcome.stopped]
 
 
 def wanted(plan: Plan, conditions: Sequence[int], held: Inventory) -> Iterator[Slot]:

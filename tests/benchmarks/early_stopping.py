@@ -16,6 +16,7 @@ from corral_nb.analysis.looks import Looks, plan_looks
 from corral_nb.analysis.stats import Paired, holm
 
 MARGIN = 0.1
+WHOLE_STUDIES = 10
 EFFECTS = {
     "none": [0] * 8,
     "all +0.1": [0.1] * 8,
@@ -40,7 +41,7 @@ def simulate(rng, tasks, effects, *, repeats=3, correlation=0.3, own=0.2):
 def decide(scores, looks):
     """Each level's outcome, and the tasks bought at the baseline and at each level."""
     baseline, *levels = scores.mean(axis=2)
-    outcomes = [looks.decide(baseline, level) for level in levels]
+    outcomes = looks.decide(baseline, levels)
     counts = [outcome.look for outcome in outcomes]
     return outcomes, [max(counts), *counts]
 
@@ -102,7 +103,8 @@ def steps(tasks):
     counts = plan_looks(tasks, 8, MARGIN).counts
     yield "A look every 10%", Looks(MARGIN, counts, [0.015 / 8 / (len(counts) - 1)] * (len(counts) - 1) + [0.035 / 8])
     yield "Levels that allow for the overlap of looks", plan_looks(tasks, 8, MARGIN, baselines=8)
-    yield "And for the shared baseline (ours)", plan_looks(tasks, 8, MARGIN)
+    yield "And for the shared baseline", Looks(*plan_looks(tasks, 8, MARGIN)[:3])
+    yield "And each finding eases the other tests (ours)", plan_looks(tasks, 8, MARGIN)
 
 
 def report(label, tasks, effects, studies, **noise):
@@ -128,15 +130,18 @@ def main(studies):
             repeats=1,
             correlation=0.001,
         )
+    for tasks in (30, 400):
+        report("four +0.4, one coin flip a task", tasks, [0.4] * 4 + [0] * 4, 6 * studies, repeats=1, correlation=0.001)
     for rules in zip(*(steps(tasks) for tasks, _ in TARGETS), strict=True):
         shares = [
             measure(looks, EFFECTS[label], studies)["bought"]
             for (_, looks), (_, label) in zip(rules, TARGETS, strict=True)
         ]
         print(f"| {rules[0][0]} | {' | '.join(f'{share:.3f}' for share in shares)} |", flush=True)
-    rng = np.random.default_rng(0)
-    agreed = [study_agrees(simulate(rng, tasks, EFFECTS[label])) for tasks, label in TARGETS for _ in range(2)]
-    print(f"Study and Results agreed in {sum(agreed)} of {len(agreed)} whole studies.")
+    for tasks, label in TARGETS:  # The first studies of the table's own rows.
+        rng = np.random.default_rng(0)
+        agreed = sum(study_agrees(simulate(rng, tasks, EFFECTS[label])) for _ in range(WHOLE_STUDIES))
+        print(f"{tasks:,} tasks, {label}: cn.Study agreed in {agreed} of {WHOLE_STUDIES} whole studies.", flush=True)
 
 
 if __name__ == "__main__":
