@@ -11,6 +11,8 @@ from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task
 
 SHORTEST_QUOTED_PROMPT = 4  # Words.
+_LEAD = r"(?:e\.g\.|such as\b|for (?:example|instance)\b|examples?:|as in\b)"
+_EXAMPLE = re.compile(rf"(?is)\({_LEAD}[^()]*\)|(?<![\w(]){_LEAD}.*")
 
 
 def copied_from(suite: Suite, sentence: str, documented: str) -> str | None:
@@ -19,6 +21,12 @@ def copied_from(suite: Suite, sentence: str, documented: str) -> str | None:
         if all(_holds(sentence, part) for part in parts) and not all(_holds(documented, part) for part in parts):
             return ", ".join(parts)
     return None
+
+
+def without_examples(sentence: str) -> str:
+    """Less each example in brackets, and all from the first other one on."""
+    rule = re.sub(r" (?=[,.])", "", " ".join(_EXAMPLE.sub("", sentence).split())).rstrip(" ,;:-")
+    return rule if not rule or rule[-1] in ".!?" else f"{rule}."
 
 
 def _giveaways(suite: Suite) -> Iterator[list[str]]:

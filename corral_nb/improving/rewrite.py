@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from corral_nb.improving.copying import copied_from
+from corral_nb.improving.copying import copied_from, without_examples
 from corral_nb.improving.documentation import Versions
 from corral_nb.improving.faults import Fault, account_of, faults_in, scored_by
 from corral_nb.improving.replies import said_in
@@ -15,7 +15,6 @@ from corral_nb.tools.prose import DOCSTRING, Sentence, sentences, texts, with_te
 from corral_nb.tools.tags import find_tags
 from corral_nb.tools.tool import Tool
 
-ROUNDS = 3
 MOST_FAILURES_SHOWN = 6
 LONGEST_SENTENCE = 500
 
@@ -28,8 +27,23 @@ _REQUEST = """An agent reads this documentation of a tool:
 {failures}
 
 {tried}Write one sentence to add to the documentation. {aim} It must hold for new requests too, so give the general \
-rule. Do not repeat the requests or their right values; if you give an example, make up a new one. {replacing}\
-Reply with the sentence alone."""
+rule. {replacing}Reply with the sentence alone."""
+_OWN_EXAMPLES = "Do not repeat the requests or their right values; if you give an example, make up a new one."
+# Each round asks in another way, since a writer that is asked the same again tends to write the same again.
+_AIMS = (
+    (
+        "It must name `{argument}` and say exactly how to write its value: the unit, code or format. " + _OWN_EXAMPLES,
+        "It must say what the agent did not know about `{tool}`: when to call it, or how. " + _OWN_EXAMPLES,
+    ),
+    (
+        "It must name `{argument}` and say what all the right values have in common, with one example.",
+        "It must say what these requests have in common, and whether and how to call `{tool}` for such a one.",
+    ),
+    (
+        "It must name `{argument}` and say what turns each wrong value into the right one.",
+        "It must name the agent's mistake with `{tool}`, and say what to do instead.",
+    ),
+)
 _REPLACING = """
 
 {numbered}
@@ -51,7 +65,7 @@ class _Rewriting:
 
     def run(self) -> Versions:
         search = self.search
-        for round_ in range(ROUNDS):
+        for round_ in range(len(_AIMS)):
             for fault in faults_in(self.latest, search.suite):
                 failures = faults_in(self.latest, search.suite).get(fault)  # An earlier change may have cured it.
                 if failures and fault.tool in search.documentation.editable:
@@ -66,8 +80,10 @@ class _Rewriting:
         search = self.search
         tool = self.kept.get(fault.tool, search.documentation.editable[fault.tool])
         replaceable = _about(tool, fault.argument, self.level)
-        reply = said_in(search.buyer.ask(self.writer, self.request(tool, fault, failures, replaceable), round_))
-        text, replaced = _read(reply, replaceable)
+        request = self.request(tool, fault, failures, replaceable, round_)
+        text, replaced = _read(said_in(search.buyer.ask(self.writer, request, round_)), replaceable)
+        if copied_from(search.suite, text, tool.render(self.level)):  # The rule may be right without its example.
+            text = without_examples(text) or text
         edited = _edited(tool, fault.argument, self.level, text, replaced)
         gains, objection = None, self.objection(tool, edited, text)
         if not objection:
@@ -93,21 +109,23 @@ class _Rewriting:
         after, before = (scored_by(fault, each, self.search.suite) for each in (trials, self.latest))
         return is_gain(gains_of(after, before, trials))
 
-    def request(self, tool: Tool, fault: Fault, failures: list[Outcome], replaceable: list[Sentence]) -> str:
+    def request(
+        self, tool: Tool, fault: Fault, failures: list[Outcome], replaceable: list[Sentence], round_: int
+    ) -> str:
+        for_argument, for_tool = _AIMS[round_]
         if fault.argument:
-            complaint = f"It gave the argument `{fault.argument}` wrongly:"
-            aim = f"It must name `{fault.argument}` and say exactly how to write its value: the unit, code or format."
+            complaint, aim = f"It gave the argument `{fault.argument}` wrongly:", for_argument
         else:
-            complaint = "It failed at these requests:"
-            aim = f"It must say what the agent did not know about `{tool.name}`: when to call it, or how."
-        dropped = "\n".join(self.dropped.get(fault, ()))
+            complaint, aim = "It failed at these requests:", for_tool
+        # A small model copies what it is shown, so only the last round shows what was rejected.
+        dropped = "\n".join(self.dropped.get(fault, ())) if round_ == len(_AIMS) - 1 else ""
         numbered = "\n".join(f"{number}. {each.text}" for number, each in enumerate(replaceable, 1))
         return _REQUEST.format(
             documentation=tool.render(self.level),
             complaint=complaint,
             failures="\n\n".join(account_of(each, tool, fault.argument) for each in failures[:MOST_FAILURES_SHOWN]),
             tried=f"These sentences were rejected. Write a different one.\n{dropped}\n\n" if dropped else "",
-            aim=aim,
+            aim=aim.format(argument=fault.argument, tool=tool.name),
             replacing=_REPLACING.format(numbered=numbered) if replaceable else "",
         )
 

@@ -6,7 +6,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.analysis.stats import Paired
-from corral_nb.improving.copying import copied_from
+from corral_nb.improving.copying import copied_from, without_examples
 from corral_nb.improving.improve import improve
 from corral_nb.improving.sealed import is_sealed, tail_of
 
@@ -169,6 +169,33 @@ def test_what_counts_as_copying(sentence, copied):
     tasks.append(cn.Task("last", "what the answer is?", target=42))
     suite = cn.Suite("s", tools=[described("f", "", x={}, y={})], tasks=tasks, scorer=cn.scorers.exact)
     assert copied_from(suite, sentence, "A lid, such as L-1.") == copied
+
+
+@pytest.mark.parametrize(
+    ("sentence", "rule"),
+    [
+        ('Join them with a hyphen, such as "A-2" for row A.', "Join them with a hyphen."),
+        ("Use the symbol (e.g., Fe for iron), never the name.", "Use the symbol, never the name."),
+        ("Use minutes. For example, 2 hours are 120.", "Use minutes."),
+        ("Write it as integers", "Write it as integers."),
+        ("For instance, A-2.", ""),
+    ],
+)
+def test_a_rule_stands_without_its_examples(sentence, rule):
+    assert without_examples(sentence) == rule
+
+
+def test_a_right_rule_loses_only_the_example_that_copies_a_task():
+    every_answer = ", ".join(str(60 * n) for n in range(2, 22))
+    found = improve(make_study(Agent()), writer=Scripted(f"Give the time in minutes, such as {every_answer}."))
+    assert found.decision == "adopt" and f"+Run the centrifuge. {RULE}\n" in found.diff()
+
+
+def test_each_round_asks_in_another_way():
+    writer = Scripted("Be careful.")
+    improve(make_study(Agent()), writer=writer)
+    prompts = [request["messages"][0]["content"] for request in writer.requests]
+    assert len(set(prompts)) == 3 and ["Be careful." in each for each in prompts] == [False, False, True]
 
 
 def test_max_cost_covers_the_whole_and_no_reply_is_bought_twice(llm):
