@@ -98,7 +98,7 @@ def plan_looks(tasks: int, comparisons: int, margin: float, *, baselines: int = 
     if not isinstance(margin, numbers.Real) or not 0 < margin < 1:
         raise ValueError(f"early_stop is the difference too small to matter, between 0 and 1, not {margin!r}. Try 0.1.")
     if comparisons < 1:
-        raise ValueError("early_stop compares each level with the first. Give at least two levels.")
+        raise ValueError("early_stop compares each level with the first. Give two levels, or early_stop=None.")
     counts, allowed = _counts(tasks), _dunnett_alpha(comparisons, baselines)
     easing = tuple(_dunnett_alpha(left, baselines) / allowed for left in range(comparisons, 0, -baselines))
     if len(counts) == 1:

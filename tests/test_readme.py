@@ -1,0 +1,30 @@
+"""The README's examples run as they stand, with a scripted model in place of the real ones."""
+
+import json
+import re
+from pathlib import Path
+
+import corral_nb as cn
+
+from helpers import ROOT, call
+
+
+def scripted(request):
+    first, last = (request["messages"][index]["content"] for index in (0, -1))
+    if "Write one sentence" in first:
+        return "Give the time in minutes."
+    if "different requests" in first:
+        arguments = {"timezone": "UTC"} if "get_current" in first else {"time": "12:00", "source_timezone": "UTC", "target_timezone": "CET"}  # fmt: skip
+        return "\n".join(json.dumps({"prompt": f"Case{len(first)}x{n}", "arguments": arguments}) for n in range(5))
+    if hours := re.search(r"(\d+) hours", last):
+        return call("spin", tube=1, time=int(hours[1]) * (60 if "minutes" in first else 1))
+    return call("get_current_time", timezone="UTC")
+
+
+def test_the_examples_lead_to_a_verdict_a_better_docstring_and_a_report(capsys):
+    first, tools_file, *others = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
+    Path("tools.py").write_text(tools_file)
+    exec(re.sub(r'"local[^"]*"', "scripted", "\n".join([first, *others])), {"scripted": scripted})
+    assert "Documentation helps: detailed scores 1.00 above minimal." in capsys.readouterr().out
+    assert "Run the centrifuge. Give the time in minutes." in Path("tools.py").read_text()
+    assert len(cn.read_tasks("tasks.csv")) == 12 and "convert_time" in Path("report.html").read_text()
