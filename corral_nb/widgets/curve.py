@@ -48,7 +48,7 @@ def curve(results: Results) -> str:
     places = {name: LEFT + step * (index + 0.5) for index, name in enumerate(names)}
     labels = shortened(names, LONGEST_LABEL)
     widths = [len(label) * CHARACTER_WIDTH for label in labels]
-    is_slanted = any((one + other) / 2 > step for one, other in pairwise(widths))
+    is_slanted = any((one + other) / 2 + CHARACTER_WIDTH > step for one, other in pairwise(widths))
     return render(
         "curve",
         series=list(_series(summary, apart, summary[across].map(places), step)),

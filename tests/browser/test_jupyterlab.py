@@ -135,6 +135,35 @@ def test_edits_are_linted_and_survive_and_a_bad_name_is_explained(notebook):
     expect(pressed(view, "Levels")).to_have_text(["brief", "mine"])
 
 
+def test_a_flat_tool_is_offered_tags_and_a_failed_draft_is_explained(notebook):
+    view = notebook.show(f'''
+def ship(parcel: str):
+    """Ship a parcel. It goes by rail. Use it for gifts."""
+def writer(request):
+    exec({BUSY!r})
+    return "1: contextual\\n2: procedural"
+flat = cn.Suite("post", tools=[ship], tasks=suite.tasks[:2], scorer=cn.scorers.exact)
+cn.workbench(cn.Study(flat, writer, path=None))''')
+    expect(view.locator(".cn-flat")).to_contain_text("read the same at every level")
+    notebook.look("preview-flat")
+    name = view.get_by_label("Have the sentences sorted")
+    name.fill("endpoint/nowhere")
+    button(view, "Draft tags").click()
+    expect(view.get_by_role("alert")).to_contain_text("An endpoint needs a name and an address")
+    notebook.look("preview-failed")
+    name.fill("writer")
+    button(view, "Draft tags").click()
+    expect(button(view, "Drafting…")).to_be_disabled()
+    wait_until((notebook.folder / "busy").exists)
+    notebook.look("preview-drafting")
+    (notebook.folder / "busy").unlink()
+    expect(view.locator(".cn-flat")).to_have_count(0)
+    view.get_by_role("slider").fill("3")
+    expect(pane(view)).to_contain_text("Use it for gifts.")
+    expect(pane(view).locator("del")).to_contain_text("It goes by rail.")
+    notebook.look("preview-drafted")
+
+
 def test_an_example_that_calls_a_sibling_is_no_finding(notebook):
     view = notebook.show('''
 def get_user():
