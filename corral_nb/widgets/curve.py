@@ -15,7 +15,8 @@ from corral_nb.analysis.results import Results
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.widgets.markup import render, shortened
 
-LEFT, WIDTH, TOP, HEIGHT = 34, 380, 10, 190
+LEFT, TOP, HEIGHT = 34, 10, 190
+WIDTHS = {"wide": 380, "narrow": 230}  # The style sheet shows one. A single drawing's text would shrink with it.
 CHARACTER_WIDTH = 5.9
 LONGEST_LABEL = 24
 SLANT = math.radians(40)
@@ -43,24 +44,26 @@ class Series:
 def curve(results: Results) -> str:
     summary = results.summary()
     *apart, across = varying(results.conditions) or ["level"]
+    drawings = {kind: _drawing(summary, across, apart, width) for kind, width in WIDTHS.items()}
+    rules = {score: _y(score) for score in (0, 0.25, 0.5, 0.75, 1)}
+    return render("curve", drawings=drawings, series=drawings["wide"]["series"], across=across, rules=rules, left=LEFT)
+
+
+def _drawing(summary: pd.DataFrame, across: str, apart: list[str], width: int) -> dict[str, Any]:
     names = list(summary[across].unique())
-    step = WIDTH / len(names)
+    step = width / len(names)
     places = {name: LEFT + step * (index + 0.5) for index, name in enumerate(names)}
     labels = shortened(names, LONGEST_LABEL)
     widths = [len(label) * CHARACTER_WIDTH for label in labels]
     is_slanted = any((one + other) / 2 + CHARACTER_WIDTH > step for one, other in pairwise(widths))
-    return render(
-        "curve",
-        series=list(_series(summary, apart, summary[across].map(places), step)),
-        across=across,
-        labels=zip(names, labels, places.values(), strict=True),
-        is_slanted=is_slanted,
-        rules={score: _y(score) for score in (0, 0.25, 0.5, 0.75, 1)},
-        left=LEFT,
-        right=LEFT + WIDTH,
-        margin=max(0, math.cos(SLANT) * widths[0] - places[names[0]]) if is_slanted else 0,
-        height=_y(0) + 24 + (math.sin(SLANT) * max(widths) if is_slanted else 0),
-    )
+    return {
+        "series": list(_series(summary, apart, summary[across].map(places), step)),
+        "labels": zip(names, labels, places.values(), strict=True),
+        "is_slanted": is_slanted,
+        "right": LEFT + width,
+        "margin": max(0, math.cos(SLANT) * widths[0] - places[names[0]]) if is_slanted else 0,
+        "height": _y(0) + 24 + (math.sin(SLANT) * max(widths) if is_slanted else 0),
+    }
 
 
 def _series(summary: pd.DataFrame, apart: list[str], places: pd.Series, step: float) -> Iterator[Series]:

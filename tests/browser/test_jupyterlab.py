@@ -144,7 +144,7 @@ def writer(request):
     return "1: contextual\\n2: procedural"
 flat = cn.Suite("post", tools=[ship], tasks=suite.tasks[:2], scorer=cn.scorers.exact)
 cn.workbench(cn.Study(flat, writer, path=None))''')
-    expect(view.locator(".cn-flat")).to_contain_text("read the same at every level")
+    expect(view.locator(".cn-flat")).to_contain_text("ship reads the same at every level")
     notebook.look("preview-flat")
     name = view.get_by_label("Have the sentences sorted")
     name.fill("endpoint/nowhere")
@@ -199,6 +199,10 @@ def test_a_study_is_made_run_and_explored_by_keyboard(notebook):
     expect(button(view, "Run")).to_be_focused()
     expect(view.locator(".cn-headline")).to_have_text(notebook.run("print(bench.results.verdict().headline)"))
     notebook.look("launch-finished")
+    for width in (900, 1400):  # The curve's text stays legible beside the table.
+        page.set_viewport_size({"width": width, "height": 1300})
+        label = view.locator(".cn-curve text:visible").first
+        wait_until(lambda label=label: 11 <= label.bounding_box()["height"] <= 20)
 
     view.get_by_role("tab", name="Launch").press("ArrowRight")
     tab_to(page, view.locator(".cn-grid"))
@@ -266,6 +270,7 @@ cn.workbench(cn.Study(broken, mock(), levels=["minimal", "brief"], repeats=1, pa
     notebook.look("launch-failed")
     tab(view, "Explore")
     expect(view.locator(".cn-sides").first).to_contain_text("The centrifuge is offline.")
+    expect(view.locator(".cn-count")).to_have_text("4 tasks.")
     notebook.look("explore-failed")
 
 
