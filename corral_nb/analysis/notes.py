@@ -77,7 +77,7 @@ def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
     twins = summary.dropna(subset="same_as").drop_duplicates(["level", "same_as"])
     for original, levels in twins.groupby("same_as", sort=False)["level"]:
         yield f"Identical to {original}, so they share its trials and are not tested against it: {', '.join(levels)}."
-    if trials["score"].max() == 0 or trials["score"].min() == 1:
+    if not results.interim and (trials["score"].max() == 0 or trials["score"].min() == 1):
         yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
     if repaired := int(((trials["repairs"] > 0) & (trials["score"] > 0)).sum()):
         yield f"{repaired:,} of the trials that scored had a repaired call; strict=True counts them as failures."

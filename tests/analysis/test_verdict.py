@@ -101,6 +101,12 @@ def test_interim_results_name_no_finding():
         assert verdict.interim and verdict.rows[1].decision == "interim" and "helps" not in str(verdict)
 
 
+def test_tasks_are_called_useless_only_once_all_have_run():
+    whole = make_study(Scripted(), make_suite(4), levels=["minimal", "detailed"]).run()
+    part = cn.Results(whole.trials[:1], origin=whole.origins)
+    assert ["cannot tell conditions apart" in str(each) for each in (whole, part)] == [True, False]
+
+
 def test_a_study_that_stopped_by_plan_is_decided_and_not_interim():
     options = {"levels": ["brief", "minimal", "detailed", "workflow"], "path": "s.db"}
     results = make_study(noisy, make_suite(100), early_stop=0.1, **options).run()
