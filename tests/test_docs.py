@@ -1,4 +1,4 @@
-"""The README's examples run as they stand, with a scripted model in place of the real ones."""
+"""The docs' links lead somewhere, and the README's examples run, with a scripted model in place of the real ones."""
 
 import json
 import re
@@ -28,3 +28,21 @@ def test_the_examples_lead_to_a_verdict_a_better_docstring_and_a_report(capsys):
     assert "Documentation helps: detailed scores 1.00 above minimal." in capsys.readouterr().out
     assert "Run the centrifuge. Give the time in minutes." in Path("tools.py").read_text()
     assert len(cn.read_tasks("tasks.csv")) == 12 and "convert_time" in Path("report.html").read_text()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        return [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-")
+            for each in re.findall(r"(?m)^#+ (.*)", page.read_text())
+        ]
+
+    links = [
+        (page, *link)
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for link in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+    ]
+    assert len(links) > 50
+    for page, file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.is_file() and (not anchor or anchor in anchors(target)), (page.name, file, anchor)
