@@ -64,6 +64,17 @@ function reveal(box) {
   if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - outer.width / 2;
 }
 
+/** Measuring a line lays out its chunk. Done in advance for each level, it keeps the slider's first pass quick. */
+async function layOutAhead(page) {
+  for (const docs of page.querySelectorAll("[data-at] > .cn-docs")) {
+    await new Promise((resolve) => setTimeout(resolve)); // Keys and clicks come first.
+    const shown = docs.querySelector("[data-reveal]")?.parentNode ?? docs.firstElementChild;
+    for (const chunk of [shown?.previousElementSibling, shown, shown?.nextElementSibling]) {
+      chunk?.firstElementChild.getBoundingClientRect();
+    }
+  }
+}
+
 function render({ model, el }) {
   const page = document.createElement("div");
   const trouble = document.createElement("p");
@@ -198,7 +209,11 @@ function render({ model, el }) {
     const control = page.querySelector("[data-poll]");
     if (control && !unanswered && page.clientHeight) act(control);
   }, POLL_MS);
-  const whenShown = new ResizeObserver(revealChanges); // Nothing can scroll in a tab that is hidden.
+  // Nothing can scroll, or be laid out, in a tab that is hidden.
+  const whenShown = new ResizeObserver(() => {
+    revealChanges();
+    layOutAhead(page);
+  });
   whenShown.observe(page);
   model.on("msg:custom", answered);
   model.on("change:html", draw);
