@@ -144,6 +144,19 @@ def test_the_choices_of_a_finished_run_are_offered_again(llm):
     assert "Finished: 12 of 12" in text_of(second)
 
 
+def test_the_offer_to_go_on_says_when_the_cost_cap_is_gone(llm):
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(1e6, 1e6))
+    study = make_study(model, make_suite(4), path="s.db", concurrency=1)
+    first = cn.launcher(study)
+    first.act("type", "repeats", "2")
+    first.act("type", "cap", "1")
+    finish(first)
+    second = cn.launcher(study)
+    assert "The last run stopped" in text_of(second) and "No cost cap is set" in text_of(second)
+    second.act("type", "cap", "1")
+    assert "The last run stopped" in text_of(second) and "No cost cap is set" not in text_of(second)
+
+
 def test_an_error_shows_in_the_launcher():
     launcher = cn.launcher(make_study("openai/gpt-4o"))
     launcher.start()
