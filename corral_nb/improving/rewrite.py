@@ -86,9 +86,14 @@ class _Rewriting:
             text = without_examples(text) or text
         edited = _edited(tool, fault.argument, self.level, text, replaced)
         gains, objection = None, self.objection(tool, edited, text)
+        own = {*exercising(self.latest, tool.name), *(trial.task.id for trial in failures)}
+        if replaced and not fault.argument and not objection:
+            # Here the writer may name any sentence, and a small one names true ones. So the loss must help too.
+            added = _edited(tool, None, self.level, text, None)
+            if not self.objection(tool, added, text) and not self.beats(edited, added, own):
+                edited, replaced = added, None
         if not objection:
             versions, trials = {**self.kept, tool.name: edited}, {}
-            own = {*exercising(self.latest, tool.name), *(trial.task.id for trial in failures)}
             # What says when to call a tool can draw calls away from the others.
             for tasks in [own] if fault.argument else [own, set(search.tasks)]:
                 trials = search.run(versions, tasks, tool.name)
@@ -101,6 +106,10 @@ class _Rewriting:
             self.dropped.setdefault(fault, []).append(f"- {text[:LONGEST_SENTENCE]} ({objection})")
         else:
             self.kept, self.latest = versions, {**self.latest, **trials}
+
+    def beats(self, one: Tool, other: Tool, tasks: set[str]) -> bool:
+        after, before = (self.search.run({**self.kept, each.name: each}, tasks, each.name) for each in (one, other))
+        return is_gain(gains_of(after, before, tasks))
 
     def cures(self, fault: Fault, trials: Outcomes) -> bool:
         """Where two arguments are wrong, mending the first raises no score yet."""

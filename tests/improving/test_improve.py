@@ -90,6 +90,16 @@ def test_a_wrong_sentence_is_replaced():
     assert "<b>" not in found._repr_html_()
 
 
+@pytest.mark.parametrize(("summary", "expected"), [("Spin it.", f"Spin it. {RULE}"), ("Spin it in hours.", RULE)])
+def test_a_tools_sentence_is_replaced_only_if_keeping_it_does_harm(summary, expected):
+    def agent(request):
+        return Agent()(request) if "in minutes" in request["messages"][0]["content"] else "I cannot."
+
+    tool = described("spin", summary, time={})
+    found = improve(make_study(agent, [tool], levels="full"), writer=Scripted(f"Replace 1: {RULE}"))
+    assert found.decision == "adopt" and tool.schema(found.variant)["description"] == expected
+
+
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
