@@ -9,15 +9,15 @@ from typing import Any
 
 from corral_nb.agent.models.model import Model, as_model
 from corral_nb.improving.replies import ask_for_draft
-from corral_nb.tools.levels import ENTRY_SECTIONS, Variant
+from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place
 from corral_nb.tools.tags import find_tags
 from corral_nb.tools.tool import Tool, as_tools
 
 SENTENCES_A_REQUEST = 30
+# The first sentence is the brief one. Offered that section too, a small model puts everything in it.
 _MEANINGS = {
-    "brief": "what it does, in short",
     "detailed": "more on what it does or means",
     "procedural": "when to use it, or when not to",
     "contextual": "background, or how it works inside",
@@ -32,12 +32,21 @@ _REQUEST = """Sort the sentences of a tool's documentation into these sections:
 
 {sections}
 
+Copy each sentence, and name its section after an arrow. For a tool that sends mail, that would be:
+
+1. It cannot attach files. -> limitations
+2. Write the address as name@host. -> syntactical
+3. Look up the address first. -> workflow
+4. Use it when the user wants to write to someone. -> procedural
+5. The mail goes to all who are named, in one message. -> detailed
+
 The tool is {name}. {summary}
 
 {numbered}
 
-Reply with {count} line(s), one for each sentence: its number, a colon and the name of its section."""
-_LABEL = re.compile(rf"(?im)(?:^|[,{{])\W*(?:sentence )?(\d{{1,4}})\W+(?:.*?[:>-]\W*)??({'|'.join(_MEANINGS)})\b")
+Reply with these {count} line(s), each with its section, and nothing else."""
+_COPY = re.compile(r"(?m)^(\W*\d{1,4})\W.*(?:->|→)")  # A copied sentence may hold a section's name.
+_LABEL = re.compile(rf"(?im)(?:^|[,{{])\W*(?:sentence )?(\d{{1,4}})\W+(?:.*?[:>-]\W*)??({'|'.join(SECTIONS)})\b")
 _EVERYTHING = Variant("comprehensive", add="returns")  # Unlike full, it shows no tags.
 
 
@@ -74,6 +83,9 @@ def _tagged(tool: Tool, writer: Model) -> Tool:
             warnings.warn(f"{writer.label} named no section for {tool.name}, so it has no tags.", stacklevel=3)
         return tool
     tags = {each: _tag(each, sections.get(each, "detailed")) for each in unsorted}
+    if not any(tags.values()):
+        warnings.warn(f"{writer.label} called all of {tool.name} brief, so it has no tags.", stacklevel=3)
+        return tool
     prose = texts(tool)
     drafted = with_texts(tool, {place: _wrap(prose[place], place, tags) for place in {each.place for each in tags}})
     if _words(drafted) != _words(tool):
@@ -94,7 +106,8 @@ def _sections(tool: Tool, batch: list[Sentence], writer: Model) -> dict[Sentence
         numbered="\n".join(line(number, each) for number, each in enumerate(batch, 1)),
         count=len(batch),
     )
-    labels = {int(number): name.lower() for number, name in _LABEL.findall(ask_for_draft(writer, prompt))}
+    reply = _COPY.sub(r"\1:", ask_for_draft(writer, prompt))
+    labels = {int(number): name.lower() for number, name in _LABEL.findall(reply)}
     return {each: labels[number] for number, each in enumerate(batch, 1) if number in labels}
 
 

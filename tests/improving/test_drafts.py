@@ -41,6 +41,7 @@ def words(tool):
         "1: contextual\n2: procedural\n3: workflow\n4: limitations\n5: syntactical\n6: contextual",
         "<think>1: brief</think>Sure!\n1. **Contextual**\n2. Use it for gifts. - Procedural\n3) workflow\n4 -> limitations\n5: syntactical",
         '{"1": "contextual", "2": "procedural", "3": "workflow", "4": "limitations", "5": "syntactical", "9": "brief"}',
+        "1. Returns by rail. -> contextual\n2. Note: examples, 3 raises -> procedural\n3. a -> b → workflow\n4: limitations\n5: syntactical",
     ],
 )
 def test_sentences_appear_at_the_levels_that_the_model_named(reply):
@@ -57,6 +58,8 @@ def test_descriptions_in_a_schema_are_tagged_too():
     given = cn.Tool.from_schema({"name": "book", "description": "Book it.", "parameters": parameters})
     (tool,) = draft_tags([given], Scripted("1: examples"))
     assert "MO" not in tool.render("syntactical") and "MO" in tool.render("comprehensive")
+    with pytest.warns(UserWarning, match="called all of book brief"):
+        assert draft_tags([given], Scripted("1: brief")) == [given]
 
 
 def test_tagged_tools_cost_nothing_and_a_useless_reply_changes_nothing():
@@ -71,7 +74,7 @@ def test_tagged_tools_cost_nothing_and_a_useless_reply_changes_nothing():
     st.lists(st.sampled_from(["One.", "Two more.", "\n", "\n\n", "\n- item", "\n## Use\n", "\nArgs:\n  x: It. Is.", "\n```\na = 1\n```\n", "\nNote: so."]), max_size=9),
     st.lists(st.sampled_from(SECTIONS), min_size=12, max_size=12),
 )  # fmt: skip
-@pytest.mark.filterwarnings("ignore:Tags would change")
+@pytest.mark.filterwarnings("ignore:Tags would change", "ignore:.*called all of")
 def test_no_word_is_added_or_lost(parts, sections):
     given = cn.Tool.from_schema({"name": "f", "description": " ".join(parts), "properties": {"x": {}}})
     (tool,) = draft_tags(given, Scripted("\n".join(f"{n}: {name}" for n, name in enumerate(sections, 1))))
