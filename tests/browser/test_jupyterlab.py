@@ -202,7 +202,8 @@ def test_a_study_is_made_run_and_explored_by_keyboard(notebook):
     for width in (900, 1400):  # The curve's text stays legible beside the table.
         page.set_viewport_size({"width": width, "height": 1300})
         label = view.locator(".cn-curve text:visible").first
-        wait_until(lambda label=label: 11 <= label.bounding_box()["height"] <= 20)
+        # A label has no box if the other drawing of the curve has just taken its place.
+        wait_until(lambda label=label: (box := label.bounding_box()) and 11 <= box["height"] <= 20)
 
     view.get_by_role("tab", name="Launch").press("ArrowRight")
     tab_to(page, view.locator(".cn-grid"))
