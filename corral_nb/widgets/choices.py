@@ -76,6 +76,11 @@ class Choices:
             early_stop=self.early_stop,
         )
 
+    @property
+    def cap_text(self) -> str:
+        """Empty if there is no cap."""
+        return self.typed["cap"].strip("$ ")
+
     def add_level(self, level: Variant) -> None:
         if self.levels.options.get(level.name, level) != level:
             raise ValueError(f"There is a {level.name!r} already. Give this one another name.")
@@ -127,7 +132,7 @@ class Choices:
         return int(text)
 
     def _cap(self) -> float | None:
-        if not (text := self.typed["cap"].strip("$ ")):
+        if not (text := self.cap_text):
             return None
         try:
             cap = float(text)
