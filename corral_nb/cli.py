@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import corral_nb as cn
-from corral_nb.agent.models.model import DEFAULT_TEMPERATURE
 from corral_nb.files import bundled
+from corral_nb.models.model import DEFAULT_TEMPERATURE
 from corral_nb.tools.tool import as_tools
 
 
@@ -52,7 +52,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from corral_nb.improving.check import check
+    from corral_nb.checking.check import check
 
     summary, status = check(**_study_arguments(options), against=options.against, margin=options.margin)
     print(summary)

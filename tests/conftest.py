@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-from corral_nb.agent.models import throttle
+from corral_nb.models import throttle
 
 from helpers import serving
 from mock_llm import MockLLM

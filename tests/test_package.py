@@ -18,8 +18,16 @@ from execute_notebook import execute
 from helpers import ROOT
 
 LAYERS = [
-    "__main__", "cli", "widgets", "compat", "improving", "study", "analysis", "agent", "suites", "tools", "store", "design"
+    "__main__", "cli", "widgets", "compat", "checking", "improving", "ablating", "study", "reporting", "results", "agent",
+    "models", "suites", "sources", "tools", "store",
 ]  # fmt: skip
+PUBLIC_MODULES = {"plot": "reporting", "scorers": "suites", "designs": "tools"}
+# These take whatever a user has, or show it in every way, so they hand over to a package above them.
+FRONT_DOORS = {
+    "corral_nb.suites.load": "compat",
+    "corral_nb.results.load": "compat",
+    "corral_nb.results.results": "reporting",
+}
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
@@ -50,10 +58,12 @@ def test_imports_point_one_way_and_form_no_circle(modules):
 
     def layer(name):
         part = name.split(".")[1]
+        part = PUBLIC_MODULES.get(part, part)
         return LAYERS.index(part) if part in LAYERS else len(LAYERS)
 
     edges = [(name, other) for name, others in graph.items() for other in others if "." in name and "." in other]
-    assert [(name, other) for name, other in edges if layer(other) < layer(name)] == []
+    upwards = [(name, other) for name, other in edges if layer(other) < layer(name)]
+    assert [(name, other) for name, other in upwards if FRONT_DOORS.get(name) != other.split(".")[1]] == []
 
 
 def test_no_module_reads_anothers_private_names(modules):

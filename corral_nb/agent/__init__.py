@@ -1,0 +1,1 @@
+"""The agent's loop: it talks with a model and calls tools."""

@@ -12,10 +12,10 @@ from typing import Any
 
 from corral_nb.agent.formats.base import Format, Request, first_request
 from corral_nb.agent.formats.reply import Reply
-from corral_nb.agent.models.completion import Completion
-from corral_nb.agent.models.faults import ProviderFault
 from corral_nb.credentials import redact
-from corral_nb.design import Trial
+from corral_nb.models.completion import Completion
+from corral_nb.models.faults import ProviderFault
+from corral_nb.store.records import Trial
 from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task

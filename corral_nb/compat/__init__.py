@@ -1,0 +1,1 @@
+"""Corral's client, suites, runner and server, and Promptulate's agent."""

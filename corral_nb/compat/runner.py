@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.agent.models.model import DEFAULT_TEMPERATURE, Model
+from corral_nb.compat.remote_suite import RemoteSuite
+from corral_nb.compat.router import CorralRouter
+from corral_nb.models.model import DEFAULT_TEMPERATURE, Model
 from corral_nb.study.study import Study
-from corral_nb.suites.remote import RemoteSuite
-from corral_nb.suites.router import CorralRouter
 from corral_nb.suites.task import Task
 
 if TYPE_CHECKING:
-    from corral_nb.analysis.results import Results
+    from corral_nb.results.results import Results
 
 _ANY_CREDIT = 1e-300  # Corral counts any score above 0 as a success.
 

@@ -21,7 +21,7 @@ from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
-from corral_nb.design import Trial
+from corral_nb.store.records import Trial
 from corral_nb.study.replay import Desk, Grader
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite

@@ -9,10 +9,10 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from corral_nb.agent.formats import get_format
+from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job
-from corral_nb.agent.models.model import Model, as_model
 from corral_nb.background import submit
+from corral_nb.models.model import Model, as_model
 from corral_nb.study.replay import Desk, Work, carry_out_alone
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Call, Task

@@ -1,0 +1,1 @@
+"""Drafting, rewriting and patching documentation."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.agent.models.completion import Completion
-from corral_nb.agent.models.faults import ProviderFault
-from corral_nb.analysis.notes import unscored_note
-from corral_nb.analysis.results import Results
+from corral_nb.models.completion import Completion
+from corral_nb.models.faults import ProviderFault
+from corral_nb.reporting.notes import unscored_note
+from corral_nb.results.results import Results
 from corral_nb.study.bar import follow, show_progress
 from corral_nb.study.meter import Progress
 from corral_nb.study.study import Study, ask_once

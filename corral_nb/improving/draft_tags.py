@@ -7,8 +7,8 @@ import warnings
 from collections import Counter
 from typing import Any
 
-from corral_nb.agent.models.model import Model, as_model
 from corral_nb.improving.replies import ask_for_draft
+from corral_nb.models.model import Model, as_model
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place

@@ -14,9 +14,9 @@ from typing import Any
 
 from corral_nb.agent.formats.lenient_json import read_json
 from corral_nb.agent.formats.reply import Unreadable
-from corral_nb.agent.models.faults import ProviderFault
-from corral_nb.agent.models.model import Model, as_model
 from corral_nb.improving.replies import ask_for_draft
+from corral_nb.models.faults import ProviderFault
+from corral_nb.models.model import Model, as_model
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.agent.models.model import as_model
 from corral_nb.improving.buyer import Buyer, Unfinished
 from corral_nb.improving.documentation import Documentation
 from corral_nb.improving.improvement import Improvement
@@ -14,6 +13,7 @@ from corral_nb.improving.rewrite import rewrite
 from corral_nb.improving.sealed import Split
 from corral_nb.improving.search import Search
 from corral_nb.improving.shorten import shorten
+from corral_nb.models.model import as_model
 from corral_nb.study.study import Study
 
 GOALS = {"score": "improved", "tokens": "shortened"}

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from corral_nb.agent.models.tokens import count_text
-from corral_nb.analysis import notes
-from corral_nb.analysis.results import Results
-from corral_nb.analysis.words import counted, interval, listed, number
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.sealed import SealedTest, Split, tail_of
 from corral_nb.improving.search import Outcomes, Search, exercising, outcomes_of
+from corral_nb.models.tokens import count_text
+from corral_nb.reporting import notes
+from corral_nb.results.formatting import counted, interval, listed, number
+from corral_nb.results.results import Results
 from corral_nb.tools.levels import Variant
 
 _STYLE = """<style>

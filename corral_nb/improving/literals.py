@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from corral_nb.sources.json_file import read_json
 from corral_nb.tools.docstring import parse_description
+from corral_nb.tools.lines import Definition, docstring_node
 from corral_nb.tools.prose import DOCSTRING, texts
 from corral_nb.tools.schemas import Place
 from corral_nb.tools.signature import underlying
-from corral_nb.tools.sources.json_file import read_json
-from corral_nb.tools.sources.lines import Definition, docstring_node
 from corral_nb.tools.tool import Tool
 
 _QUOTED = re.compile(r"""(?s)(?P<prefix>[rRuU]?)(?P<quote>"{3}|'{3}|"|')(?P<body>.*)(?P=quote)""")

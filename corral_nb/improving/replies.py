@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from corral_nb.agent.formats.reasoning import without_reasoning
 from corral_nb.agent.formats.reply import Unreadable
-from corral_nb.agent.models.completion import Completion
-from corral_nb.agent.models.model import Model
 from corral_nb.background import wait_for
+from corral_nb.models.completion import Completion
+from corral_nb.models.model import Model
 from corral_nb.study.fingerprint import digest
 from corral_nb.study.replay import Desk
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from corral_nb.improving.copying import copied_from, without_examples
+from corral_nb.improving.blame import Fault, account_of, faults_in, scored_by
 from corral_nb.improving.documentation import Versions
-from corral_nb.improving.faults import Fault, account_of, faults_in, scored_by
+from corral_nb.improving.leakage import copied_from, without_examples
 from corral_nb.improving.replies import said_in
 from corral_nb.improving.search import Outcome, Outcomes, Search, exercising, gains_of, is_gain
 from corral_nb.tools.levels import Variant

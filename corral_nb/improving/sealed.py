@@ -8,11 +8,11 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from corral_nb.analysis.results import Results
-from corral_nb.analysis.stats import ALPHA, MOST_TASKS, Paired
-from corral_nb.analysis.words import counted
-from corral_nb.design import Design
 from corral_nb.improving.buyer import Buyer
+from corral_nb.results.formatting import counted
+from corral_nb.results.results import Results
+from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
+from corral_nb.store.records import Design
 from corral_nb.study.study import Study
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from corral_nb.analysis.notes import unscored_note
-from corral_nb.analysis.results import Results
 from corral_nb.improving.buyer import Buyer, Unfinished
 from corral_nb.improving.documentation import Documentation, Versions
+from corral_nb.reporting.notes import unscored_note
+from corral_nb.results.results import Results
 from corral_nb.study.study import Study
 from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.suite import Suite

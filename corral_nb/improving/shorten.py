@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from corral_nb.analysis.words import counted
 from corral_nb.improving.documentation import Versions
 from corral_nb.improving.search import Search, exercising, gains_of, is_gain
+from corral_nb.results.formatting import counted
 from corral_nb.tools.prose import Sentence, sentences, without_sentences
 from corral_nb.tools.tool import Tool
 

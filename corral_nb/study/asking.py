@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from corral_nb.agent.models.completion import Completion
-from corral_nb.store import Store
+from corral_nb.models.completion import Completion
+from corral_nb.store.store import Store
 from corral_nb.study.clerk import Clerk
 from corral_nb.study.fingerprint import digest
 from corral_nb.study.keys import Snapshot

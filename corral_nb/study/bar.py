@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from corral_nb.analysis.words import dollars
+from corral_nb.results.formatting import dollars
 from corral_nb.study.run import Run
 
 

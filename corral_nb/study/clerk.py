@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.background import Worker
-from corral_nb.store import Store
+from corral_nb.store.store import Store
 
 
 class Clerk:

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from corral_nb.background import describe_error, in_thread, wait_for
-from corral_nb.design import Trial
-from corral_nb.store import Replies
+from corral_nb.store.records import Trial
+from corral_nb.store.store import Replies
 from corral_nb.study.meter import Meter
 from corral_nb.study.replay import Desk, Purchase, Stopped, Work, carry_out_alone
 from corral_nb.suites.suite import Suite

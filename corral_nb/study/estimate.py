@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
 from corral_nb.agent.formats.base import Request, first_request
-from corral_nb.agent.models.model import Model
-from corral_nb.agent.models.tokens import count_request
-from corral_nb.analysis.words import dollars
-from corral_nb.store import Store
+from corral_nb.models.model import Model
+from corral_nb.models.tokens import count_request
+from corral_nb.results.formatting import dollars
+from corral_nb.store.store import Store
 from corral_nb.study.plan import Need, Plan
 from corral_nb.study.stages import wanted
 
@@ -158,7 +158,7 @@ def _grading_cost(plan: Plan, tasks: Counter[int], tokens_an_attempt: float) -> 
 
 
 def _detectable_effect(plan: Plan) -> float:
-    from corral_nb.analysis.stats import detectable_effect
+    from corral_nb.results.stats import detectable_effect
 
     variance = DIFFERENCE_SD["between tasks"] ** 2 + DIFFERENCE_SD["within a task"] ** 2 / plan.settings.repeats
     comparisons = max(1, len(plan.arms) - len(plan.arms) // len(plan.settings.levels))

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from corral_nb.agent.models.model import Model, as_model
 from corral_nb.credentials import without_secrets
+from corral_nb.models.model import Model, as_model
 from corral_nb.study.fingerprint import Fingerprints, Variable, digest
 from corral_nb.study.settings import Settings
 from corral_nb.study.source import our_code

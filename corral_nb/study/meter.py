@@ -6,9 +6,9 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from corral_nb.agent.models.model import Model
-from corral_nb.agent.models.throttle import Throttle
-from corral_nb.store import Replies, Store
+from corral_nb.models.model import Model
+from corral_nb.models.throttle import Throttle
+from corral_nb.store.store import Replies, Store
 from corral_nb.study.clerk import Clerk
 from corral_nb.study.keys import Snapshot
 from corral_nb.study.replay import Desk, Purchase, Stopped

@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from corral_nb.agent.formats import get_format
 from corral_nb.agent.formats.base import Request
+from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
-from corral_nb.store import Inventory, Keys
+from corral_nb.store.store import Inventory, Keys
 from corral_nb.study.fingerprint import digest
 from corral_nb.study.keys import Snapshot
 from corral_nb.study.order import BLOCK_OF_TASKS, task_order, trial_order
@@ -21,7 +21,7 @@ from corral_nb.study.settings import Arm, Settings
 from corral_nb.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from corral_nb.analysis.looks import Looks
+    from corral_nb.results.looks import Looks
 
 
 class Slot(NamedTuple):
@@ -87,7 +87,7 @@ class Plan:
     def looks(self) -> Looks | None:
         if self.settings.early_stop is None:
             return None
-        from corral_nb.analysis.looks import plan_looks
+        from corral_nb.results.looks import plan_looks
 
         if not self.baselines:
             raise ValueError("early_stop compares each level with the first, and these all read alike. Leave it out.")

@@ -11,7 +11,7 @@ from typing import Any
 import pydantic_core
 
 from corral_nb.credentials import is_secret_name, redact
-from corral_nb.design import Design, TaskRecord
+from corral_nb.store.records import Design, TaskRecord
 from corral_nb.study.plan import Plan
 
 LARGEST_VALUE_BYTES = 100_000  # Of a target or an item of metadata. A table that all tasks share is no description.

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job, run_trial, score_again
-from corral_nb.agent.models.completion import Completion
-from corral_nb.agent.models.faults import ModelError, ProviderFault
-from corral_nb.agent.models.model import Model, as_model
-from corral_nb.agent.models.throttle import Throttle
 from corral_nb.background import in_thread
-from corral_nb.design import Trial
-from corral_nb.store import Replies
+from corral_nb.models.completion import Completion
+from corral_nb.models.faults import ModelError, ProviderFault
+from corral_nb.models.model import Model, as_model
+from corral_nb.models.throttle import Throttle
+from corral_nb.store.records import Trial
+from corral_nb.store.store import Replies
 from corral_nb.study.fingerprint import Fingerprints, digest
 from corral_nb.study.keys import model_key
 from corral_nb.suites.session import ScorerFault

@@ -10,14 +10,14 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from corral_nb.background import background_loop, in_thread, submit
-from corral_nb.store import Store
+from corral_nb.store.store import Store
 from corral_nb.study.clerk import Clerk
 from corral_nb.study.plan import Plan
 from corral_nb.study.record import describe
 from corral_nb.study.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from corral_nb.analysis.results import Results
+    from corral_nb.results.results import Results
 
 
 class Run:
@@ -73,7 +73,7 @@ class Run:
 
     @property
     def results(self) -> Results:
-        from corral_nb.analysis.results import read_results
+        from corral_nb.results.results import read_results
 
         return read_results(self._store, self._plan)
 

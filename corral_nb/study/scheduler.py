@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from corral_nb.agent.models.throttle import Throttle
-from corral_nb.design import SCORED, Trial
-from corral_nb.store import Store
+from corral_nb.models.throttle import Throttle
+from corral_nb.store.records import SCORED, Trial
+from corral_nb.store.store import Store
 from corral_nb.study.clerk import Clerk
 from corral_nb.study.meter import Meter, Progress
 from corral_nb.study.plan import Need, Plan, Slot

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
-from corral_nb.agent.models.model import Model
-from corral_nb.design import Condition
+from corral_nb.models.model import Model
+from corral_nb.store.records import Condition
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
 

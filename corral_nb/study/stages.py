@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from corral_nb.store import Inventory
+from corral_nb.store.store import Inventory
 from corral_nb.study.plan import Plan, Slot
 
 

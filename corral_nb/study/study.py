@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.agent.formats import get_format
-from corral_nb.agent.models.model import Model, as_model
-from corral_nb.analysis.words import counted
+from corral_nb.agent.formats.registry import get_format
 from corral_nb.background import wait_for
-from corral_nb.store import Store
+from corral_nb.models.model import Model, as_model
+from corral_nb.results.formatting import counted
+from corral_nb.store.store import Store
 from corral_nb.study.asking import Answer, ask
 from corral_nb.study.bar import follow, show_progress
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
@@ -31,7 +31,7 @@ from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
 from corral_nb.tools.tool import require_unique
 
 if TYPE_CHECKING:
-    from corral_nb.analysis.results import Results
+    from corral_nb.results.results import Results
 
 
 class Study:
@@ -99,7 +99,7 @@ class Study:
         self._runs: list[Run] = []
 
     def _check_early_stop(self, margin: float) -> None:
-        from corral_nb.analysis.looks import plan_looks
+        from corral_nb.results.looks import plan_looks
 
         if self.suite.tasks_in_order:
             raise ValueError("early_stop needs tasks in a random order, and these run in a chain. Leave it out.")
@@ -135,7 +135,7 @@ class Study:
     @property
     def results(self) -> Results:
         """What the study file holds of this very study, without running it."""
-        from corral_nb.analysis.results import read_results
+        from corral_nb.results.results import read_results
 
         plan = Plan(self._settings())
         with self._open() as store:
@@ -178,7 +178,7 @@ class Study:
         if progress.stopped_because:
             warnings.warn(f"The run stopped early: {progress.stopped_because}. Run again to go on.", stacklevel=2)
         if progress.unscored:
-            from corral_nb.analysis.notes import unscored_note
+            from corral_nb.reporting.notes import unscored_note
 
             warnings.warn(unscored_note(results), stacklevel=2)
         return results

@@ -12,8 +12,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from corral_nb.agent.models.model import Model
 from corral_nb.credentials import without_secrets
+from corral_nb.models.model import Model
 from corral_nb.tools.tool import Tool
 
 CODE = (types.FunctionType, type, types.ModuleType)

@@ -1,0 +1,1 @@
+"""Tasks, suites, a trial's session, scorers and task files."""

@@ -29,7 +29,7 @@ def load_suite(
     name = os.fspath(name)
     names = sorted(path.stem for path in bundled("tasks").glob("*.py"))
     if name.startswith(("http://", "https://")):
-        from corral_nb.suites.remote import RemoteSuite
+        from corral_nb.compat.remote_suite import RemoteSuite
 
         suite: Suite = RemoteSuite(name, version)
     elif name.partition("/")[0] == "bfcl" and not name.endswith(".py"):

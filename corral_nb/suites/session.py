@@ -15,12 +15,12 @@ import pydantic_core
 
 from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
+from corral_nb.sources.mcp.server import STATE_KEY
+from corral_nb.sources.mcp.trials import TrialServers
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
 from corral_nb.tools.outage import Outage
-from corral_nb.tools.sources.mcp.server import STATE_KEY
-from corral_nb.tools.sources.mcp.trials import TrialServers
 from corral_nb.tools.tool import BadArguments, Tool
 
 MAX_OBSERVATION_CHARACTERS = 20_000

@@ -10,10 +10,10 @@ import warnings
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from corral_nb.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
-from corral_nb.tools.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.tools.tool import Tool, as_tools, require_unique
 
 MODES = ("agent", "first_reply")

@@ -1,0 +1,1 @@
+"""Tools, their docstrings and levels, rendering and lint."""

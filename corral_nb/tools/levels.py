@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
+from corral_nb.tools.adapters.json_schema import declare_schema
+from corral_nb.tools.adapters.objects import declare, each_tool
 from corral_nb.tools.schemas import Schema
-from corral_nb.tools.sources.json_schema import declare_schema
-from corral_nb.tools.sources.objects import declare, each_tool
 
 
 class ToolVerbosity(StrEnum):

@@ -11,10 +11,10 @@ from typing import Any
 
 from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
+from corral_nb.tools.lines import line_at
 from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
 from corral_nb.tools.prose import DOCSTRING, argument_at, documents
 from corral_nb.tools.schemas import Place, json_literal, walk
-from corral_nb.tools.sources.lines import line_at
 from corral_nb.tools.tags import Issue
 from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from corral_nb.tools.adapters.dialects import PYTHON_TYPES
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import THE_ARGUMENT, Docstring, Piece, parse_description, parse_docstring
 from corral_nb.tools.levels import ARG_SECTIONS, SECTIONS, ToolVerbosity, Variant
 from corral_nb.tools.schemas import Schema, json_literal, prose_section, structure, transform, walk
-from corral_nb.tools.sources.dialects import PYTHON_TYPES
 from corral_nb.tools.text import render_text
 
 # Says nothing of any tool, in short words so that it has about as many tokens a character as documentation.

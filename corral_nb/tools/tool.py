@@ -12,6 +12,8 @@ from typing import Any, overload
 
 import pydantic
 
+from corral_nb.tools.adapters.json_schema import declare_schema
+from corral_nb.tools.adapters.objects import declare, each_tool
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, parse_docstring
 from corral_nb.tools.levels import Level, as_variant
@@ -19,8 +21,6 @@ from corral_nb.tools.message import ToolMessage, XMLToolMessage
 from corral_nb.tools.render import render_schema
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.signature import visible_parameters
-from corral_nb.tools.sources.json_schema import declare_schema
-from corral_nb.tools.sources.objects import declare, each_tool
 from corral_nb.tools.text import render_text
 from corral_nb.tools.validation import BadArguments, checker
 

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from corral_nb.agent.formats import FORMATS
-from corral_nb.agent.models.model import Model
-from corral_nb.design import Design
+from corral_nb.agent.formats.registry import FORMATS
+from corral_nb.models.model import Model
+from corral_nb.store.records import Design
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import ToolVerbosity, Variant

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from corral_nb.analysis.results import Results
+from corral_nb.results.results import Results
 from corral_nb.suites.task import Call, call_text, calls_in
 from corral_nb.widgets import lines
 from corral_nb.widgets.markup import as_text

@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from corral_nb.analysis.frame import varying
-from corral_nb.analysis.results import Results
+from corral_nb.results.frame import varying
+from corral_nb.results.results import Results
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.widgets.markup import render, shortened
 
@@ -20,7 +20,7 @@ WIDTHS = {"wide": 380, "narrow": 230}  # The style sheet shows one. A single dra
 CHARACTER_WIDTH = 5.9
 LONGEST_LABEL = 24
 SLANT = math.radians(40)
-COLOURS, SHAPES = 8, 4  # As views.css has.
+COLOURS, SHAPES = 8, 4  # As base.css has.
 
 
 @dataclass(frozen=True)

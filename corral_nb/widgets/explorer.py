@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corral_nb.analysis.load import load_results
-from corral_nb.analysis.results import Results, read_results
-from corral_nb.design import TaskRecord
+from corral_nb.results.load import load_results
+from corral_nb.results.results import Results, read_results
+from corral_nb.store.records import TaskRecord
 from corral_nb.widgets.comparison import Side, comparison
 from corral_nb.widgets.grid import Grid
 from corral_nb.widgets.markup import render

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corral_nb.analysis.frame import TASK
-from corral_nb.analysis.results import Results
-from corral_nb.design import Condition
+from corral_nb.results.frame import TASK
+from corral_nb.results.results import Results
+from corral_nb.store.records import Condition
 
 _ALIKE = 1e-9
 

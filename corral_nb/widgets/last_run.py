@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-from corral_nb.analysis.results import Results, read_results
-from corral_nb.design import Design
+from corral_nb.results.results import Results, read_results
+from corral_nb.store.records import Design
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
 from corral_nb.widgets.choices import Choices

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from corral_nb.analysis.words import counted
+from corral_nb.results.formatting import counted
 from corral_nb.tools.levels import ToolVerbosity
 
 ASSETS = Path(__file__).parent / "assets"

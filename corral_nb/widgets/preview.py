@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from corral_nb.agent.formats import FORMATS, get_format
-from corral_nb.agent.models.model import Model
-from corral_nb.agent.models.tokens import count_text
+from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.improving.draft_tags import draft_tags
+from corral_nb.models.model import Model
+from corral_nb.models.tokens import count_text
+from corral_nb.sources.files import read_tools
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import Finding, lint
-from corral_nb.tools.sources.files import read_tools
 from corral_nb.tools.tool import Tool, as_tools
 from corral_nb.widgets import lines
 from corral_nb.widgets.draft import Draft

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from corral_nb.analysis.results import Results
-from corral_nb.analysis.words import dollars
 from corral_nb.credentials import redact
+from corral_nb.results.formatting import dollars
+from corral_nb.results.results import Results
 from corral_nb.study.run import Run
 
 

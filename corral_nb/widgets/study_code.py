@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from corral_nb.agent.models.model import Model
+from corral_nb.models.model import Model
 from corral_nb.study.study import Study
 
 _WRITTEN_APART = ("suite", "models", "levels", "formats", "repeats", "path", "executor")

@@ -16,7 +16,7 @@ from IPython.display import DisplayHandle, display
 from corral_nb.credentials import redact
 from corral_nb.widgets.markup import ASSETS, render
 
-STYLE = (ASSETS / "views.css").read_text(encoding="utf-8")
+STYLE = "\n".join(sheet.read_text(encoding="utf-8") for sheet in sorted(ASSETS.glob("*.css")))  # base.css is first.
 STILL_DELAY_SECONDS = 0.5
 
 

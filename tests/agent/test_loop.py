@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import corral_nb as cn
-from corral_nb.agent.formats import FORMATS
+from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.suites.task import Call
 
 from helpers import Scripted, call, make_study, make_suite, wait_until, weigh

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.agent.formats import FORMATS
 from corral_nb.agent.formats.native import native_name
+from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.suites.task import Call
 
 from helpers import Scripted, call, make_study, make_suite, weigh

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.agent.formats import FORMATS
+from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.suites.task import Call
 
 from helpers import DATA, call

@@ -14,7 +14,7 @@ import warnings
 from pathlib import Path
 
 import corral_nb as cn
-from corral_nb.improving.check import check
+from corral_nb.checking.check import check
 
 OLD = "Pay out. The amount is in cents."
 HARMFUL, HARMLESS = "Pay out.", "Make a payment. The amount is in cents."

@@ -12,8 +12,8 @@ from collections import Counter
 import numpy as np
 
 import corral_nb as cn
-from corral_nb.analysis.looks import Looks, plan_looks
-from corral_nb.analysis.stats import Paired, holm
+from corral_nb.results.looks import Looks, plan_looks
+from corral_nb.results.stats import Paired, holm
 
 MARGIN = 0.1
 WHOLE_STUDIES = 10

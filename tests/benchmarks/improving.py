@@ -13,9 +13,9 @@ import sys
 import numpy as np
 
 from corral_nb import Study, Suite, Task, Tool, scorers
-from corral_nb.analysis.stats import Paired
 from corral_nb.improving.improve import improve
 from corral_nb.improving.sealed import tail_of
+from corral_nb.results.stats import Paired
 
 
 def quiet_improve(agent, tools, tasks, **options):

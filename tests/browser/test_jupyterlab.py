@@ -239,7 +239,7 @@ launcher""")
 
 def test_a_model_that_hangs_or_is_rate_limited_is_named_and_a_failed_run_is_not_finished(notebook):
     view = notebook.show("""
-from corral_nb.agent.models import throttle
+from corral_nb.models import throttle
 throttle.SLOW_REPLY_SECONDS = 1
 models = [mock("@fault=429,retry_after=50", "limited"), mock("@fault=hang", "silent")]
 cn.workbench(cn.Study(suite.sample(4), models, levels=["minimal", "brief"], repeats=1, path=None), tab="launch")""")

@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 from scipy.stats import binom
 
 import corral_nb as cn
-from corral_nb.improving.check import check
-from corral_nb.improving.check_findings import p_worse, possible_loss
+from corral_nb.checking.check import check
+from corral_nb.checking.findings import p_worse, possible_loss
 
 from benchmarks.check import HARMFUL, HARMLESS, OLD, noisy, share_called_worse, suite, tools
 from helpers import ROOT, call

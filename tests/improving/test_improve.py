@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import corral_nb as cn
-from corral_nb.analysis.stats import Paired
-from corral_nb.improving.copying import copied_from, without_examples
 from corral_nb.improving.improve import improve
+from corral_nb.improving.leakage import copied_from, without_examples
 from corral_nb.improving.sealed import is_sealed, tail_of
+from corral_nb.results.stats import Paired
 
 from helpers import Scripted, call
 

@@ -10,7 +10,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.cli import main
-from corral_nb.store import Store
+from corral_nb.store.store import Store
 
 from helpers import DATA, Scripted, make_study, make_suite
 

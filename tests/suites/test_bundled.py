@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import corral_nb as cn
-from corral_nb.agent.formats import FORMATS
+from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.suites import bfcl
 from corral_nb.suites.task import Attempt, Call
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import corral_nb as cn
-from corral_nb.tools.sources.mcp import connection
+from corral_nb.sources.mcp import connection
 
 from helpers import ROOT, Scripted, call, make_study, make_suite, wait_until
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from corral_nb.suites.task import Call
 
@@ -18,16 +17,6 @@ class Unreadable(ValueError):
 def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise Unreadable(f"The reply nests more than {MAX_DEPTH} deep.")
-
-
-def text_of(content: Any) -> str:
-    """A message's content as text. Of a list of parts, those that hold reasoning are left out."""
-    if isinstance(content, list):
-        parts = [part if isinstance(part, dict) else {"text": part} for part in content]
-        return "".join(part.get("text") or "" for part in parts if part.get("type", "text") in ("text", "output_text"))
-    if not isinstance(content, str | None):
-        raise TypeError(f"A message's content is text or a list of parts, not {type(content).__name__}.")
-    return content or ""
 
 
 @dataclass

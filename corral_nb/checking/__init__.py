@@ -1,0 +1,1 @@
+"""The check that guards an edit of documentation in CI."""

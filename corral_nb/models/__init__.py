@@ -1,0 +1,1 @@
+"""Models, the backends that reach them, and their faults."""

@@ -1,0 +1,87 @@
+"""What each way of reaching a model must do, and the simplest way: a Python function."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from corral_nb.background import describe_error, in_thread
+from corral_nb.credentials import address_without_credentials, is_credential_field
+from corral_nb.models.completion import Completion, assistant_message
+from corral_nb.models.faults import ProviderFault
+from corral_nb.models.tokens import count_request
+
+Price = tuple[float, float, float]  # Dollars for a million input, output and cached input tokens.
+
+
+def route(address: str | None, secrets: Mapping[str, Any]) -> list[Any]:
+    """Where a request goes: the address, with those fields of its query and headers that are no credentials."""
+    fields = parse_qsl(urlsplit(address or "").query, keep_blank_values=True)
+    for option, headers in secrets.items():
+        if option.endswith("headers") and headers:
+            fields += [(name.lower(), str(value)) for name, value in headers.items()]
+    # As digests, in case a credential goes by a name that we do not know.
+    routing = [[name, sha256(value.encode()).hexdigest()] for name, value in fields if not is_credential_field(name)]
+    return [address and address_without_credentials(address), sorted(routing)]
+
+
+class Backend(ABC):
+    concurrency = 8
+    shares_prefixes = False  # Whether requests with one prefix are much cheaper back to back.
+
+    @abstractmethod
+    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+        """Send one request, once. Raise what `faults` defines."""
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """What tells this model from another: its whole route, less credentials."""
+
+    def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:  # noqa: B027
+        """Get ready, and raise ModelError for what is known to fail, before any request."""
+
+    def takes_temperature(self, parameters: Mapping[str, Any]) -> bool:
+        """Whether these parameters, which hold a temperature, are not known to be refused for it."""
+        return True
+
+    def may_reason(self) -> bool:
+        """Whether it may write reasoning that is paid for, which no estimate can foresee."""
+        return False
+
+    def lost_keywords(self, tool: dict[str, Any]) -> set[str]:
+        """The keywords of a native tool's schema that are known not to reach the model."""
+        return set()
+
+    def list_price(self) -> Price | None:
+        return None
+
+    def count(self, request: dict[str, Any]) -> int:
+        return count_request(request)
+
+
+class CallableBackend(Backend):
+    concurrency = 1  # The function may not be safe in threads.
+
+    def __init__(self, function: Callable[[dict[str, Any]], Any], label: str) -> None:
+        self.function, self.label = function, label
+
+    def identity(self) -> Any:
+        return [self.function, self.label]  # Two functions may differ only in data that their code does not show.
+
+    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+        try:
+            reply = await in_thread(self.function, copy.deepcopy(body), timeout=timeout)
+        except Exception as error:
+            raise ProviderFault(f"The model function failed: {describe_error(error)}", retry=False) from error
+        try:
+            message = assistant_message(reply if isinstance(reply, Mapping) else {"content": reply})
+        except (KeyError, TypeError, AttributeError, ValueError):
+            advice = "A model function must return text, or an OpenAI-style assistant message."
+            raise ProviderFault(f"{advice} It returned {reply!r}", retry=False) from None
+        return Completion(
+            message, input_tokens=count_request(body), output_tokens=count_request({"messages": [message]})
+        )

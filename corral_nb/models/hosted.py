@@ -1,0 +1,212 @@
+"""Any provider that litellm knows."""
+
+from __future__ import annotations
+
+import asyncio
+import difflib
+import json
+import math
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from functools import cache, cached_property
+from typing import Any
+
+from corral_nb.models.backend import Backend, Price, route
+from corral_nb.models.completion import Completion, read_completion
+from corral_nb.models.faults import AgentFault, ModelError, ProviderFault, bad_parameter, classify
+from corral_nb.models.schema_losses import lost_in_ollama, lost_keywords
+
+# These find their credentials in files and metadata too, so a missing variable proves nothing.
+_OWN_CREDENTIALS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
+_SERVE_CLAUDE = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
+_PROBE = {"type": "function", "function": {"name": "probe", "parameters": {}}}
+
+
+@cache
+def _litellm() -> Any:
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # Or importing it fetches price lists.
+    import litellm
+
+    litellm.suppress_debug_info = True
+    warnings.filterwarnings("ignore", "Items? .* on TypedDict class .* `ReadOnly` qualifier")  # Of litellm's own types.
+    return litellm
+
+
+class LiteLLMBackend(Backend):
+    def __init__(self, name: str, api_base: str | None, secrets: Mapping[str, Any]) -> None:
+        self.name, self.api_base = name, api_base
+        self.connection = {**secrets, **({"api_base": api_base} if api_base else {})}
+        self.is_ollama = name.startswith(("ollama/", "ollama_chat/"))
+
+    def identity(self) -> Any:
+        return [self.name, *route(self.api_base, self.connection)]
+
+    @cached_property
+    def _target(self) -> tuple[str, str]:
+        """The provider's name for the model, and the provider."""
+        litellm = _litellm()
+        try:
+            return litellm.get_llm_provider(self.name, api_base=self.api_base)[:2]
+        except Exception:
+            close = difflib.get_close_matches(self.name, ["local", *litellm.model_cost], n=3)
+            raise ModelError(
+                f"No model {self.name!r}. Choose from: local, local/<GGUF repo or file>, endpoint/NAME with api_base, "
+                f"or provider/model as litellm names it, such as {', '.join(close) or 'openai/gpt-4o'}."
+            ) from None
+
+    def _translate(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters as litellm would send them."""
+        litellm, (model, provider) = _litellm(), self._target
+        try:
+            return litellm.utils.get_optional_params(
+                model, custom_llm_provider=provider, drop_params=False, **parameters
+            )
+        except litellm.UnsupportedParamsError as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: Exception) -> ModelError:
+        return bad_parameter(self.name, str(error).partition("To drop")[0])
+
+    def takes_temperature(self, parameters: Mapping[str, Any]) -> bool:
+        try:
+            sent = self._translate(parameters)
+        except ModelError:
+            return False  # If the temperature is not the cause, `prepare` names what is.
+        # litellm lets these through, and Claude refuses them beside a temperature.
+        thinks = (sent.get("thinking") or {}).get("type", "disabled") != "disabled"
+        if "claude" in self.name and (thinks or "top_p" in parameters):
+            return False
+        return "temperature" in str(sent)
+
+    def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
+        vars(self).pop("_known", None)  # The user may have registered a price since the last run.
+        model, provider = self._target
+        if native and provider == "ollama":
+            raise ModelError(f"litellm rewrites native tools as a JSON prompt for ollama/. Use ollama_chat/{model}.")
+        if not self.connection.get("api_key") and not provider.startswith(_OWN_CREDENTIALS):
+            self._check_key_in_environment()
+        sent = self._translate({**parameters, "tools": [_PROBE]} if native else parameters)
+        if _litellm().drop_params and any(value not in sent.values() for value in parameters.values()):
+            raise ModelError(f"litellm.drop_params is on, and would drop a parameter of {self.name}. Turn it off.")
+        if parameters.get("temperature", 1) != 1 and "temperature" not in str(sent):
+            raise ModelError(f"litellm would drop the temperature of {self.name}, which takes none. Leave it out.")
+
+    def _check_key_in_environment(self) -> None:
+        litellm = _litellm()
+        if litellm.api_key or litellm.get_llm_provider(self.name, api_base=self.api_base)[2]:
+            return
+        missing = litellm.validate_environment(self.name, api_base=self.api_base)["missing_keys"]
+        if keys := [name for name in missing if name.endswith(("KEY", "TOKEN"))]:
+            raise ModelError(
+                f"{self.name} needs an API key. Set {' or '.join(keys)} in the environment, or give "
+                'cn.Model(..., api_key=...). The model "local" needs none.'
+            )
+
+    def lost_keywords(self, tool: dict[str, Any]) -> set[str]:
+        schema = tool["function"]["parameters"]
+        if self.is_ollama:
+            return lost_in_ollama(schema)
+        return lost_keywords(schema, self._translate({"tools": [_copy(tool)]}))
+
+    def _adapt(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Add what this provider needs in order to take the request as others do."""
+        body = {**body, **_copy({key: body[key] for key in ("messages", "tools") if key in body})}
+        if body.get("tools") and self._uses_responses_api(body):
+            for tool in body["tools"]:  # Left unsaid, OpenAI makes a schema strict, and so every argument required.
+                tool["function"]["strict"] = False
+        first = body["messages"][0]
+        if self._caches_on_request and first["role"] == "system" and "cache_control_injection_points" not in body:
+            first["cache_control"] = {"type": "ephemeral"}  # The tools come before it, so it covers them too.
+        if self.is_ollama:  # Or it cuts a long prompt, and answers as if all were well.
+            body["extra_body"] = {"truncate": False, "shift": False, **body.get("extra_body", {})}
+        return body
+
+    def _uses_responses_api(self, body: Mapping[str, Any]) -> bool:
+        deciding = {key: body.get(key) for key in ("tools", "reasoning_effort", "reasoning_summary")}
+        found, _ = _litellm().main.responses_api_bridge_check(*self._target, api_base=self.api_base, **deciding)
+        return found.get("mode") == "responses"
+
+    @cached_property
+    def _caches_on_request(self) -> bool:
+        model, provider = self._target
+        if provider == "bedrock":  # It refuses the mark for a model that has no cache.
+            return ("claude" in model or "nova" in model) and _litellm().utils.supports_prompt_caching(model, provider)
+        return "claude" in model and provider in _SERVE_CLAUDE
+
+    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+        litellm, logged = _litellm(), list[Any]()
+        request = self._adapt(body)
+        try:
+            async with asyncio.timeout(timeout):
+                response = await litellm.acompletion(
+                    model=self.name,
+                    **request,
+                    **self.connection,
+                    timeout=timeout,
+                    max_retries=0,  # Ours honour Retry-After, and do not retry a 401.
+                    drop_params=False,
+                    cache={"no-cache": True, "no-store": True},  # A repeat is never a cached reply.
+                    logger_fn=lambda call: logged.append(call.get("original_response")),
+                )
+        except TimeoutError:
+            raise ProviderFault(f"{self.name} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
+        except litellm.UnsupportedParamsError as error:
+            raise self._refusal(error) from None
+        except Exception as error:
+            raise self._fault(error, body) from None
+        answer = response.model_dump(include={"choices", "usage"}, warnings=False)
+        if self._target[1] == "bedrock" and (stop := re.search(r'"stopReason":\s*"(\w+)"', str(logged[-1:]))):
+            # litellm turns malformed_tool_use into a plain stop, and keeps the original only in its log.
+            answer["choices"][0]["provider_specific_fields"] = {"native_finish_reason": stop[1]}
+        completion = read_completion(answer)
+        if not completion.input_tokens:  # litellm reports missing usage as 0.
+            completion.input_tokens = completion.output_tokens = math.nan
+        else:  # Its own figure knows the price of writing to a cache. It too is 0 where unknown.
+            completion.cost = response._hidden_params.get("response_cost") or math.nan
+        return completion
+
+    def _fault(self, error: Exception, body: dict[str, Any]) -> Exception:
+        detail = str(error)
+        if isinstance(fields := getattr(error, "body", None), dict) and isinstance(fields.get("code"), str):
+            detail = f"{fields['code']}: {detail}"
+        if isinstance(error, _litellm().ContextWindowExceededError):  # It knows more wordings than we do.
+            detail = f"context window: {detail}"
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        fault = classify(getattr(error, "status_code", None), detail, headers, self.name, body)
+        if (
+            self.is_ollama
+            and "num_ctx" not in body
+            and isinstance(fault, AgentFault)
+            and fault.kind == "context_overflow"
+        ):
+            return ModelError(
+                f"A prompt does not fit Ollama's default window, which may be far less than {self.name} can read. "
+                f"Choose one, as with cn.Model(..., num_ctx=32768). {fault}"
+            )
+        return fault
+
+    def may_reason(self) -> bool:
+        return self._known is None or bool(self._known.get("supports_reasoning"))
+
+    def list_price(self) -> Price | None:
+        if not (known := self._known) or not (each_input := known["input_cost_per_token"]):  # 0 is unknown too.
+            return None
+        each_cached = known.get("cache_read_input_token_cost") or each_input
+        return round(each_input * 1e6, 9), round(known["output_cost_per_token"] * 1e6, 9), round(each_cached * 1e6, 9)
+
+    @cached_property
+    def _known(self) -> dict[str, Any] | None:
+        """litellm's entry for the model. Kept, since it is slow to find that it has none."""
+        if self.is_ollama:  # It would ask a server, and not the one at api_base.
+            return None
+        try:
+            return dict(_litellm().get_model_info(self.name))
+        except Exception:  # It raises a bare Exception for a model that it does not know.
+            return None
+
+
+def _copy(data: Any) -> Any:
+    """Some providers' adapters change a request in place. Through JSON is several times cheaper than deepcopy."""
+    return json.loads(json.dumps(data))

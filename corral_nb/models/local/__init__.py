@@ -1,0 +1,1 @@
+"""The embedded models: download, conversion and serving."""

@@ -1,0 +1,270 @@
+"""A model and its parameters."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import numbers
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from corral_nb.credentials import (
+    address_without_credentials,
+    is_secret_name,
+    redact,
+    replace_secrets,
+    secrets_in,
+    secrets_in_address,
+    without_secrets,
+)
+from corral_nb.models.backend import Backend, CallableBackend, Price
+from corral_nb.models.completion import Completion, from_fault
+from corral_nb.models.faults import AgentFault, ModelError, ProviderFault
+from corral_nb.tools.signature import describe
+
+LOCAL_MAX_TOKENS = 512
+LONGEST_MESSAGE = 700
+OLLAMA_PORT = 11434
+_OURS = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
+
+
+class _Default(float):
+    """A value that the user did not choose."""
+
+
+DEFAULT_TEMPERATURE: float = _Default(0.7)
+
+
+class Model:
+    """A model to study.
+
+    Args:
+        name: A litellm name such as `openai/gpt-4o`; `endpoint/NAME` with `api_base`; `local`, or
+            `local/<hub repo or .gguf path>`; or a function from an OpenAI-style request to the reply's text.
+        label: What the `model` column shows.
+        temperature: The default goes only to a model that takes one. None leaves it out of the request.
+        api_base: The server's address.
+        price: Dollars for a million input and output tokens, and optionally for cached input, in place of litellm's.
+        **parameters: `api_key`, and whatever else the request should carry, such as `max_tokens`.
+    """
+
+    def __init__(
+        self,
+        name: str | Callable[[dict[str, Any]], Any],
+        *,
+        label: str | None = None,
+        temperature: float | None = DEFAULT_TEMPERATURE,
+        api_base: str | None = None,
+        price: tuple[float, float] | Price | None = None,
+        **parameters: Any,
+    ) -> None:
+        if not callable(name) and not (isinstance(name, str) and name.strip()):
+            raise TypeError(f'{name!r} is no model. Give a name such as "local" or "openai/gpt-4o", or a function.')
+        if ours := [key for key in parameters if key in _OURS]:
+            raise ValueError(f"A model takes no {ours[0]}: the study decides it. Leave it out.")
+        if unfilled := [key for key, value in parameters.items() if value is Ellipsis]:
+            raise ValueError(f"{unfilled[0]}=... stands for a secret that a model's repr hides. Give the real one.")
+        if price is not None and not _is_price(price):
+            raise ValueError(
+                "price is dollars for a million input and output tokens, as (2.5, 10), or with cached input too, "
+                f"as (2.5, 10, 0.25), not {price!r}."
+            )
+        self.name, self.temperature, self.api_base, self.price = name, temperature, api_base, price
+        self.label = label or (name if isinstance(name, str) else describe(name)[0])
+        self._secrets = {
+            key: value
+            for key, value in parameters.items()
+            if is_secret_name(key) and not isinstance(value, int | float)
+        }
+        self._given = {key: value for key, value in parameters.items() if key not in self._secrets}
+        self.backend = self._make_backend()
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """What each request carries. Found on first use, since for a hosted model that imports litellm."""
+        defaults = {"max_tokens": LOCAL_MAX_TOKENS, "seed": 0} if self.backend.shares_prefixes else {}
+        merged = {**defaults, "temperature": self.temperature, **self._given}
+        parameters = {key: value for key, value in merged.items() if value is not None}
+        if isinstance(self.temperature, _Default):
+            parameters["temperature"] = float(self.temperature)
+            if not self.backend.takes_temperature(parameters):
+                del parameters["temperature"]
+        return parameters
+
+    def _make_backend(self) -> Backend:
+        if callable(self.name):
+            return CallableBackend(self.name, self.label)
+        kind, _, rest = self.name.partition("/")
+        if kind == "local":
+            from corral_nb.models.local.backend import LocalBackend
+            from corral_nb.models.local.weights import DEFAULT
+
+            return LocalBackend(rest or DEFAULT)
+        if kind == "endpoint":
+            from corral_nb.models.endpoint import EndpointBackend
+
+            return EndpointBackend(rest, self.api_base, self._secrets)
+        from corral_nb.models.hosted import LiteLLMBackend
+
+        return LiteLLMBackend(self.name, self.api_base, self._secrets)
+
+    def prepare(self, *, native: bool) -> None:
+        with self._redacting():
+            self.backend.prepare(self.parameters, native)
+
+    def caveats(self, requests: Iterable[dict[str, Any]]) -> list[str]:
+        """How what the model reads would differ from these requests, which the preview shows."""
+        tools = {json.dumps(tool): tool for request in requests for tool in request.get("tools", [])}
+        lost: defaultdict[str, set[str]] = defaultdict(set)
+        for tool in tools.values():
+            lost[tool["function"]["name"]] |= self.backend.lost_keywords(tool)
+        losses = [f"{name} loses {', '.join(sorted(keywords))}" for name, keywords in lost.items() if keywords]
+        caveats = []
+        if losses:
+            more = f"; and {len(losses) - 5} more tools" if len(losses) > 5 else ""
+            caveats.append(
+                f"{self.label} will not read all that the preview shows in the native format: {'; '.join(losses[:5])}"
+                f'{more}. Put those facts in the descriptions, or use formats=["json"], which carries them as text.'
+            )
+        address = urlsplit(self.api_base or "")
+        if address.netloc.endswith(f":{OLLAMA_PORT}") and address.path.startswith("/v1"):
+            caveats.append(
+                f"{self.label} looks like Ollama, whose /v1 route cuts a long prompt without a word. "
+                'Use cn.Model("ollama_chat/NAME", num_ctx=...), which does not let it.'
+            )
+        return caveats
+
+    @property
+    def list_price(self) -> Price | None:
+        """Dollars for a million input, output and cached input tokens: as given, or else litellm's."""
+        if self.price is None:
+            return self.backend.list_price()
+        return self.price[0], self.price[1], self.price[2] if len(self.price) == 3 else self.price[0]
+
+    def cost(self, input_tokens: float, output_tokens: float, *, cached_tokens: float = 0) -> float:
+        """Dollars, or NaN if the price is unknown."""
+        if (price := self.list_price) is None:
+            return math.nan
+        cached = 0 if math.isnan(cached_tokens) else cached_tokens
+        return ((input_tokens - cached) * price[0] + output_tokens * price[1] + cached * price[2]) / 1e6
+
+    def record(self) -> dict[str, Any]:
+        """What the study file says of this model: JSON data, with no secret."""
+        described = {
+            "label": self.label,
+            "name": self.name if isinstance(self.name, str) else None,
+            "api_base": self.api_base and address_without_credentials(self.api_base),
+            "parameters": _shown(self.parameters),
+            "price": self.price,
+            "list_price": self.list_price,
+        }
+        return json.loads(json.dumps(described, default=_describe_object))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Model:
+        """The model of a record. It lacks credentials, headers and its address's query, so its route may differ."""
+        if record["name"] is None or any(secrets_in(list(record["parameters"].values()))):
+            raise ValueError(f"{record['label']} is a function or holds a secret, so a study file cannot rebuild it.")
+        options = {"temperature": None, **record["parameters"]}
+        price = record["price"] and tuple(record["price"])
+        return cls(record["name"], label=record["label"], api_base=record["api_base"], price=price, **options)
+
+    async def complete(self, request: dict[str, Any], *, draw: int, timeout: float) -> Completion:
+        """Send one request. Whatever is the agent's outcome is returned, and any other fault is raised.
+
+        `draw` takes the place of a fixed seed, which would make all repeats one reply.
+        """
+        body = {**request, **self.parameters, **({"seed": draw} if "seed" in self.parameters else {})}
+        started = time.monotonic()
+        try:
+            with self._redacting():
+                completion = await self.backend.complete(body, timeout)
+        except AgentFault as fault:
+            completion = from_fault(fault, request)
+        completion.seconds = completion.seconds or time.monotonic() - started
+        if self.price is not None or math.isnan(completion.cost):
+            completion.cost = self.cost(
+                completion.input_tokens, completion.output_tokens, cached_tokens=completion.cached_tokens
+            )
+        return completion
+
+    @contextlib.contextmanager
+    def _redacting(self) -> Iterator[None]:
+        """Faults come whole, and are cut short only here: half a key would not be recognised."""
+        try:
+            yield
+        except (ProviderFault, AgentFault, ModelError) as error:
+            secrets = [*secrets_in(self._secrets, secret=True), *secrets_in_address(self.api_base or "")]
+            secrets += secrets_in(list(self._given.values()))
+            error.args = (" ".join(redact(str(error), secrets).split())[:LONGEST_MESSAGE],)
+            raise
+
+    def __repr__(self) -> str:
+        """Python for this model, less its credentials."""
+        return self._call({**_shown(self._given), **dict.fromkeys(self._secrets, _Source("..."))})
+
+    def code(self) -> str | None:
+        """Python that makes this very model, with its secrets read from the environment. None if one is not there."""
+        address = urlsplit(self.api_base or "")
+        if address.query or address.username:
+            return None
+        try:
+            given = {name: replace_secrets(value, _from_environment) for name, value in self._given.items()}
+            return self._call({**given, **replace_secrets(self._secrets, _from_environment, secret=True)})
+        except LookupError:
+            return None
+
+    def _call(self, parameters: dict[str, Any]) -> str:
+        name = self.name if isinstance(self.name, str) else describe(self.name)[0]
+        options = {
+            **({"label": self.label} if self.label != name else {}),
+            **({"temperature": self.temperature} if not isinstance(self.temperature, _Default) else {}),
+            **({"api_base": address_without_credentials(self.api_base)} if self.api_base else {}),
+            **({"price": self.price} if self.price else {}),
+            **parameters,
+        }
+        arguments = [repr(name) if isinstance(self.name, str) else name]
+        arguments += [f"{key}={value!r}" for key, value in options.items()]
+        return f"cn.Model({', '.join(arguments)})"
+
+
+class _Source(str):
+    """Text that stands in a repr as it is."""
+
+    __repr__ = str.__str__
+
+
+def _from_environment(secret: str) -> _Source:
+    for name, value in os.environ.items():
+        if secret == value:
+            return _Source(f"os.environ[{name!r}]")
+        if secret == f"Bearer {value}":
+            return _Source(f"'Bearer ' + os.environ[{name!r}]")
+    raise LookupError
+
+
+def _is_price(price: Any) -> bool:
+    if not isinstance(price, tuple | list) or len(price) not in (2, 3):
+        return False
+    return all(isinstance(each, numbers.Real) and 0 <= float(each) < math.inf for each in price)
+
+
+def _shown(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: without_secrets(value) for name, value in parameters.items()}
+
+
+def _describe_object(value: Any) -> Any:
+    """Never its repr, which may hold a key or an address in memory."""
+    if hasattr(value, "tolist"):  # One of numpy's.
+        return value.tolist()
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def as_model(model: Any) -> Model:
+    return model if isinstance(model, Model) else Model(model)

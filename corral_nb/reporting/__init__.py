@@ -1,0 +1,1 @@
+"""The verdict, plots, tables, diffs and the report."""

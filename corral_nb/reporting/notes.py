@@ -1,0 +1,133 @@
+"""What a reader should know before trusting a study's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.results.evidence import Evidence
+from corral_nb.results.formatting import counted, listed, named
+from corral_nb.results.frame import CONDITION, varying
+from corral_nb.results.inference import differences
+from corral_nb.results.stats import ALPHA, Paired
+from corral_nb.store.records import UNSCORED, Condition
+
+FEW_SHARED = 0.8  # Of the tasks that either side has.
+_CUT_SHORT = {"context_overflow": "overflowed the model's context", "refusal": "met the provider's safety refusal"}
+
+
+def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
+    """What could overturn the headline: each sentence, and the words that it adds to a finding."""
+    baseline, axes, scores = results.baseline(by=by), varying(results.conditions), results.trials["score"]
+    table, worst, best = (results.grid.mean(each) for each in (scores, scores.fillna(0), scores.fillna(1)))
+    contrasts, fragile, apart = differences(results.conditions, by, baseline), [], []
+    for (_, (each,), (base,)), row in zip(contrasts, compared.itertuples(), strict=True):
+        tried = np.count_nonzero(~np.isnan(worst[each]) | ~np.isnan(worst[base]))
+        least, most = Paired.of(worst[each] - best[base]), Paired.of(best[each] - worst[base])
+        if least.mean < most.mean and _could_change(row.decision, least, most, margin):
+            fragile.append(named(each, axes))
+        is_few = least.tasks < FEW_SHARED * tried and not results.stopped_early
+        if is_few or _opposes(row.decision, table[each], table[base]):
+            apart.append(f"{named(each, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
+    found = {}
+    if fragile:
+        count = counted(int(scores.isna().sum()), "unscored trial")
+        sentence = f"{count} could change the result for {listed(fragile)}, so nothing is recommended."
+        found[sentence] = ", among the trials that were scored"
+    if apart:
+        sentence = f"Each score is over its own tasks, and each difference over shared ones: {listed(apart)}."
+        found[sentence] = ", on the tasks that they share"
+    paired = {each for contrast in contrasts for each in contrast.plus}
+    others = [axis for axis in axes if axis != by]
+    lacking = [
+        named(each, others) for each in results.conditions if each not in paired and getattr(each, by) != baseline
+    ]
+    if lacking:
+        found[f"Not compared, for lack of trials at {baseline}: {listed(dict.fromkeys(lacking))}."] = ""
+    return found
+
+
+def _could_change(decision: str, least: Paired, most: Paired, margin: float) -> bool:
+    """`least` and `most` are the comparison with the unscored trials at their two extremes."""
+    if decision == "better":
+        return least.bound(ALPHA / 2) <= 0
+    if decision == "worse":
+        return most.bound(1 - ALPHA / 2) >= 0
+    return most.mean - least.mean > margin
+
+
+def _opposes(decision: str, level: np.ndarray, baseline: np.ndarray) -> bool:
+    """Whether the two scores, each over its own tasks, point the other way."""
+    sign = {"better": 1, "worse": -1}.get(decision)
+    return sign is not None and sign * (np.nanmean(level) - np.nanmean(baseline)) <= 0
+
+
+def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
+    trials = results.trials
+    if trials["score"].isna().any():
+        yield unscored_note(results)
+    for status, what in _CUT_SHORT.items():
+        if len(cut := trials[trials["status"] == status]):
+            axes = varying(results.conditions) or ["level"]
+            sizes = cut.groupby(CONDITION, sort=False).size().sort_values(ascending=False, kind="stable")
+            where = listed(f"{count:,} at {named(Condition(*each), axes)}" for each, count in sizes.items())
+            yield f"{counted(len(cut), 'trial')} {what}, and scored 0: {where}."
+    twins = summary.dropna(subset="same_as").drop_duplicates(["level", "same_as"])
+    for original, levels in twins.groupby("same_as", sort=False)["level"]:
+        yield f"Identical to {original}, so they share its trials and are not tested against it: {', '.join(levels)}."
+    if not results.interim and (trials["score"].max() == 0 or trials["score"].min() == 1):
+        yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
+    if repaired := int(((trials["repairs"] > 0) & (trials["score"] > 0)).sum()):
+        yield f"{repaired:,} of the trials that scored had a repaired call; strict=True counts them as failures."
+    yield from _notes_on_plans(results)
+
+
+def _notes_on_plans(results: Evidence) -> Iterator[str]:
+    if results.stopped_early:
+        yield (
+            "Levels stopped by plan, so their scores are over different tasks, and a difference at which one stopped "
+            "leans away from 0."
+        )
+        protected = f"scores against {results.baseline()}" if results.outcomes else "each study on its own"
+        yield f"The planned looks protect {protected}. Any other comparison or recommendation is exploratory."
+    frozen = [
+        label
+        for design in results.designs
+        for label, model in design.models.items()
+        if design.repeats > 1 and model["parameters"].get("temperature") == 0
+    ]
+    if frozen:
+        yield f"Repeats at temperature 0 add next to nothing ({listed(dict.fromkeys(frozen))}). Add tasks instead."
+    if drafted := model_labelled(results):
+        yield (
+            f"A model wrote and labelled {counted(drafted, 'task')} from the documentation. "
+            "Such tasks cannot test a fact that the documentation omits."
+        )
+    if diverged := results.trials["key"][results.details["diverged"]].nunique():
+        yield (
+            f"{counted(diverged, 'replay')} diverged from the stored replies and bought new ones. "
+            "An edited tool does that, and so does one that tells the time or makes ids."
+        )
+    if outside := sum(origin.outside for origin in results.origins):
+        yield f"{outside:,} earlier trials in the file lie outside this plan, and are not shown."
+
+
+def model_labelled(results: Evidence) -> int:
+    """How many tasks say that a model labelled them."""
+    trials = results.trials
+    if "labelled_by" not in trials:
+        return 0
+    return len(trials.loc[trials["labelled_by"].isin(["model"]), ["suite", "task"]].drop_duplicates())
+
+
+def unscored_note(results: Evidence) -> str:
+    unscored, statuses = results.trials["score"].isna(), results.trials["status"]
+    kinds = ", ".join(f"{count} {kind}" for kind, count in statuses[unscored].value_counts().items())
+    note = f"{unscored.sum()} of {len(unscored)} trials have no score and are left out ({kinds})."
+    if statuses.isin(UNSCORED).any():
+        note += " Run the study again to retry them."
+    if reason := next(filter(None, results.details["error"][unscored]), None):
+        note += f" The first: {reason[:500]}"
+    return note

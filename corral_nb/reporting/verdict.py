@@ -1,0 +1,169 @@
+"""The one verdict: a headline, a second line, a short table and notes, as data, as text and as HTML."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+from corral_nb.reporting import findings, notes
+from corral_nb.results.evidence import Evidence
+from corral_nb.results.formatting import counted, interval, named, number
+from corral_nb.results.frame import CONDITION, tokens_of, varying
+from corral_nb.store.records import Condition
+
+MARGIN = 0.05
+_MARKS = {"better": "▲ better", "worse": "▼ worse"}
+_STYLE = """<style>
+.cn-summary { line-height: 1.45; max-width: 62em }
+.cn-summary .headline { font-size: 1.25em; font-weight: 600 }
+.cn-summary .soft, .cn-summary th { color: var(--jp-ui-font-color2, #5f6b7a); font-weight: normal }
+.cn-summary .better { color: var(--jp-success-color1, #17803d) }
+.cn-summary .worse { color: var(--jp-error-color1, #c0301e) }
+.cn-summary .rows { max-height: 32em; overflow: auto; margin: 0.6em 0 }
+div.cn-summary .rows table { border-collapse: collapse; table-layout: auto; margin: 0; font-size: inherit }
+div.cn-summary .rows tr:nth-child(n) { background: none; border-bottom: 1px solid var(--jp-border-color2, #dde1e6) }
+div.cn-summary .rows :is(td, th) { padding: 0.35em 0.8em; text-align: right; white-space: nowrap }
+div.cn-summary .rows :is(td, th):first-child { text-align: left; white-space: normal }
+.cn-summary summary { cursor: pointer }
+</style>"""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A condition's figures, ready to show. One that is unknown is empty."""
+
+    name: str
+    score: str
+    difference: str
+    interval: str
+    decision: str  # As `compare` gives it, or "interim", or "same as" another level.
+    tokens: str
+    tasks: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """All of its text is plain, and needs escaping in HTML."""
+
+    headline: str
+    detail: str
+    notes: list[str]
+    interim: bool
+    baseline: str
+    columns: list[str]  # Name, score, difference, decision, tokens; and tasks, if the rows differ in them.
+    rows: list[Row]
+
+    def __str__(self) -> str:
+        blocks = [f"{self.headline}\n{self.detail}".strip()]
+        if self.rows:
+            cells = [
+                [row.name, row.score, f"{row.difference} {row.interval}".strip(), row.decision, row.tokens, row.tasks]
+                for row in self.rows
+            ]
+            lines = [self.columns, *(line[: len(self.columns)] for line in cells)]
+            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+            aligned = [[line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines]
+            blocks.append("\n".join("  ".join(line).rstrip() for line in aligned))
+        if self.notes:
+            blocks.append("\n".join(f"- {note}" for note in self.notes))
+        return "\n\n".join(blocks)
+
+    def html(self) -> str:
+        parts = [f'<div class="headline">{escape(self.headline)}</div><div class="soft">{escape(self.detail)}</div>']
+        if self.rows:
+            head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
+            body = "".join(f"<tr>{''.join(_cells(row)[: len(self.columns)])}</tr>" for row in self.rows)
+            parts.append(f'<div class="rows"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+        if self.notes:
+            items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+            count = counted(len(self.notes), "note")
+            parts.append(f'<details><summary class="soft">{count}</summary><ul>{items}</ul></details>')
+        return f'{_STYLE}<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _cells(row: Row) -> list[str]:
+    style = row.decision if row.decision in _MARKS else "soft"
+    return [
+        f"<td>{escape(row.name)}</td>",
+        f"<td>{row.score}</td>",
+        f'<td>{row.difference} <span class="soft">{row.interval}</span></td>',
+        f'<td class="{style}">{escape(_MARKS.get(row.decision, row.decision))}</td>',
+        f"<td>{row.tokens}</td>",
+        f"<td>{row.tasks}</td>",
+    ]
+
+
+def verdict_of(results: Evidence, *, is_running: bool = False) -> Verdict:
+    """It compares levels; with one level, formats; with one format too, models."""
+    if not results.conditions:
+        return Verdict("There are no trials.", "", [], False, "", [], [])
+    axes = varying(results.conditions) or ["level"]
+    summary, baseline = results.summary(), results.baseline(by=axes[-1])
+    compared = results.compare(baseline, by=axes[-1])
+    is_interim = is_running or results.interim
+    if is_interim and not (results.interim and results.outcomes):  # A planned look decides for good.
+        compared["decision"] = "undecided"
+    headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
+    detail, *folded = dict.fromkeys([*lines, *notes.notes(results, summary)])
+    columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
+    if summary["tasks"].nunique() > 1:
+        columns.append("Tasks")
+    summary["tokens"] = tokens_of(summary)
+    rows = [
+        _row(row, axes, is_interim)
+        for _, row in summary.merge(compared, "left", CONDITION, suffixes=("", "_compared")).iterrows()
+    ]
+    return Verdict(headline, detail, folded, is_interim, baseline, columns, rows)
+
+
+def _sentences(
+    results: Evidence, summary: pd.DataFrame, compared: pd.DataFrame, by: str, is_interim: bool
+) -> list[str]:
+    """The headline, the second line, and any findings and doubts that those leave out."""
+    trials = results.trials
+    if len(trials) and trials["score"].isna().all():
+        return ["No trial could be scored.", notes.unscored_note(results)]
+    if is_interim:
+        count = f"These results are interim: {len(trials):,} of {results.planned:,} planned trials have finished."
+        if not results.interim:
+            count = "These results are interim: the run is still going."
+        if results.outcomes:
+            return [count, "Each level stops at the first planned look that decides it, so fewer may be needed."]
+        return [count, "Looking early gives false findings, so none is named until the study has run to its end."]
+    if len(summary) == 1:
+        (row,) = summary.itertuples()
+        score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
+        return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
+    margin = results.design.early_stop if results.design and results.design.early_stop else MARGIN
+    headline, doubts = findings.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
+    if doubts and compared["decision"].isin(["better", "worse"]).any():
+        headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
+    lines = list(doubts) or [findings.advice(results, compared, summary, by, margin)]
+    lines += findings.other_findings(results, by)
+    is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
+    if is_unclear.any():
+        lines.append(
+            "An interval excludes 0 and is still undecided: intervals stand alone, and decisions allow for all "
+            f"{compared['p'].count()} comparisons (Holm)."
+        )
+    return [headline, *lines]
+
+
+def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
+    if pd.isna(row["p"]) and pd.notna(row["same_as"]):
+        decision = f"same as {row['same_as']}"
+    elif is_interim and row["decision"] == "undecided":
+        decision = "interim"
+    else:
+        decision = row["decision"] if pd.notna(row["p"]) else ""
+    return Row(
+        name=named(Condition(*row[CONDITION]), axes),
+        score=number(row["score"]),
+        difference=number(row["difference"], signed=True),
+        interval=interval(row["low_compared"], row["high_compared"]),
+        decision=decision,
+        tokens=number(row["tokens"], places=0),
+        tasks=f"{row['tasks']:,}",
+    )

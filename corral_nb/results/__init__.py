@@ -1,0 +1,1 @@
+"""Results of trials, their statistics, joins and exports."""

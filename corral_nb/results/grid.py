@@ -1,0 +1,149 @@
+"""Trials laid out by task and condition. A task is a suite and an id."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.results.frame import COLUMNS, CONDITION, TASK, UNKNOWN, in_order, level_name
+from corral_nb.store.records import Condition, Design
+
+Table = dict[Condition, np.ndarray]  # For each condition, a value for each task.
+
+
+class Grid:
+    """Every planned task and condition has its place, with or without trials."""
+
+    def __init__(self, trials: pd.DataFrame, designs: Sequence[Design]) -> None:
+        self._trials, self._designs = trials, designs
+        conditions, condition_codes = _coded(trials[CONDITION], [_conditions_of(each) for each in designs])
+        self.tasks, self._rows = _coded(trials[TASK], [_tasks_of(each) for each in designs])
+        self.as_given = [Condition(*each) for each in conditions]
+        self.conditions = in_order(self.as_given)
+        columns = {each: column for column, each in enumerate(self.conditions)}
+        starts = np.array([columns[each] * len(self.tasks) for each in self.as_given], int)
+        self._cells = starts[condition_codes] + self._rows
+
+    def count(self, chosen: pd.Series) -> Table:
+        """How many of the chosen trials each cell has."""
+        return self._table(self._sum(chosen.to_numpy(float)))
+
+    def mean(self, values: pd.Series) -> Table:
+        """The mean of each cell's repeats, or NaN if none has a value."""
+        numbers = values.to_numpy(float, na_value=math.nan)
+        with np.errstate(invalid="ignore"):
+            return self._table(self._sum(np.nan_to_num(numbers)) / self._sum(~np.isnan(numbers)))
+
+    def of_trials(self, table: Table) -> np.ndarray:
+        """For each trial, the value of its cell."""
+        return np.concatenate([table[each] for each in self.conditions])[self._cells]
+
+    @cached_property
+    def scores(self) -> Table:
+        return self.mean(self._trials["score"])
+
+    @cached_property
+    def finished(self) -> Table:
+        return self._table(self._sum(np.ones(len(self._cells))))
+
+    def rows_of(self, design: Design) -> np.ndarray:
+        """The positions of a plan's tasks."""
+        rows = {task: row for row, task in enumerate(self.tasks)}
+        return np.array([rows[task] for task in _tasks_of(design)], int)
+
+    def planned(self, design: Design) -> Table:
+        """The trials that a plan has in each cell."""
+        repeats = np.zeros(len(self.tasks))
+        repeats[self.rows_of(design)] = design.repeats
+        return dict.fromkeys(_conditions_of(design), repeats)
+
+    def originals(self, tasks: Any = slice(None)) -> dict[Condition, Condition]:
+        """For each condition, the first that has the very same trials on these tasks."""
+        first: dict[bytes, Condition] = {}
+        originals = {}
+        for each, digests in self._digests.items():
+            is_known = digests[tasks].any()
+            originals[each] = first.setdefault(digests[tasks].tobytes(), each) if is_known else each
+        return originals
+
+    def groups(self, name: str) -> dict[str, np.ndarray]:
+        """For each value of something that describes tasks, the positions of the tasks that have it."""
+        groups: dict[Any, list[int]] = {}
+        for row, value in self._tools() if name == "tool" and name not in self._trials else self._values(name):
+            groups.setdefault(value, []).append(row)
+        if not groups:
+            raise ValueError(f'No task names its {name}. Give each one metadata={{"{name}": ...}}.')
+        arrays = {str(value): np.array(groups[value]) for value in sorted(groups)}
+        if len(rest := np.setdiff1d(self._rows, np.concatenate(list(arrays.values())))):
+            arrays[UNKNOWN] = np.union1d(rest, arrays.get(UNKNOWN, rest))
+        return arrays
+
+    def _values(self, name: str) -> Iterator[tuple[int, Any]]:
+        choices = list(dict.fromkeys(["suite", "tool", *self._trials.columns.drop(COLUMNS)]))
+        if f"metadata_{name}" in choices:
+            name = f"metadata_{name}"
+        if name not in choices:
+            raise ValueError(f"within takes what describes a task, not {name!r}. Choose from: {', '.join(choices)}.")
+        values = pd.DataFrame({"row": self._rows, "value": self._trials[name].array}).dropna().drop_duplicates()
+        if (again := values["row"].duplicated()).any():
+            _, task = self.tasks[values["row"][again].iloc[0]]
+            raise ValueError(f"The trials of task {task!r} differ in {name}. within needs one value for each task.")
+        return zip(values["row"], values["value"], strict=True)
+
+    def _tools(self) -> Iterator[tuple[int, str]]:
+        """A task belongs to the tools that its target calls, or to the only one that it is offered."""
+        found = set()
+        for design in self._designs:
+            for row, task in zip(self.rows_of(design), design.tasks, strict=True):
+                offered = list(design.documentation(task.id, design.conditions[0].level))
+                found |= {(row, tool) for tool in offered if len(offered) == 1 or _calls(task.target, tool)}
+        return iter(sorted(found))
+
+    @cached_property
+    def _digests(self) -> Table:
+        """A digest of each cell's trials. Without keys, no two conditions can be told to share them."""
+        keys, _ = pd.factorize(self._trials["key"])
+        trials = pd.DataFrame({"key": np.where(keys < 0, -1 - self._cells, keys), "score": self._trials["score"]})
+        digests = np.zeros(len(self.conditions) * len(self.tasks), np.uint64)
+        np.add.at(digests, self._cells, pd.util.hash_pandas_object(trials, index=False).to_numpy())
+        return self._table(digests)
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._cells, values, len(self.conditions) * len(self.tasks))
+
+    def _table(self, cells: np.ndarray) -> Table:
+        return dict(zip(self.conditions, cells.reshape(len(self.conditions), len(self.tasks)), strict=True))
+
+
+def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
+    """The distinct rows, those of the plans first, and each row's position among them."""
+    codes = {each: code for code, each in enumerate(dict.fromkeys(chain(*plans)))}
+    groups = names.groupby(list(names), sort=False).ngroup()
+    distinct = names[~groups.duplicated()].itertuples(index=False, name=None)
+    positions = np.array([codes.setdefault(row, len(codes)) for row in distinct], int)
+    return list(codes), positions[groups.to_numpy()]
+
+
+def _conditions_of(design: Design) -> list[Condition]:
+    return [Condition(each.model, each.format, level_name(each.level)) for each in design.conditions]
+
+
+def _tasks_of(design: Design) -> list[tuple[str, str]]:
+    return [(design.suite, task.id) for task in design.tasks]
+
+
+def _calls(target: Any, tool: str) -> bool:
+    """Whether a target calls a tool: as data with its name, or as text in JSON or Python."""
+    if isinstance(target, list):
+        return any(_calls(each, tool) for each in target)
+    if isinstance(target, dict):
+        return target.get("name") == tool or tool in target
+    name = re.escape(tool)
+    return isinstance(target, str) and bool(re.search(rf'"name"\s*:\s*"{name}"|(?<![\w.]){name}\(', target))

@@ -1,0 +1,172 @@
+"""Comparisons and recommendations, from a table with a value for each task and condition.
+
+Every comparison is a contrast: one number for each task, whose mean is tested. Pooling averages several contrasts
+within each task, and an interaction subtracts one from another, so all of them stay paired on tasks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.results import stats
+from corral_nb.results.frame import CONDITION, names_of
+from corral_nb.results.grid import Grid, Table
+from corral_nb.results.stats import ALPHA, Paired, Unbounded
+from corral_nb.store.records import Condition
+
+POOLED = "all"
+Test = Callable[[np.ndarray], Paired | Unbounded]
+
+
+class Contrast(NamedTuple):
+    labels: dict[str, str]  # The first columns of its row.
+    plus: tuple[Condition, ...]
+    minus: tuple[Condition, ...]
+
+    def values(self, table: Table) -> np.ndarray:
+        return np.sum([table[each] for each in self.plus], 0) - np.sum([table[each] for each in self.minus], 0)
+
+    def terms(self, originals: Mapping[Condition, Condition]) -> tuple[tuple[Condition, int], ...]:
+        """What is left of it once conditions with the same trials have cancelled."""
+        signs = Counter(originals[each] for each in self.plus)
+        signs.subtract(originals[each] for each in self.minus)
+        return tuple(sorted((each, sign) for each, sign in signs.items() if sign))
+
+
+def require_among(conditions: Sequence[Condition], by: str, name: str) -> None:
+    if name not in (choices := names_of(conditions, by)):
+        raise ValueError(f"No {by} {name!r} in these results. Choose from: {', '.join(choices)}.")
+
+
+def differences(conditions: Sequence[Condition], by: str, baseline: str) -> list[Contrast]:
+    """Each condition less the one that differs from it only in having the baseline."""
+    require_among(conditions, by, baseline)
+    contrasts, present = [], set(conditions)
+    for each in conditions:
+        labels = dict(zip(CONDITION, each, strict=True))
+        base = Condition(**{**labels, by: baseline})
+        if base != each and base in present:
+            contrasts.append(Contrast(labels, (each,), (base,)))
+    return contrasts
+
+
+def interactions(gains: Sequence[Contrast], by: str) -> list[Contrast]:
+    """For each two models or formats, the later one's gain less the earlier one's."""
+    alike: dict[tuple[str, ...], list[Contrast]] = {}
+    for gain in gains:
+        alike.setdefault(tuple(gain.labels[name] for name in CONDITION if name != by), []).append(gain)
+    return [
+        Contrast({**later.labels, "versus": earlier.labels[by]}, later.plus + earlier.minus, later.minus + earlier.plus)
+        for group in alike.values()
+        for earlier, later in combinations(group, 2)
+    ]
+
+
+def estimate(
+    contrasts: Sequence[Contrast],
+    grid: Grid,
+    table: Table,
+    test: Test,
+    *,
+    within: str | None,
+    pool: Sequence[str],
+    filled: Mapping[str, Table],
+) -> pd.DataFrame:
+    """A row for each contrast, or pool of them, in each group of tasks. Holm's adjustment spans the rows.
+
+    Each of the `filled` tables gives a column of its own, with the difference that it would show.
+    """
+    pools: dict[tuple[str, ...], list[Contrast]] = {}
+    for each in contrasts:
+        labels = tuple(POOLED if name in pool else label for name, label in each.labels.items())
+        pools.setdefault(labels, []).append(each)
+    groups: Mapping[str, Any] = grid.groups(within) if within else {"": slice(None)}
+    rows, tests = [], []
+    p_values: dict[Any, float] = {}  # Rows that rest on the same trials are one test.
+    for group, tasks in groups.items():
+        originals = grid.originals(tasks)
+        for labels, parts in pools.items():
+            values = np.array([part.values(table)[tasks] for part in parts])
+            found = test(_mean_of_parts(values))
+            row: dict[str, Any] = dict(zip(parts[0].labels, labels, strict=True))
+            row.update(group=group, difference=found.mean, tasks=found.tasks)
+            terms = tuple(part.terms(originals) for part in parts)
+            if found.tasks and any(terms):
+                row.update(low=found.bound(ALPHA / 2), high=found.bound(1 - ALPHA / 2), p=found.p)
+                p_values[group, terms] = found.p
+            for name, other in filled.items():
+                row[name] = test(_mean_of_parts(np.array([part.values(other)[tasks] for part in parts]))).mean
+            if pool:
+                row["weights"] = _weights(parts, values, pool)
+            rows.append(row)
+            tests.append((group, terms))
+    adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
+    columns = [*(contrasts[0].labels if contrasts else CONDITION), "difference", "low", "high", "p", "p_adjusted"]
+    frame = pd.DataFrame(rows, columns=[*columns, "tasks", *filled])
+    frame["p_adjusted"] = np.array([adjusted.get(each, math.nan) for each in tests], float)
+    if pool:
+        frame["weights"] = [row["weights"] for row in rows]
+    if within:
+        frame.insert(0, group_column(within), [row["group"] for row in rows])
+    return frame
+
+
+def group_column(within: str) -> str:
+    """The name of the column for `within`, kept apart from a comparison's own columns."""
+    own = [*CONDITION, "versus", "difference", "low", "high", "p", "p_adjusted", "tasks", "weights", "decision"]
+    return f"metadata_{within}" if within in own else within
+
+
+def _mean_of_parts(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axis=0) / np.sum(~np.isnan(values), axis=0)
+
+
+def _weights(parts: Sequence[Contrast], values: np.ndarray, pool: Sequence[str]) -> str:
+    """Tasks count equally, and so do the parts that a task has. A part that lacks tasks thus counts for less."""
+    present = ~np.isnan(values)
+    shares = (present / np.maximum(present.sum(axis=0), 1)).sum(axis=1) / max(present.any(axis=0).sum(), 1)
+    if np.allclose(shares, 1 / len(parts)):
+        return f"1/{len(parts)} each"
+    names = [" / ".join(part.labels[name] for name in pool) for part in parts]
+    return ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares, strict=True))
+
+
+def recommend(
+    cheapest_first: Sequence[Condition], table: Table, margin: float, *, worst: Table, best: Table
+) -> tuple[str, float]:
+    """The first level shown to be within the margin of every other; or `undecided`, and the tasks that would decide.
+
+    `worst` and `best` count unscored trials as 0 and as 1. A level must pass with its own at worst and the others'
+    at best. If it passes only without them, a dearer level may not be the cheapest, so none is named.
+    """
+    tail = ALPHA / max(1, len(cheapest_first) - 1)
+    needed = math.inf
+    for candidate in cheapest_first:
+        others = [other for other in cheapest_first if other != candidate]
+        tests = [Paired.of(table[candidate] - table[other]) for other in others]
+        if np.isnan(table[candidate]).all() or not all(test.tasks for test in tests):
+            continue
+        if all(test.bound(tail) > -margin for test in tests):
+            is_safe = all(Paired.of(worst[candidate] - best[other]).bound(tail) > -margin for other in others)
+            return (candidate.level if is_safe else "undecided"), math.nan
+        sizes = [max(test.tasks + 1, stats.tasks_needed(test.variance, test.mean + margin, tail)) for test in tests]
+        needed = min(needed, max(sizes))
+    return "undecided", needed if math.isfinite(needed) else math.nan
+
+
+def typical_variance(conditions: Sequence[Condition], table: Table) -> float:
+    """The variance of per-task differences, averaged over all pairs of these conditions.
+
+    It is padded, since a small study in which no task differs does not show that none ever will.
+    """
+    variances = [Paired.of(table[first] - table[second]).variance for first, second in combinations(conditions, 2)]
+    known = [each for each in variances if not math.isnan(each)]
+    return float(np.mean(known)) if known else math.nan

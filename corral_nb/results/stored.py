@@ -1,0 +1,103 @@
+"""A plan of a study file as a frame of trials, and what the file knows beyond it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.agent.formats.base import first_request
+from corral_nb.results.stopping import up_to_the_stops
+from corral_nb.store.records import Condition, Design
+from corral_nb.store.store import ROW_COLUMNS, Store
+
+_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost", "diverged"]
+_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(["condition", "task", "repeat", "steps", "calls"], int)
+_ROW = np.dtype([(name, _TYPES.get(name, object)) for name in ROW_COLUMNS])
+_PLAN_COLUMNS = ["plan", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned"]
+
+
+@dataclass
+class Origin:
+    store: Store
+    plan: int  # 0 if it has never been started.
+    design: Design
+    revision: tuple[int, int]  # The store's, just before the plan was read.
+    outside: int  # Trials in the file that the plan does not use.
+    details: pd.DataFrame  # For each trial: the kinds of its errors and repairs, its fault, and whether it diverged.
+
+    @property
+    def path(self) -> Path | None:
+        return self.store.path
+
+    def transcript(self, key: str) -> list[dict[str, Any]]:
+        with self.store.reader() as store:
+            number = store.find_trial(key)
+            trial, preamble = store.trial(number), store.preamble(number)
+        messages = first_request(preamble, trial.prompt)["messages"] if trial.prompt else []
+        if messages and "tools" in preamble:
+            messages[0] = {**messages[0], "tools": preamble["tools"]}
+        messages += trial.turns()
+        if trial.error:
+            messages.append({"role": trial.status, "content": trial.error})
+        if trial.reason:
+            messages.append({"role": "scorer", "content": trial.reason})
+        return messages
+
+    def is_stale(self) -> bool:
+        with self.store.reader() as store:
+            return store.revision() != self.revision
+
+    def designs(self) -> dict[int, Design]:
+        """Of every plan in the file, by number."""
+        with self.store.reader() as store:
+            return {plan: self.design if plan == self.plan else store.design(plan) for plan in sorted(store.starts())}
+
+    def plans(self) -> pd.DataFrame:
+        rows, designs = [], self.designs()
+        with self.store.reader() as store:
+            starts = store.starts()
+            for plan, design in designs.items():
+                names = [", ".join(dict.fromkeys(axis)) for axis in zip(*design.conditions, strict=True)]
+                sizes = len(design.tasks), design.repeats, store.count_scored(plan), design.planned_trials
+                rows.append([plan, pd.Timestamp(int(starts[plan]), unit="s", tz="UTC"), design.suite, *names, *sizes])
+        return pd.DataFrame(rows, columns=_PLAN_COLUMNS)
+
+
+def read_plan(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Origin]:
+    # Before the rows, so that a trial that ends meanwhile is neither missed nor counted as outside.
+    revision, keys_in_file = store.revision(), store.count_keys()
+    batches = [pd.DataFrame(np.array(rows, _ROW)) for rows in store.rows(plan)]
+    frame = pd.concat(batches or [pd.DataFrame(np.array([], _ROW))], ignore_index=True)
+    frame = frame.take(np.lexsort([frame[name] for name in ("repeat", "task", "condition")])).reset_index(drop=True)
+    conditions = pd.DataFrame(design.conditions, columns=Condition._fields)
+    for name in Condition._fields:
+        frame[name] = conditions[name].array.take(frame["condition"])
+    frame["task"] = pd.Series([task.id for task in design.tasks], dtype=str).array.take(frame["task"])
+    frame = up_to_the_stops(design, frame)
+    details = frame[["key", "errors", "repairs"]].assign(
+        error=frame["error"].fillna(""), diverged=frame["diverged"] == 1
+    )
+    for name in ("errors", "repairs"):
+        frame[name] = frame[name].map({kinds: len(kinds.split()) for kinds in frame[name].unique()}).astype(int)
+    _set_prices(frame, design)
+    shared = frame.duplicated("key")
+    frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.
+    frame = frame.drop(columns=["condition", "error", "diverged"])
+    return frame, Origin(store, plan, design, revision, max(0, keys_in_file - int((~shared).sum())), details)
+
+
+def _set_prices(frame: pd.DataFrame, design: Design) -> None:
+    """A reply may have been bought under another plan's price."""
+    for label, model in design.models.items():
+        rows = frame["model"] == label
+        if model.get("price"):
+            cached = frame["cached_tokens"].fillna(0)
+            tokens = np.column_stack([frame["input_tokens"] - cached, frame["output_tokens"], cached])
+            frame.loc[rows, "cost"] = tokens[rows] @ model["list_price"] / 1e6
+        elif "list_price" in model and model["list_price"] is None:
+            frame.loc[rows, "cost"] = math.nan

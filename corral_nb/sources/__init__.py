@@ -1,0 +1,1 @@
+"""Files and MCP servers, turned into tools."""

@@ -1,0 +1,133 @@
+"""An MCP server's tools, as tools that execute."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import importlib.util
+import json
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from corral_nb.background import wait_for
+from corral_nb.sources.mcp.address import Address, addresses
+from corral_nb.sources.mcp.connection import Connection
+from corral_nb.tools.schemas import Schema
+from corral_nb.tools.tool import Tool, require_unique
+
+STATE_KEY = "mcp"  # Of a trial's servers, in its state.
+
+
+@dataclass(frozen=True, eq=False)
+class Server:
+    address: Address
+    name: str  # As a config calls it, or else as it calls itself.
+    version: str
+    instructions: str
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)  # It stays the same on a Dask worker.
+
+
+@dataclass(frozen=True, eq=False)
+class ServerFunction:
+    """A tool's body. Called outside a study, it starts the server for that one call."""
+
+    server: Server
+    name: str
+    schema: Schema
+    is_read_only: bool
+    is_allowed: bool
+
+    def __call__(self, /, **arguments: Any) -> str:
+        require_allowed([self])
+        return wait_for(_once(self.server.address, lambda connection: connection.call(self.name, arguments)))
+
+    def fingerprint_data(self) -> Any:
+        address = self.server.address
+        place = json.dumps([address.command, address.env, address.folder, address.url, address.headers])
+        code = [hashlib.sha256(path.read_bytes()).hexdigest() for path in address.scripts.values() if path.suffix]
+        return [address.without_secrets(place), code, address.instance, self.server.version, self.name, self.schema]
+
+
+class ServerTool(Tool):
+    function: ServerFunction
+
+    def bind(self, arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
+        hidden = {name: state[name] for name in self.hidden_args if name in state}
+        hidden = json.loads(json.dumps(hidden, default=str))  # Such as a Path.
+        return partial(state[STATE_KEY].execute, self.function, {**arguments, **hidden})
+
+    @property
+    def required_hidden_args(self) -> list[str]:
+        return [name for name in self.hidden_args if name in self.function.schema["required"]]
+
+
+def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
+    """The tools of an MCP server, which a study runs by starting or reaching the server itself.
+
+    Args:
+        server: A command as a list, a URL, a config file or its content, or a server object.
+        allow: The tools that may run although the server does not mark them read-only.
+    """
+    if not importlib.util.find_spec("mcp"):
+        raise ImportError('MCP servers need the official SDK. In the folder of corral_nb, run: pip install ".[mcp]"')
+    allowed = {allow} if isinstance(allow, str) else set(allow)
+    tools = []
+    for address in addresses(server):
+        found, listed = wait_for(_once(address, _introduce))
+        for each in listed:
+            try:
+                tools.append(_as_tool(each, found, allowed))
+            except ValueError as error:
+                warnings.warn(f"{each.name} was skipped. {error}", stacklevel=2)
+    names = [tool.name for tool in tools]
+    if not names:
+        raise ValueError("The MCP server offers no tools. Check its command and its settings.")
+    require_unique("tool name", names)
+    if unknown := sorted(map(str, allowed - set(names))):
+        raise ValueError(f"allow names no tool {unknown[0]!r}. Choose from: {', '.join(names)}.")
+    return tools
+
+
+async def _introduce(connection: Connection) -> tuple[Server, list[Any]]:
+    address, about = connection.address, connection.session.server_info
+    name = address.name or (about.name if about else repr(address))
+    instructions = address.without_secrets(connection.session.instructions or "").strip()
+    return Server(address, name, about.version if about else "", instructions), await connection.list_tools()
+
+
+def _as_tool(listed: Any, server: Server, allowed: set[str]) -> Tool:
+    schema = {"name": listed.name, "description": listed.description, "inputSchema": listed.input_schema}
+    tool = ServerTool.from_schema(_without_secrets(schema, server.address))
+    is_read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+    function = ServerFunction(server, listed.name, tool.parameters, is_read_only, is_read_only or tool.name in allowed)
+    return dataclasses.replace(tool, function=function)
+
+
+def _without_secrets(value: Any, address: Address) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item, address) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, address) for item in value]
+    return address.without_secrets(value) if isinstance(value, str) else value
+
+
+def require_allowed(functions: Iterable[ServerFunction]) -> None:
+    if names := list(dict.fromkeys(function.name for function in functions if not function.is_allowed)):
+        raise ValueError(
+            f"A study would call these tools many times, and they are not marked read-only: {', '.join(names)}. "
+            "Name those that may run in cn.mcp_tools(server, allow=[...]) and leave out the others, or use "
+            'mode="first_reply", which runs nothing.'
+        )
+
+
+async def _once(address: Address, use: Callable[[Connection], Any]) -> Any:
+    connection = Connection(address)
+    try:
+        await connection.wait_until_ready()
+        return await use(connection)
+    finally:
+        await connection.close()

@@ -1,0 +1,173 @@
+"""Give each trial its MCP sessions: a shared one while it can only read, and else one of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import warnings
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any
+
+from corral_nb.background import wait_for
+from corral_nb.sources.mcp.address import Address
+from corral_nb.sources.mcp.connection import Connection
+from corral_nb.sources.mcp.server import Server, ServerFunction, require_allowed
+from corral_nb.tools.outage import Outage
+from corral_nb.tools.tool import Tool
+
+
+def functions_of(tools: Iterable[Tool]) -> list[ServerFunction]:
+    return [tool.function for tool in tools if isinstance(tool.function, ServerFunction)]
+
+
+def instructions_of(tools: Iterable[Tool]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (function.server.instructions for function in functions_of(tools)))))
+
+
+def can_write(tools: Iterable[Tool]) -> bool:
+    return not all(function.is_read_only for function in functions_of(tools))
+
+
+def check_servers(tools: list[Tool], *, has_setup: bool) -> None:
+    require_allowed(functions_of(tools))
+    if can_write(tools) and not has_setup:
+        warnings.warn(
+            "Some MCP tools may write, and the suite has no setup. Each trial gets a new session, but what a server "
+            "keeps outside it, such as files, carries over and can fake a difference. Give a setup that returns an "
+            "mcp_server or mcp_folder for each trial, or that resets the server.",
+            stacklevel=4,
+        )
+
+
+class _Pool:
+    """What the trials on one server have in common, for as long as any of them or their run lasts."""
+
+    def __init__(self, server: Server) -> None:
+        self.server, self.holders = server, 0
+        self.turn = asyncio.Lock()
+        self.starts = asyncio.Semaphore(os.cpu_count() or 1)  # More at once would only run each out of time.
+        self.shared: list[Connection] = []
+
+    async def shared_connection(self) -> Connection:
+        """It has no state to lose, so one that is lost is replaced."""
+        if self.shared:
+            await self.shared[-1].wait_for_check()
+        if not self.shared or self.shared[-1].is_lost:
+            self.shared.append(Connection(self.server.address))
+        connection = self.shared[-1]
+        await connection.wait_until_ready()
+        return connection
+
+
+_pools: dict[tuple[asyncio.AbstractEventLoop, str], _Pool] = {}
+
+
+@contextlib.asynccontextmanager
+async def _holding(server: Server) -> AsyncIterator[_Pool]:
+    key = (asyncio.get_running_loop(), server.id)
+    pool = _pools.setdefault(key, _Pool(server))
+    pool.holders += 1
+    try:
+        yield pool
+    finally:
+        pool.holders -= 1
+        if not pool.holders:
+            del _pools[key]
+            await asyncio.gather(*(connection.close() for connection in pool.shared))
+
+
+def _servers(functions: Iterable[ServerFunction]) -> list[Server]:
+    """In one order for every trial, so that two cannot each wait for the other's turn."""
+    return [server for _, server in sorted({each.server.id: each.server for each in functions}.items())]
+
+
+@contextlib.asynccontextmanager
+async def keeping_servers(tools: Iterable[Tool]) -> AsyncIterator[None]:
+    """Shared sessions stay open between trials until this ends."""
+    async with contextlib.AsyncExitStack() as stack:
+        for server in _servers(functions_of(tools)):
+            await stack.enter_async_context(_holding(server))
+        yield
+
+
+class TrialServers:
+    """One trial's servers. `reserve` comes before the setup and `connect` after it; then `disconnect` and `release`."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._functions = {tool.name: function for tool in tools for function in functions_of([tool])}
+        self._writers = {function.server.id for function in self._functions.values() if not function.is_read_only}
+        self._pools: dict[str, _Pool] = {}
+        self._own: dict[str, Connection] = {}
+        self._turns: set[str] = set()
+        self._stack = contextlib.AsyncExitStack()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._functions)
+
+    async def reserve(self, *, has_setup: bool) -> None:
+        """A setup may reset a server that all trials write to, so they take turns until it gives them their own."""
+        require_allowed(self._functions.values())
+        self._loop = asyncio.get_running_loop()
+        for server in _servers(self._functions.values()):
+            pool = self._pools[server.id] = await self._stack.enter_async_context(_holding(server))
+            if has_setup and server.id in self._writers:
+                await pool.turn.acquire()
+                self._turns.add(server.id)
+
+    async def connect(self, state: Mapping[str, Any]) -> None:
+        addresses = {key: self._address(pool.server, state) for key, pool in self._pools.items()}
+        self._end_turns(key for key, address in addresses.items() if address is not self._pools[key].server.address)
+        for key, pool in self._pools.items():
+            if key in self._writers or addresses[key] is not pool.server.address:
+                async with pool.starts:
+                    self._own[key] = Connection(addresses[key])
+                    await self._own[key].wait_until_ready()
+            else:
+                await pool.shared_connection()
+
+    def _address(self, server: Server, state: Mapping[str, Any]) -> Address:
+        names = {pool.server.name for pool in self._pools.values()}
+        own = state.get("mcp_server")
+        if isinstance(own, Mapping) and own.keys() <= names:
+            own = own.get(server.name)
+        elif own is not None and len(self._pools) > 1:
+            raise Outage(f"With several servers, mcp_server must be a dict by name: {', '.join(sorted(names))}.")
+        try:
+            return server.address.for_trial(own, state.get("mcp_folder"))
+        except (OSError, TypeError, ValueError) as error:
+            raise Outage(f"The setup's mcp_server or mcp_folder cannot be used: {error}") from None
+
+    def _end_turns(self, keys: Iterable[str]) -> None:
+        for key in self._turns & set(keys):
+            self._turns.remove(key)
+            self._pools[key].turn.release()
+
+    async def prepare(self, name: str) -> None:
+        """Have a tool's server ready, so that a new start is not timed as part of the call."""
+        if name in self._functions and (key := self._functions[name].server.id) not in self._own:
+            await self._pools[key].shared_connection()
+
+    async def execute(self, function: ServerFunction, arguments: Mapping[str, Any]) -> str:
+        if own := self._own.get(function.server.id):
+            return await own.call(function.name, arguments)
+        shared = await self._pools[function.server.id].shared_connection()
+        try:
+            return await shared.call(function.name, arguments)
+        except asyncio.CancelledError:  # It timed out. If it has wedged the server, other trials must not pay for that.
+            shared.check()
+            raise
+
+    def call(self, name: str, /, **arguments: Any) -> str:
+        """For a scorer: call one of the trial's tools, in the session that the agent used."""
+        if name not in self._functions:
+            raise ValueError(f"The trial has no MCP tool {name!r}. Choose from: {', '.join(self._functions)}.")
+        return wait_for(self.execute(self._functions[name], arguments), loop=self._loop)
+
+    async def disconnect(self) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._own.values()))
+
+    async def release(self) -> None:
+        self._end_turns(self._pools)
+        await self._stack.aclose()

@@ -1,0 +1,1 @@
+"""What `cn.tool` takes besides a Tool: functions, frameworks' objects and JSON Schemas."""
