@@ -14,10 +14,12 @@ from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
 from corral_nb.store.store import Inventory, Keys
+from corral_nb.study.draws import Draw, shown_to
 from corral_nb.study.fingerprint import digest
 from corral_nb.study.keys import Snapshot
 from corral_nb.study.order import BLOCK_OF_TASKS, task_order, trial_order
 from corral_nb.study.settings import Arm, Settings
+from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -62,12 +64,18 @@ class Plan:
         tasks = self.suite.tasks
         self._prompts = [digest(settings.seed, task.id, task.messages) for task in tasks]
         self.tools = {each.name: [tuple(self.suite.tools_at(task, each)) for task in tasks] for each in settings.levels}
-        self._made: dict[tuple[tuple[Tool, ...], str, str], Offer] = {}
-        self._offers = [[self._offer(arm, tools) for tools in self.tools[arm.level.name]] for arm in self.arms]
+        self._made: dict[tuple[tuple[Tool, ...], str, int], Offer] = {}
+        self._offers = [
+            [
+                self._offer(arm, shown_to(task, arm.level), tools)
+                for task, tools in zip(tasks, self.tools[arm.level.name], strict=True)
+            ]
+            for arm in self.arms
+        ]
 
-    def _offer(self, arm: Arm, tools: tuple[Tool, ...]) -> Offer:
-        if (name := (tools, arm.format, arm.level.name)) not in self._made:
-            preamble = preamble_of(self.suite, get_format(arm.format), tools, arm.level)
+    def _offer(self, arm: Arm, level: Variant, tools: tuple[Tool, ...]) -> Offer:
+        if (name := (tools, arm.format, id(level))) not in self._made:
+            preamble = preamble_of(self.suite, get_format(arm.format), tools, level)
             text = json.dumps(preamble)
             self._made[name] = Offer(tools, preamble, text, digest(text), self.snapshot.code(tools))
         return self._made[name]
@@ -105,7 +113,11 @@ class Plan:
 
     def draw(self, slot: Slot) -> str:
         """What tells one repeat of a task from another. It is the same in all conditions."""
-        return digest(self.settings.seed, self.suite.tasks[slot.task].id, slot.repeat)
+        return digest(self.settings.seed, self.suite.tasks[slot.task].id, self._sample(slot.condition, slot.repeat))
+
+    def _sample(self, condition: int, repeat: int) -> int | str:
+        level = self.arms[condition].level
+        return f"draw {level.number}, repeat {repeat}" if isinstance(level, Draw) else repeat
 
     def _stem(self, condition: int, task: int) -> tuple[str, str, str]:
         offer = self._offers[condition][task]
@@ -113,7 +125,7 @@ class Plan:
 
     def slot(self, condition: int, task: int, repeat: int) -> Slot:
         model, preamble, code = self._stem(condition, task)
-        conversation = digest(model, preamble, self._prompts[task], repeat)
+        conversation = digest(model, preamble, self._prompts[task], self._sample(condition, repeat))
         trial = digest(conversation, code, self.snapshot.scoring[task])
         return Slot(condition, task, repeat, Keys(conversation, code, trial))
 
@@ -124,6 +136,13 @@ class Plan:
 
     def trials(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
         """One slot for each key, in the order in which they run."""
+
+        if isinstance(self.settings.levels[0], Draw):  # Tasks that read alike go together, for a model's prefix cache.
+            return (
+                self.slot(condition, task, 0)
+                for condition in conditions
+                for task in sorted(tasks, key=lambda task: self._offers[condition][task].digest)
+            )
 
         @lru_cache(BLOCK_OF_TASKS)
         def distinct(task: int) -> set[int]:
