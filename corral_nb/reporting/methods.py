@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from corral_nb.reporting.notes import model_labelled
+from corral_nb.results.early_stopping import Looks
 from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
-from corral_nb.results.looks import Looks
 from corral_nb.store.records import Design
 
 _STATUSES = {

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corral_nb.results import inference, stats, stopping
+from corral_nb.results import early_stopping, inference, stats
+from corral_nb.results.early_stopping import Outcome
 from corral_nb.results.frame import (
     CONDITION,
     LEVELS,
@@ -25,8 +26,7 @@ from corral_nb.results.frame import (
     tokens_of,
     with_tasks_of,
 )
-from corral_nb.results.grid import Grid, Table
-from corral_nb.results.looks import Outcome
+from corral_nb.results.grid import Grid, PerTask
 from corral_nb.results.stats import ALPHA
 from corral_nb.results.stored import Origin
 from corral_nb.store.records import Condition
@@ -74,12 +74,12 @@ class Evidence:
     @cached_property
     def outcomes(self) -> dict[Condition, Outcome]:
         """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
-        return stopping.outcomes_of(self.design, self.grid) if self.design else {}
+        return early_stopping.outcomes_of(self.design, self.grid) if self.design else {}
 
     @cached_property
     def planned(self) -> int:
         """The trials that there will be once every plan has finished, less those that stopping early has saved."""
-        return self._trials_of(stopping.needed(each, self.grid) for each in self.designs)
+        return self._trials_of(early_stopping.needed(each, self.grid) for each in self.designs)
 
     @property
     def interim(self) -> bool:
@@ -284,7 +284,7 @@ class Evidence:
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
 
-    def _trials_of(self, plans: Iterable[Table]) -> int:
+    def _trials_of(self, plans: Iterable[PerTask]) -> int:
         wanted = dict(self.grid.finished)
         for plan in plans:
             wanted.update({each: np.maximum(wanted[each], repeats) for each, repeats in plan.items()})

@@ -15,7 +15,7 @@ import pandas as pd
 from corral_nb.results.frame import COLUMNS, CONDITION, TASK, UNKNOWN, in_order, level_name
 from corral_nb.store.records import Condition, Design
 
-Table = dict[Condition, np.ndarray]  # For each condition, a value for each task.
+PerTask = dict[Condition, np.ndarray]  # For each condition, a value for each task.
 
 
 class Grid:
@@ -31,26 +31,26 @@ class Grid:
         starts = np.array([columns[each] * len(self.tasks) for each in self.as_given], int)
         self._cells = starts[condition_codes] + self._rows
 
-    def count(self, chosen: pd.Series) -> Table:
+    def count(self, chosen: pd.Series) -> PerTask:
         """How many of the chosen trials each cell has."""
         return self._table(self._sum(chosen.to_numpy(float)))
 
-    def mean(self, values: pd.Series) -> Table:
+    def mean(self, values: pd.Series) -> PerTask:
         """The mean of each cell's repeats, or NaN if none has a value."""
         numbers = values.to_numpy(float, na_value=math.nan)
         with np.errstate(invalid="ignore"):
             return self._table(self._sum(np.nan_to_num(numbers)) / self._sum(~np.isnan(numbers)))
 
-    def of_trials(self, table: Table) -> np.ndarray:
+    def of_trials(self, table: PerTask) -> np.ndarray:
         """For each trial, the value of its cell."""
         return np.concatenate([table[each] for each in self.conditions])[self._cells]
 
     @cached_property
-    def scores(self) -> Table:
+    def scores(self) -> PerTask:
         return self.mean(self._trials["score"])
 
     @cached_property
-    def finished(self) -> Table:
+    def finished(self) -> PerTask:
         return self._table(self._sum(np.ones(len(self._cells))))
 
     def rows_of(self, design: Design) -> np.ndarray:
@@ -58,7 +58,7 @@ class Grid:
         rows = {task: row for row, task in enumerate(self.tasks)}
         return np.array([rows[task] for task in _tasks_of(design)], int)
 
-    def planned(self, design: Design) -> Table:
+    def planned(self, design: Design) -> PerTask:
         """The trials that a plan has in each cell."""
         repeats = np.zeros(len(self.tasks))
         repeats[self.rows_of(design)] = design.repeats
@@ -107,7 +107,7 @@ class Grid:
         return iter(sorted(found))
 
     @cached_property
-    def _digests(self) -> Table:
+    def _digests(self) -> PerTask:
         """A digest of each cell's trials. Without keys, no two conditions can be told to share them."""
         keys, _ = pd.factorize(self._trials["key"])
         trials = pd.DataFrame({"key": np.where(keys < 0, -1 - self._cells, keys), "score": self._trials["score"]})
@@ -118,7 +118,7 @@ class Grid:
     def _sum(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._cells, values, len(self.conditions) * len(self.tasks))
 
-    def _table(self, cells: np.ndarray) -> Table:
+    def _table(self, cells: np.ndarray) -> PerTask:
         return dict(zip(self.conditions, cells.reshape(len(self.conditions), len(self.tasks)), strict=True))
 
 

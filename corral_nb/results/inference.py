@@ -17,7 +17,7 @@ import pandas as pd
 
 from corral_nb.results import stats
 from corral_nb.results.frame import CONDITION, names_of
-from corral_nb.results.grid import Grid, Table
+from corral_nb.results.grid import Grid, PerTask
 from corral_nb.results.stats import ALPHA, Paired, Unbounded
 from corral_nb.store.records import Condition
 
@@ -30,7 +30,7 @@ class Contrast(NamedTuple):
     plus: tuple[Condition, ...]
     minus: tuple[Condition, ...]
 
-    def values(self, table: Table) -> np.ndarray:
+    def values(self, table: PerTask) -> np.ndarray:
         return np.sum([table[each] for each in self.plus], 0) - np.sum([table[each] for each in self.minus], 0)
 
     def terms(self, originals: Mapping[Condition, Condition]) -> tuple[tuple[Condition, int], ...]:
@@ -72,12 +72,12 @@ def interactions(gains: Sequence[Contrast], by: str) -> list[Contrast]:
 def estimate(
     contrasts: Sequence[Contrast],
     grid: Grid,
-    table: Table,
+    table: PerTask,
     test: Test,
     *,
     within: str | None,
     pool: Sequence[str],
-    filled: Mapping[str, Table],
+    filled: Mapping[str, PerTask],
 ) -> pd.DataFrame:
     """A row for each contrast, or pool of them, in each group of tasks. Holm's adjustment spans the rows.
 
@@ -140,7 +140,7 @@ def _weights(parts: Sequence[Contrast], values: np.ndarray, pool: Sequence[str])
 
 
 def recommend(
-    cheapest_first: Sequence[Condition], table: Table, margin: float, *, worst: Table, best: Table
+    cheapest_first: Sequence[Condition], table: PerTask, margin: float, *, worst: PerTask, best: PerTask
 ) -> tuple[str, float]:
     """The first level shown to be within the margin of every other; or `undecided`, and the tasks that would decide.
 
@@ -162,7 +162,7 @@ def recommend(
     return "undecided", needed if math.isfinite(needed) else math.nan
 
 
-def typical_variance(conditions: Sequence[Condition], table: Table) -> float:
+def typical_variance(conditions: Sequence[Condition], table: PerTask) -> float:
     """The variance of per-task differences, averaged over all pairs of these conditions.
 
     It is padded, since a small study in which no task differs does not show that none ever will.

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.agent.formats.base import first_request
-from corral_nb.results.stopping import up_to_the_stops
+from corral_nb.results.early_stopping import up_to_the_stops
 from corral_nb.store.records import Condition, Design
 from corral_nb.store.store import ROW_COLUMNS, Store
 

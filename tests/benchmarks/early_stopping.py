@@ -12,7 +12,7 @@ from collections import Counter
 import numpy as np
 
 import corral_nb as cn
-from corral_nb.results.looks import Looks, plan_looks
+from corral_nb.results.early_stopping import Looks, plan_looks
 from corral_nb.results.stats import Paired, holm
 
 MARGIN = 0.1

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from corral_nb.results.looks import Looks, plan_looks
+from corral_nb.results.early_stopping import Looks, plan_looks
 
 from benchmarks.early_stopping import EFFECTS, measure, simulate, study_agrees
 
@@ -47,6 +47,13 @@ def test_each_decision_agrees_with_its_interval():
     assert worse.decision == "worse" and worse.high == pytest.approx(-better.low)
     assert same.decision == "equivalent" and -0.1 < same.low < same.high < 0.1 and same.look < 50
     assert decide(np.tile([0, 1], 200), np.tile([1, 0], 200))[:3] == ("undecided", True, 400)
+
+
+def test_a_baseline_goes_on_while_one_of_its_levels_does():
+    baselines = {"sure": "base", "open": "base", "other sure": "other base"}
+    assert LOOKS.going_on(baselines, dict.fromkeys([*baselines, *baselines.values()], ())) == {*baselines, "base", "other base"}  # fmt: skip
+    means = {"base": [0] * 20, "other base": [0] * 20, "sure": [1] * 20, "other sure": [1] * 20, "open": [0] * 19 + [1]}
+    assert LOOKS.going_on(baselines, means) == {"base", "open"}
 
 
 def test_better_wins_over_equivalent():
