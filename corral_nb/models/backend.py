@@ -9,10 +9,10 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from corral_nb.background import describe_error, in_thread
+from corral_nb.background import Hung, describe_error, in_thread
 from corral_nb.credentials import address_without_credentials, is_credential_field
 from corral_nb.models.completion import Completion, assistant_message
-from corral_nb.models.faults import ProviderFault
+from corral_nb.models.faults import ProviderFault, TimedOut
 from corral_nb.models.tokens import count_request
 
 Price = tuple[float, float, float]  # Dollars for a million input, output and cached input tokens.
@@ -75,6 +75,8 @@ class CallableBackend(Backend):
     async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
         try:
             reply = await in_thread(self.function, copy.deepcopy(body), timeout=timeout)
+        except Hung as error:
+            raise TimedOut(f"The model function gave {error}. Raise the study's timeout.", retry=False) from None
         except Exception as error:
             raise ProviderFault(f"The model function failed: {describe_error(error)}", retry=False) from error
         try:

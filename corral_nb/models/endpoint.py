@@ -15,7 +15,7 @@ import aiohttp
 from corral_nb.background import describe_error
 from corral_nb.models.backend import Backend, route
 from corral_nb.models.completion import Completion, read_completion
-from corral_nb.models.faults import ProviderFault, classify
+from corral_nb.models.faults import ProviderFault, classify, timed_out
 
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 
@@ -42,7 +42,7 @@ async def post_chat(
         async with _session().post(url, json=body, headers=headers, timeout=limit) as response:
             raw = await response.read()
     except TimeoutError:
-        raise ProviderFault(f"{body['model']} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
+        raise timed_out(body["model"], timeout) from None
     except (aiohttp.ClientError, OSError) as error:
         raise ProviderFault(f"The connection to {body['model']} failed: {describe_error(error)}") from None
     text = raw.decode(errors="replace")

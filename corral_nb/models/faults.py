@@ -25,6 +25,10 @@ class RateLimited(ProviderFault):
         self.wait = wait
 
 
+class TimedOut(ProviderFault):
+    """The request was sent, and may be billed, but no reply came in time."""
+
+
 class AgentFault(Exception):
     """The provider gave the agent's outcome as an error. `Model.complete` turns it into a completion, which counts.
 
@@ -79,6 +83,7 @@ _BAD_PARAMETER = _any_of(
     r"[`']temperature[`'] (may|is|and)|invalid temperature",  # Anthropic, Moonshot
     "requires --[a-z]",  # vLLM and llama.cpp, started without their tool parsers.
 )
+_GATEWAY_TIMEOUTS = (408, 504, 524)  # litellm gives its own timeouts as 408, and Cloudflare as 524.
 _WAIT = re.compile(r"""(?:(?:retry|try again) in |retryDelay\W+)(?:(\d+)m(?!s))?(\d+(?:\.\d+)?)(ms|s)""", re.IGNORECASE)
 
 
@@ -104,8 +109,14 @@ def classify(
         return ModelError(f"The model {model} was not found (HTTP {status}). Check its name and api_base. {said}")
     if refused and _BAD_PARAMETER.search(detail):
         return bad_parameter(model, detail)
+    if status in _GATEWAY_TIMEOUTS:
+        return TimedOut(f"{model} timed out (HTTP {status}). {said}")
     failed = f"{model} failed (HTTP {status})" if status else f"{model} failed"
     return ProviderFault(f"{failed}. {said}", retry=not refused)
+
+
+def timed_out(model: str, seconds: float | None) -> TimedOut:
+    return TimedOut(f"{model} sent no reply in {seconds} seconds. Raise the study's timeout.")
 
 
 def bad_parameter(model: str, detail: str) -> ModelError:

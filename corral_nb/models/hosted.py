@@ -15,7 +15,7 @@ from typing import Any
 
 from corral_nb.models.backend import Backend, Price, route
 from corral_nb.models.completion import Completion, read_completion
-from corral_nb.models.faults import AgentFault, ModelError, ProviderFault, bad_parameter, classify
+from corral_nb.models.faults import AgentFault, ModelError, bad_parameter, classify, timed_out
 from corral_nb.models.schema_losses import lost_in_ollama, lost_keywords
 
 # These find their credentials in files and metadata too, so a missing variable proves nothing.
@@ -151,7 +151,7 @@ class LiteLLMBackend(Backend):
                     logger_fn=lambda call: logged.append(call.get("original_response")),
                 )
         except TimeoutError:
-            raise ProviderFault(f"{self.name} sent no reply in {timeout} seconds. Raise the study's timeout.") from None
+            raise timed_out(self.name, timeout) from None
         except litellm.UnsupportedParamsError as error:
             raise self._refusal(error) from None
         except Exception as error:

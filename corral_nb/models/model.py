@@ -51,6 +51,7 @@ class Model:
         temperature: The default goes only to a model that takes one. None leaves it out of the request.
         api_base: The server's address.
         price: Dollars for a million input and output tokens, and optionally for cached input, in place of litellm's.
+        reuse: For a function: whether a later run may take its stored replies, found by its label.
         **parameters: `api_key`, and whatever else the request should carry, such as `max_tokens`.
     """
 
@@ -62,6 +63,7 @@ class Model:
         temperature: float | None = DEFAULT_TEMPERATURE,
         api_base: str | None = None,
         price: tuple[float, float] | Price | None = None,
+        reuse: bool | None = None,
         **parameters: Any,
     ) -> None:
         if not callable(name) and not (isinstance(name, str) and name.strip()):
@@ -75,6 +77,11 @@ class Model:
                 "price is dollars for a million input and output tokens, as (2.5, 10), or with cached input too, "
                 f"as (2.5, 10, 0.25), not {price!r}."
             )
+        if reuse is not None and not callable(name):
+            raise ValueError(f"reuse is for a model that is a function. The replies of {name} are always reused.")
+        if not isinstance(reuse, bool | None):
+            raise TypeError(f"reuse is True or False, not {reuse!r}.")
+        self.reuse = reuse
         self.name, self.temperature, self.api_base, self.price = name, temperature, api_base, price
         self.label = label or (name if isinstance(name, str) else describe(name)[0])
         self._secrets = {
@@ -227,6 +234,7 @@ class Model:
             **({"temperature": self.temperature} if not isinstance(self.temperature, _Default) else {}),
             **({"api_base": address_without_credentials(self.api_base)} if self.api_base else {}),
             **({"price": self.price} if self.price else {}),
+            **({"reuse": self.reuse} if self.reuse is not None else {}),
             **parameters,
         }
         arguments = [repr(name) if isinstance(self.name, str) else name]

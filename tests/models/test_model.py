@@ -6,15 +6,17 @@ import json
 import os
 import subprocess
 import sys
+import time
 from urllib.parse import quote_plus
 
 import pytest
 
 import corral_nb as cn
+from corral_nb.background import submit
 from corral_nb.credentials import redact
 from corral_nb.models import throttle
 from corral_nb.models.completion import Completion
-from corral_nb.models.faults import ProviderFault, RateLimited
+from corral_nb.models.faults import ProviderFault, RateLimited, TimedOut
 
 from helpers import make_study, make_suite
 
@@ -125,6 +127,18 @@ def test_the_throttle_says_why_it_waits(monkeypatch):
     asyncio.run(pace.send(request))
     assert reasons[0].startswith("no reply") and reasons[1].startswith("rate limited") and "Overloaded" in reasons[3]
     assert pace.waiting is None
+
+
+def test_reuse_is_for_functions_alone():
+    assert cn.Model(str).reuse is None and repr(cn.Model(str, reuse=True)) == "cn.Model(str, reuse=True)"
+    with pytest.raises(ValueError, match="is a function"):
+        cn.Model("local", reuse=False)
+
+
+@pytest.mark.parametrize("name", ["endpoint/mock@fault=hang", "openai/mock@fault=hang", lambda request: time.sleep(1)])
+def test_a_reply_that_comes_too_late_is_a_timeout_on_every_route(name, llm):
+    with pytest.raises(TimedOut):
+        submit(cn.Model(name, api_base=llm.url, api_key=SECRET).complete(REQUEST, draw=0, timeout=0.2)).result()
 
 
 def test_cached_input_has_its_own_price():
