@@ -18,6 +18,13 @@ CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", 
 PATIENCE_MS = 90_000
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _PANEL = "jupyterapp.shell.currentWidget"
+HOSTILE = "</pre></textarea>\"'><img src=x onerror='window.hacked = 1'><script>window.hacked = 1</script>"
+# Keeps the kernel at work until the file "busy" is deleted.
+BUSY = """import os, time
+open("busy", "w").close()
+deadline = time.time() + 100
+while os.path.exists("busy") and time.time() < deadline:
+    time.sleep(0.05)"""
 
 
 @contextlib.contextmanager
@@ -162,3 +169,29 @@ class Notebook:
                 assert self.view.evaluate("view => view.scrollWidth <= view.clientWidth + 1")
                 if folder:
                     self.view.screenshot(path=Path(folder, f"{name}-{theme.lower()}-{width}.png"))
+
+
+def button(view, name):
+    return view.get_by_role("button", name=name, exact=True)
+
+
+def tab(view, name):
+    view.get_by_role("tab", name=name).click()
+
+
+def pressed(view, group):
+    return view.get_by_role("group", name=group).get_by_role("button", pressed=True)
+
+
+def pane(view):
+    return view.get_by_role("region", name="Documentation")
+
+
+def tab_to(page, control):
+    """Reach a control with the Tab key alone."""
+    expect(control).to_be_visible()
+    for _ in range(60):
+        if control.evaluate("control => control === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    raise AssertionError(f"Tab never reaches {control}.")

@@ -1,89 +1,16 @@
-"""Real JupyterLab in Chromium. Set CORRAL_NB_SCREENSHOTS to a folder to keep pictures of each view.
-
-The tests share one server, one browser and one notebook, since each takes long to start.
-"""
+"""The workbench and its views, in JupyterLab."""
 
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 import corral_nb as cn
 
-from helpers import serving, wait_until
-from lab import CHROMIUM, new_notebook
-from mock_llm import MockLLM
+from helpers import wait_until
+from lab import BUSY, HOSTILE, button, pane, pressed, tab, tab_to
 
-HOSTILE = "</pre></textarea>\"'><img src=x onerror='window.hacked = 1'><script>window.hacked = 1</script>"
 SUITE = cn.load_suite("instruments")
-BUSY = """import os, time
-open("busy", "w").close()
-deadline = time.time() + 100
-while os.path.exists("busy") and time.time() < deadline:
-    time.sleep(0.05)"""
-SETUP = """import corral_nb as cn
-suite = cn.load_suite("instruments")
-def mock(options="", label="mock", **more):
-    return cn.Model("endpoint/mock" + options, label=label, api_base={url!r}, **more)
-"""
-
-
-def answer(body):
-    """Right once the documentation gives a task's convention away."""
-    target = next(task.target for task in SUITE.tasks if task.prompt == body["messages"][-1]["content"])
-    clue = {"spin": "in minutes", "dose": "symbol", "heat": "symbol", "book": '"MO"', "photo": "B-7"}[target["name"]]
-    wrong = {} if clue in body["messages"][0]["content"] else {next(iter(target["arguments"])): "iron"}
-    return json.dumps({"name": target["name"], "arguments": target["arguments"] | wrong})
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    if not CHROMIUM:
-        yield None
-        return
-    llm = MockLLM()
-    with serving(llm.app()) as address, new_notebook(tmp_path_factory.mktemp("lab")) as notebook:
-        llm.url = f"{address}/v1"
-        notebook.llm, notebook.setup = llm, SETUP.format(url=llm.url)
-        yield notebook
-
-
-@pytest.fixture
-def notebook(shared, unavailable):
-    if not shared:
-        unavailable("No Chromium. Install it: sudo apt-get install chromium")
-    shared.llm.script = answer
-    shared.llm.requests.clear()
-    shared.run(shared.setup)
-    yield shared
-    assert shared.page.evaluate("window.hacked") is None
-
-
-def button(view, name):
-    return view.get_by_role("button", name=name, exact=True)
-
-
-def tab(view, name):
-    view.get_by_role("tab", name=name).click()
-
-
-def pressed(view, group):
-    return view.get_by_role("group", name=group).get_by_role("button", pressed=True)
-
-
-def pane(view):
-    return view.get_by_role("region", name="Documentation")
-
-
-def tab_to(page, control):
-    """Reach a control with the Tab key alone."""
-    expect(control).to_be_visible()
-    for _ in range(60):
-        if control.evaluate("control => control === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    raise AssertionError(f"Tab never reaches {control}.")
 
 
 def test_the_slider_shows_the_very_text_while_the_kernel_is_busy(notebook):
