@@ -72,6 +72,8 @@ def _run_file(path: Path) -> Suite:
     try:
         # From source: cached bytecode misses an edit made within the same second.
         exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    except SystemExit as stop:
+        raise ValueError(f"{path} called sys.exit({stop.code!r}) while it was loaded. Mend the cause.") from None
     finally:
         sys.path.remove(str(folder))
         for name in set(sys.modules) - known:
