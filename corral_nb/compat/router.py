@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from corral_nb.credentials import redact
+from corral_nb.credentials import learn_secrets, redact
 from corral_nb.tools.levels import ToolVerbosity
 
 
@@ -55,6 +55,7 @@ class CorralRouter:
 
     def __init__(self, base_url: str = "http://localhost:8000", default_verbosity: str = "brief") -> None:
         self.base_url, self.default_verbosity = base_url.rstrip("/"), ToolVerbosity(default_verbosity)
+        self._secrets = learn_secrets({"base_url": base_url})
 
     def get_available_tasks(self) -> list[str]:
         return self.send("GET", "/tasks")

@@ -9,7 +9,8 @@ from typing import Any
 
 import pydantic
 
-from corral_nb.tools.schemas import Schema
+from corral_nb.credentials import Secrets, holds_secret, learn_secrets, redact, redact_data
+from corral_nb.tools.schemas import Schema, transform, walk
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,25 @@ class Declaration:
     source_lines: tuple[int, ...] = ()  # Of each docstring line, for a tool read from a file.
     text_lines: Mapping[str, int] = field(default_factory=dict)  # Of its arguments' names and descriptions.
     source_path: Path | None = None
+    secrets: Secrets = field(default_factory=Secrets)  # Those among its arguments' defaults.
+
+    def __post_init__(self) -> None:
+        """All of a declaration is sent to models and stored, so it keeps no secret in its text."""
+        defaults = [
+            {place[-1]: node["default"]} for place, node in walk(self.parameters) if place and "default" in node
+        ]
+        secrets = Secrets(self.secrets | learn_secrets({"defaults": defaults})) if defaults else self.secrets
+        vars(self).update(docstring=redact(self.docstring), secrets=secrets)
+        if holds_secret(self.parameters):
+            vars(self).update(parameters=redact_data(transform(self.parameters, _without_secret_default)))
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
         return (*self.parameters["properties"], *self.hidden_args)
+
+
+def _without_secret_default(node: Schema) -> Schema:
+    """Shown as ***, a model would pass that on. Left out, the function's own default applies."""
+    if "default" in node and holds_secret(node["default"]):
+        del node["default"]
+    return node

@@ -153,7 +153,12 @@ def test_no_secret_is_stored_or_shown_and_a_new_one_replays_nothing():
     def study(number, *replies):
         arguments = ["--token", f"by-flag{number}", f"db://me:in-url{number}@host/x", "--depth=shallow"]
         tools = pears(
-            "settings", "die", arguments=arguments, MODE="production", DB_PASSWORD=f"in-env{number}", SETTING="unmarked"
+            "settings",
+            "die",
+            arguments=arguments,
+            MODE="production",
+            DB_PASSWORD=f"in-env-{number}",
+            SETTING="unmarked",
         )
         return make_study(Scripted(*replies), make_suite(1, tools=tools), path="s.db")
 

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-from corral_nb.credentials import redact
+from corral_nb.credentials import learn_secrets, redact
 from corral_nb.sources.mcp.config import entries, read_config
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
-_SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|auth|credential|cookie|session|dsn|(?:^|[_-])pat$")
-_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=~.-]{16,}")
-_SHORTEST_SECRET = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,45 +35,28 @@ class Address:
             return self.name or Path(self.command[0]).name
         return self.name or urlsplit(self.url).netloc.rpartition("@")[2] or str(getattr(self.instance, "name", ""))
 
-    @cached_property
-    def _values(self) -> list[tuple[str, str]]:
-        """Each value that the user gave, and each part of one, with the name that it was given under."""
-        values = [*self.env.items(), *self.headers.items(), ("", self.url)]
+    @property
+    def _settings(self) -> list[tuple[str, str]]:
+        """Each value that the user gave, with the variable, header or flag that it was given under."""
+        settings = [*self.env.items(), *self.headers.items(), ("", self.url)]
         for before, argument in itertools.pairwise(self.command):
-            flag, is_pair, value = argument.partition("=")
-            if is_pair and "://" not in flag:
-                values.append((flag, value))
+            flag, equals, value = argument.partition("=")
+            if equals and "://" not in flag:
+                settings.append((flag, value))
             elif not argument.startswith("-"):
-                values.append((before if before.startswith("-") and "=" not in before else "", argument))
-        for name, value in list(values):
-            if credentials := re.search(r"(?i)\b(?:bearer|basic|token) +(\S+)", value):
-                values.append(("token", credentials[1]))
-            elif header := re.fullmatch(r"([\w-]+): +(.+)", value):
-                values.append((header[1], header[2]))
-            elif url := re.match(r"\w[\w+]*://(?:[^:/@]*:([^@/]*)@|([^@/]*)@)?[^/?]*([^?]*)\??(.*)", value):
-                password = url[1] or url[2] or ""
-                values += [("password", password), ("password", unquote(password)), *parse_qsl(url[4])]
-                values += [(name, part) for part in url[3].split("/") if _TOKEN.fullmatch(part)]
-        values.sort(key=lambda pair: -len(pair[1]))
-        return [(name, value) for name, value in values if len(value) >= _SHORTEST_SECRET and not os.path.exists(value)]
+                settings.append((before if re.fullmatch(r"-[\w-]+", before) else "", argument))
+        return settings
 
-    @cached_property
-    def _secrets(self) -> list[str]:
-        return [
-            value
-            for name, value in self._values
-            if _TOKEN.fullmatch(value) or (_SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"))
-        ]
+    def learn_secrets(self) -> None:
+        for name, value in self._settings:
+            learn_secrets({name: value})
 
-    def without_secrets(self, text: str) -> str:
-        """For what a model reads, in which a setting such as `production` must stay as it is."""
-        for secret in self._secrets:
-            text = text.replace(secret, "***").replace(json.dumps(secret)[1:-1], "***")
-        return text
-
-    def without_values(self, text: str) -> str:
-        """For errors, where anything that the user gave is taken for a secret."""
-        return self.without_secrets(redact(text, [value for _, value in self._values]))
+    def without_values(self, error: str) -> str:
+        """An error holds no data, so there any value but a path is hidden, in case it is a secret with no name."""
+        values = [value for _, value in self._settings if not _is_path(value)]
+        url = urlsplit(self.url)
+        values += [*url.path.split("/"), *(value for _, value in parse_qsl(url.query))]
+        return redact(error, values)
 
     @property
     def scripts(self) -> dict[str, Path]:
@@ -106,6 +84,11 @@ class Address:
         scripts = own.scripts
         command = tuple(str(scripts.get(word, word)) for word in own.command)
         return dataclasses.replace(own, command=command, folder=os.fspath(folder))
+
+
+def _is_path(value: str) -> bool:
+    """It need not exist: an error about a mistyped folder must show it."""
+    return os.path.isabs(value) or value.startswith(("./", "../", "~/")) or os.path.exists(value)
 
 
 def addresses(server: Any) -> list[Address]:

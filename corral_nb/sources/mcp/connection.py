@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from corral_nb.background import describe_error
+from corral_nb.credentials import redact
 from corral_nb.sources.mcp.address import Address
 from corral_nb.tools.adapters.results import ToolError, result_text
 from corral_nb.tools.outage import Outage
@@ -32,6 +33,7 @@ class Connection:
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        address.learn_secrets()
         self._client: Any = None
         self._log: IO[bytes] | None = None
         self._last_words = ""
@@ -137,11 +139,11 @@ class Connection:
         except Exception as error:
             if self.is_lost or str(error) == _HTTP_FAILURE or not await asyncio.shield(self.check()):
                 raise self._outage("failed", describe_error(error)) from None
-            raise ToolError(self.address.without_secrets(str(error))) from None
+            raise ToolError(redact(str(error))) from None
         try:
-            return self.address.without_secrets(result_text(result))
+            return redact(result_text(result))
         except ToolError as error:
-            raise ToolError(self.address.without_secrets(str(error))) from None
+            raise ToolError(redact(str(error))) from None
 
     def check(self) -> asyncio.Task[bool]:
         """Whether the server still answers. If not, the connection ends."""

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.background import wait_for
+from corral_nb.credentials import redact
 from corral_nb.sources.mcp.address import Address, addresses
 from corral_nb.sources.mcp.connection import Connection
 from corral_nb.tools.schemas import Schema
@@ -49,7 +50,7 @@ class ServerFunction:
         address = self.server.address
         place = json.dumps([address.command, address.env, address.folder, address.url, address.headers])
         code = [hashlib.sha256(path.read_bytes()).hexdigest() for path in address.scripts.values() if path.suffix]
-        return [address.without_secrets(place), code, address.instance, self.server.version, self.name, self.schema]
+        return [redact(place), code, address.instance, self.server.version, self.name, self.schema]
 
 
 class ServerTool(Tool):
@@ -95,24 +96,16 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
 async def _introduce(connection: Connection) -> tuple[Server, list[Any]]:
     address, about = connection.address, connection.session.server_info
     name = address.name or (about.name if about else repr(address))
-    instructions = address.without_secrets(connection.session.instructions or "").strip()
+    instructions = redact(connection.session.instructions or "").strip()
     return Server(address, name, about.version if about else "", instructions), await connection.list_tools()
 
 
 def _as_tool(listed: Any, server: Server, allowed: set[str]) -> Tool:
     schema = {"name": listed.name, "description": listed.description, "inputSchema": listed.input_schema}
-    tool = ServerTool.from_schema(_without_secrets(schema, server.address))
+    tool = ServerTool.from_schema(schema)
     is_read_only = bool(listed.annotations and listed.annotations.read_only_hint)
     function = ServerFunction(server, listed.name, tool.parameters, is_read_only, is_read_only or tool.name in allowed)
     return dataclasses.replace(tool, function=function)
-
-
-def _without_secrets(value: Any, address: Address) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(item, address) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(item, address) for item in value]
-    return address.without_secrets(value) if isinstance(value, str) else value
 
 
 def require_allowed(functions: Iterable[ServerFunction]) -> None:

@@ -6,10 +6,12 @@ but to a recursive type in `$defs`.
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from corral_nb.tools.adapters.dialects import as_object, modernise
@@ -50,7 +52,15 @@ def declare_schema(schema: Any, function: Callable[..., Any] | None = None) -> D
         reason = _TOO_DEEP if isinstance(error, RecursionError) else error
         raise ValueError(f"The parameters of {name} are no usable JSON schema. {reason}") from None
     hidden = () if function is None else _hidden_arguments(function, name, parameters)
-    return Declaration(name, str(schema.get("description") or ""), parameters, function, hidden)
+    tool = Declaration(name, str(schema.get("description") or ""), parameters, function, hidden)
+    secret_defaults = {
+        argument: node["default"]
+        for argument, node in parameters["properties"].items()
+        if "default" in node and "default" not in tool.parameters["properties"][argument]
+    }
+    if function and secret_defaults:  # The schema no longer has them to give.
+        return dataclasses.replace(tool, function=partial(function, **secret_defaults))
+    return tool
 
 
 def _hidden_arguments(function: Callable[..., Any], name: str, parameters: Schema) -> tuple[str, ...]:

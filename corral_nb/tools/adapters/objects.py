@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
+from corral_nb.credentials import learn_secrets
 from corral_nb.tools.adapters.frameworks import reader_for
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.message import ToolMessage
@@ -74,10 +75,14 @@ def _from_function(function: Any, hidden: tuple[str, ...], name: str | None) -> 
     name = name or own_name
     if not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f"A model cannot call a tool named {name!r}. Name it with cn.tool(function, name=...).")
-    _require_parameters(name, hidden, inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters
+    _require_parameters(name, hidden, parameters)
+    secrets = learn_secrets({parameter.name: parameter.default for parameter in parameters.values()})
     model = arguments_model(name, visible_parameters(function, hidden), namespace_of(function))
     bound = tuple(function.keywords) if isinstance(function, partial) else ()
-    return Declaration(name, docstring, schema_of(model), function, (*hidden, *bound), verbatim_fields(model), model)
+    return Declaration(
+        name, docstring, schema_of(model), function, (*hidden, *bound), verbatim_fields(model), model, secrets=secrets
+    )
 
 
 def _from_message(message: type[ToolMessage]) -> Declaration:
