@@ -45,8 +45,8 @@ class Model:
     """A model to study.
 
     Args:
-        name: A litellm name such as `openai/gpt-4o`; `endpoint/NAME` with `api_base`; `local`, or
-            `local/<hub repo or .gguf path>`; or a function from an OpenAI-style request to the reply's text.
+        name: A litellm name such as `openai/gpt-4o`; `endpoint/NAME` with `api_base`; `local/granite`,
+            `local` or `local/<hub repo or .gguf path>`; or a function from an OpenAI-style request to the reply.
         label: What the `model` column shows.
         temperature: The default goes only to a model that takes one. None leaves it out of the request.
         api_base: The server's address.
@@ -110,9 +110,8 @@ class Model:
         kind, _, rest = self.name.partition("/")
         if kind == "local":
             from corral_nb.models.local.backend import LocalBackend
-            from corral_nb.models.local.weights import DEFAULT
 
-            return LocalBackend(rest or DEFAULT)
+            return LocalBackend(rest)
         if kind == "endpoint":
             from corral_nb.models.endpoint import EndpointBackend
 

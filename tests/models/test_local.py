@@ -1,4 +1,4 @@
-"""A real model, SmolLM2-135M-Instruct: for the plumbing, not for accuracy."""
+"""Real models: SmolLM2-135M-Instruct for the plumbing, and granite for a score."""
 
 import json
 import subprocess
@@ -25,6 +25,30 @@ def gguf(unavailable):
         return weights.fetch_weights(REPO)
     except OSError as error:
         unavailable(str(error))
+
+
+def test_granite_follows_the_documentation_in_native_calls(unavailable):
+    """A wrong conversion still writes fluent text, so only a score shows it."""
+    model = cn.Model("local/granite", temperature=0, max_tokens=64)
+    try:
+        model.prepare(native=True)
+    except OSError as error:
+        unavailable(str(error))
+    suite = cn.load_suite("instruments").sample(10)
+    trials = make_study(model, suite, levels=["minimal", "comprehensive"], formats=["native"]).run().trials
+    scores = trials.groupby("level")["score"].mean()
+    assert scores["minimal"] <= 0.3 and scores["comprehensive"] >= 0.9 and trials["repairs"].sum() == 0
+
+
+def test_granite_is_the_same_model_before_its_download(tmp_path, monkeypatch):
+    here = cn.Model("local/granite").backend.identity()
+    monkeypatch.setenv("CORRAL_NB_CACHE", str(tmp_path))
+    assert cn.Model("local/ibm-granite/granite-4.0-350m").backend.identity() == here
+
+
+def test_smollm2_converts_to_the_bytes_that_stored_replies_are_keyed_by(gguf, tmp_path, monkeypatch):
+    monkeypatch.setenv("CORRAL_NB_CACHE", str(tmp_path))
+    assert weights.weights_digest(weights.fetch_weights(REPO)).startswith("1130b81ebd7afa99")
 
 
 def test_a_study_runs_and_its_estimate_holds(gguf):
@@ -121,7 +145,7 @@ def test_an_interrupted_conversion_leaves_nothing_broken(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setenv("CORRAL_NB_CACHE", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, file: tmp_path / file)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, file, revision: tmp_path / file)
     monkeypatch.setattr(convert, "convert", interrupted)
     with pytest.raises(KeyboardInterrupt):
         weights.fetch_weights(REPO)

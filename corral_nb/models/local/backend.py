@@ -24,7 +24,7 @@ from corral_nb.models.backend import Backend, Price
 from corral_nb.models.completion import Completion, read_completion
 from corral_nb.models.endpoint import post_chat
 from corral_nb.models.faults import ModelError
-from corral_nb.models.local.weights import cached_weights, fetch_weights, weights_digest
+from corral_nb.models.local.weights import PINNED_COMMITS, SHORT_NAMES, cached_weights, fetch_weights, weights_digest
 
 CONTEXT_TOKENS = 8192
 _PROBE_CALL = {"id": "probe0000", "type": "function", "function": {"name": "probe", "arguments": '{"word": "zq8"}'}}
@@ -93,7 +93,7 @@ class LocalBackend(Backend):
     shares_prefixes = True
 
     def __init__(self, source: str) -> None:
-        self.source = source
+        self.source = SHORT_NAMES.get(source, source)
 
     def server(self) -> Server:
         """Started on first use, and again if it has died."""
@@ -105,7 +105,9 @@ class LocalBackend(Backend):
             return _servers[digest]
 
     def identity(self) -> Any:
-        """Before the download this matches no trial, so that an estimate need not start one."""
+        if commit := PINNED_COMMITS.get(self.source):
+            return [f"{self.source}@{commit}", CONTEXT_TOKENS]
+        # Before the download this matches no trial, so that an estimate need not start one.
         weights = cached_weights(self.source)
         return [weights_digest(weights) if weights else self.source, CONTEXT_TOKENS]
 

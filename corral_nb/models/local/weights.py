@@ -11,11 +11,22 @@ from filelock import FileLock
 
 from corral_nb.files import cache
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_CONVERTIBLE = re.compile(r"HuggingFaceTB/(SmolLM2-(135M|360M|1\.7B)-Instruct|SmolLM3-3B)", re.IGNORECASE)
+GRANITE = "ibm-granite/granite-4.0-350m"
+SHORT_NAMES = {"": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "granite": GRANITE}
+# A model that is always fetched at one commit is known by that, so its stored replies need no download.
+PINNED_COMMITS = {GRANITE: "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
 _SETTINGS = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-_SMOLLM3_SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
-_CHOICES = "Give local/<path>.gguf, local/<owner>/<repo> with GGUF files, or local/<owner>/<repo>/<file>.gguf."
+# The other files of each checkpoint that we convert. By name, since a mirror of the hub may serve no listing.
+_CHECKPOINTS = {
+    GRANITE: ["chat_template.jinja", "model.safetensors"],
+    "huggingfacetb/smollm2-135m-instruct": ["model.safetensors"],
+    "huggingfacetb/smollm2-360m-instruct": ["model.safetensors"],
+    "huggingfacetb/smollm2-1.7b-instruct": ["model.safetensors"],
+    "huggingfacetb/smollm3-3b": ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"],
+}
+_CHOICES = (
+    "Give local/granite, local/<path>.gguf, local/<owner>/<repo> with GGUF files, or local/<owner>/<repo>/<file>.gguf."
+)
 
 
 def _stored(source: str) -> Path:
@@ -48,12 +59,11 @@ def _download(source: str, target: Path) -> None:
     owner, name, *inside = source.split("/", 2)
     repo, partial = f"{owner}/{name}", target.with_suffix(".partial")
     try:
-        if _CONVERTIBLE.fullmatch(source):
+        if own_files := _CHECKPOINTS.get(source.lower()):
             from corral_nb.models.local.convert import convert
 
-            # By name, since a mirror of the hub may serve files and no listing of them.
-            shards = _SMOLLM3_SHARDS if "smollm3" in name.lower() else ["model.safetensors"]
-            files = [hub.hf_hub_download(repo, file) for file in (*_SETTINGS, *shards)]
+            commit = PINNED_COMMITS.get(source.lower())
+            files = [hub.hf_hub_download(repo, file, revision=commit) for file in (*_SETTINGS, *own_files)]
             convert(Path(files[0]).parent, partial)
         else:
             file = inside[0] if inside else _pick(repo, hub.list_repo_files(repo))
