@@ -7,8 +7,10 @@ import warnings
 from collections import Counter
 from typing import Any
 
-from corral_nb.improving.replies import ask_for_draft
+from corral_nb.improving.replies import ask_for_draft, said_in
+from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
+from corral_nb.results.formatting import counted
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -50,65 +52,96 @@ _LABEL = re.compile(rf"(?im)(?:^|[,{{])\W*(?:sentence )?(\d{{1,4}})\W+(?:.*?[:>-
 _EVERYTHING = Variant("comprehensive", add="returns")  # Unlike full, it shows no tags.
 
 
+class _Unusable(Exception):
+    """Why a tool stays as it is."""
+
+
 def draft_tags(tools: Any, model: Any) -> list[Tool]:
     """The tools with their sentences tagged by a model, so that the levels differ. No word is added or lost.
 
     The first sentence stays the summary. A text that has tags, and what stands under a heading such as
-    `Returns:`, stay as they are.
+    `Returns:`, stay as they are. If a later request fails, the drafts so far are returned, with a warning.
     """
     from tqdm.auto import tqdm
 
     given, writer = as_tools(tools), as_model(model)
-    if any(map(_unsorted, given)):
+    if any(_unsorted(tool) for tool in given):
         writer.prepare(native=False)
-    return [_tagged(tool, writer) for tool in tqdm(given, "draft_tags", unit="tool", delay=1)]
+    drafts: dict[Tool, Tool] = {}
+    for tool in tqdm(given, "draft_tags", unit="tool", delay=1):
+        try:
+            if unsorted := _unsorted(tool):
+                drafts[tool] = _tagged(tool, _ask_for_sections(tool, unsorted, writer))
+        except _Unusable as reason:
+            warnings.warn(f"{tool.name} has no tags, since {reason}.", stacklevel=2)
+        except (ProviderFault, ModelError) as error:
+            failure = f"The request to {writer.label} for the tags of {tool.name} failed: {error}"
+            if not drafts:
+                raise ModelError(failure) from None
+            warnings.warn(f"{failure} The tools before it keep their drafts. Draft again for the rest.", stacklevel=2)
+            break
+    return [drafts.get(tool, tool) for tool in given]
 
 
 def _unsorted(tool: Tool) -> list[Sentence]:
     """All but the first untagged sentence of the tool, and of each argument."""
     tagged = {place for place, text in texts(tool).items() if find_tags(text)[0]}
     groups: dict[tuple[Place, tuple[str, ...]], list[Sentence]] = {}
-    for each in sentences(tool, _EVERYTHING):
-        if each.section in ("prose", "args_brief") and each.place not in tagged:
-            groups.setdefault((each.place, each.arguments), []).append(each)
-    return [each for group in groups.values() for each in group[1:]]
+    for sentence in sentences(tool, _EVERYTHING):
+        if sentence.section in ("prose", "args_brief") and sentence.place not in tagged:
+            groups.setdefault((sentence.place, sentence.arguments), []).append(sentence)
+    return [sentence for group in groups.values() for sentence in group[1:]]
 
 
-def _tagged(tool: Tool, writer: Model) -> Tool:
-    unsorted, sections = _unsorted(tool), dict[Sentence, str]()
-    for start in range(0, len(unsorted), SENTENCES_A_REQUEST):
-        sections |= _sections(tool, unsorted[start : start + SENTENCES_A_REQUEST], writer)
+def _ask_for_sections(tool: Tool, unsorted: list[Sentence], writer: Model) -> dict[Sentence, str]:
+    """A section for every sentence. Those that a reply skips, or is cut off before, are asked for again."""
+    sections: dict[Sentence, str] = {}
+    skipped: list[Sentence] = []
+    while waiting := [sentence for sentence in unsorted if sentence not in sections and sentence not in skipped]:
+        batch = waiting[:SENTENCES_A_REQUEST]
+        reply = ask_for_draft(writer, _request(tool, batch))
+        labels = {int(number): name.lower() for number, name in _LABEL.findall(_COPY.sub(r"\1:", said_in(reply)))}
+        named = {sentence: labels[number] for number, sentence in enumerate(batch, 1) if number in labels}
+        if not named and reply.cut_off:
+            raise _Unusable(f"the reply of {writer.label} was cut off before it named a section. Raise its max_tokens")
+        if not named:
+            skipped += batch
+        sections |= named
     if not sections:
-        if unsorted:
-            warnings.warn(f"{writer.label} named no section for {tool.name}, so it has no tags.", stacklevel=3)
-        return tool
-    tags = {each: _tag(each, sections.get(each, "detailed")) for each in unsorted}
-    if not any(tags.values()):
-        warnings.warn(f"{writer.label} called all of {tool.name} brief, so it has no tags.", stacklevel=3)
-        return tool
-    prose = texts(tool)
-    drafted = with_texts(tool, {place: _wrap(prose[place], place, tags) for place in {each.place for each in tags}})
-    if _words(drafted) != _words(tool):
-        warnings.warn(f"Tags would change the words that {tool.name} shows, so it has none.", stacklevel=3)
-        return tool
-    return drafted
+        raise _Unusable(f"{writer.label} named no section for {tool.name}")
+    if skipped:
+        count = counted(len(skipped), "sentence")
+        warnings.warn(f"{writer.label} would not sort {count} of {tool.name}, left under detailed.", stacklevel=3)
+    return sections | dict.fromkeys(skipped, "detailed")
 
 
-def _sections(tool: Tool, batch: list[Sentence], writer: Model) -> dict[Sentence, str]:
-    def line(number: int, sentence: Sentence) -> str:
+def _request(tool: Tool, batch: list[Sentence]) -> str:
+    lines = []
+    for number, sentence in enumerate(batch, 1):
         about = f"(Of the argument {', '.join(sentence.arguments)}.) " if sentence.arguments else ""
-        return f"{number}. {about}{sentence.text}"
-
-    prompt = _REQUEST.format(
+        lines.append(f"{number}. {about}{sentence.text}")
+    summary = sentences(tool, "minimal")
+    return _REQUEST.format(
         sections="\n".join(f"- {name}: {meaning}" for name, meaning in _MEANINGS.items()),
         name=tool.name,
-        summary=next((each.text for each in sentences(tool, "minimal")), ""),
-        numbered="\n".join(line(number, each) for number, each in enumerate(batch, 1)),
+        summary=summary[0].text if summary else "",
+        numbered="\n".join(lines),
         count=len(batch),
     )
-    reply = _COPY.sub(r"\1:", ask_for_draft(writer, prompt))
-    labels = {int(number): name.lower() for number, name in _LABEL.findall(reply)}
-    return {each: labels[number] for number, each in enumerate(batch, 1) if number in labels}
+
+
+def _tagged(tool: Tool, sections: dict[Sentence, str]) -> Tool:
+    tags: dict[Place, dict[Sentence, str]] = {}
+    for sentence, section in sections.items():
+        if tag := _tag(sentence, section):
+            tags.setdefault(sentence.place, {})[sentence] = tag
+    if not tags:
+        raise _Unusable(f"the model called all of {tool.name} brief")
+    prose = texts(tool)
+    drafted = with_texts(tool, {place: _wrap(prose[place], tags[place]) for place in tags})
+    if _words(drafted) != _words(tool):
+        raise _Unusable("they would change the words that it shows")
+    return drafted
 
 
 def _tag(sentence: Sentence, section: str) -> str | None:
@@ -120,13 +153,17 @@ def _tag(sentence: Sentence, section: str) -> str | None:
     return f"ARGS_{section.upper()}" if section in ENTRY_SECTIONS else "ARGS_DETAILED"
 
 
-def _wrap(text: str, place: Place, tags: dict[Sentence, str | None]) -> str:
+def _wrap(text: str, tags: dict[Sentence, str]) -> str:
     """Neighbours in one section share a pair of tags."""
     runs: list[tuple[int, int, str]] = []
-    for sentence in sorted((each for each in tags if each.place == place), key=lambda each: each.start):
-        if tag := tags[sentence]:
-            joins = runs and runs[-1][2] == tag and not text[runs[-1][1] : sentence.start].strip()
-            runs.append((runs.pop()[0] if joins else sentence.start, sentence.end, tag))
+    for sentence in sorted(tags, key=lambda sentence: sentence.start):
+        start, tag = sentence.start, tags[sentence]
+        if runs:
+            last_start, last_end, last_tag = runs[-1]
+            if last_tag == tag and not text[last_end:start].strip():
+                start = last_start
+                runs.pop()
+        runs.append((start, sentence.end, tag))
     for start, end, tag in reversed(runs):
         text = f"{text[:start]}[{tag}] {text[start:end]} [/{tag}]{text[end:]}"
     return text

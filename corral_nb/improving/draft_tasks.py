@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import math
 import os
 import re
 import warnings
@@ -14,15 +15,17 @@ from typing import Any
 
 from corral_nb.agent.formats.lenient_json import read_json
 from corral_nb.agent.formats.reply import Unreadable
-from corral_nb.improving.replies import ask_for_draft
-from corral_nb.models.faults import ProviderFault
+from corral_nb.files import replacing
+from corral_nb.improving.replies import ask_for_draft, said_in
+from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique
 
 TASKS_A_REQUEST = 5
-MOST_BARREN_REQUESTS = 3  # In a row, before a tool is given up.
+MOST_USELESS_IN_A_ROW = 3  # Requests that give no task, before a tool is given up.
+SPARE_REQUESTS = 10  # Drafting ends once the useless requests outnumber the tasks by this many.
 MOST_RECALLED = 10
 MOST_SHARED_WORDS = 0.7  # Between two prompts with one target.
 _STYLES = (
@@ -59,44 +62,56 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
 
     require_count("count", count)
     drafts, writer = [_Drafts(tool) for tool in as_tools(tools)], as_model(model)
-    require_unique("tool name", [each.tool.name for each in drafts])
+    require_unique("tool name", [draft.tool.name for draft in drafts])
     if not drafts:
         raise ValueError("There are no tools to draft tasks for. Give at least one.")
     file = None if path is None else _new_file(path)
     writer.prepare(native=False)
-    tasks: list[Task] = []
-    prompts: set[tuple[str, ...]] = set()
-    reason = "the rest were duplicates, could not be read, or did not fit the schema"
+    reason = "the other replies were duplicates, could not be read, or did not fit the schema"
     try:
         with tqdm(total=count, desc="draft_tasks", unit="task", delay=1) as bar:
-            while len(tasks) < count and (live := [each for each in drafts if each.barren < MOST_BARREN_REQUESTS]):
-                share = -(-(count - len(tasks)) // len(live))
-                fewest = min(live, key=lambda each: len(each.tasks))
-                tasks += fewest.draft(writer, min(max(share, 2), TASKS_A_REQUEST, count - len(tasks)), prompts)
-                bar.update(len(tasks) - bar.n)
-    except ProviderFault as error:
-        reason = f"the model gave no reply ({error})"
+            _fill(drafts, writer, count, bar)
+    except (ProviderFault, ModelError) as error:
+        reason = f"a request failed ({error})"
     finally:  # What was paid for is saved, also after Ctrl-C.
-        tasks = [task for each in drafts for task in each.tasks]
+        tasks = [task for draft in drafts for task in draft.tasks]
         if file and tasks:
             _save(tasks, file)
     if not tasks:
-        raise ValueError(f"{writer.label} drafted no task: {reason.replace('the rest', 'all')}. Try another model.")
+        raise ValueError(f"{writer.label} drafted no task: {reason.replace('other ', '', 1)}. Try another model.")
     if len(tasks) < count:
         warnings.warn(f"Only {len(tasks)} of {count} tasks were drafted: {reason}.", stacklevel=2)
-    if lacking := [each.tool.name for each in drafts if each.barren and not each.tasks]:
+    if lacking := [draft.tool.name for draft in drafts if draft.requests and not draft.tasks]:
         warnings.warn(f"No task was drafted for {', '.join(lacking)}.", stacklevel=2)
     return tasks
 
 
+def _fill(drafts: list[_Drafts], writer: Model, count: int, bar: Any) -> None:
+    prompts: set[tuple[str, ...]] = set()
+    drafted = useless = 0
+    while drafted < count and useless < drafted + SPARE_REQUESTS:
+        hopeful = [draft for draft in drafts if draft.useless_in_a_row < MOST_USELESS_IN_A_ROW]
+        if not hopeful:
+            return
+        # A useless request takes a turn too, so that one hard tool cannot use up the spare requests.
+        neediest = min(hopeful, key=lambda draft: len(draft.tasks) + draft.useless_in_a_row)
+        share = max(math.ceil((count - drafted) / len(hopeful)), 2)
+        tasks = neediest.ask(writer, min(share, TASKS_A_REQUEST, count - drafted), prompts)
+        drafted += len(tasks)
+        useless += not tasks
+        bar.update(len(tasks))
+
+
 @dataclass
 class _Drafts:
+    """One tool's tasks so far."""
+
     tool: Tool
     tasks: list[Task] = field(default_factory=list)
     requests: int = 0
-    barren: int = 0
+    useless_in_a_row: int = 0
 
-    def draft(self, writer: Model, count: int, prompts: set[tuple[str, ...]]) -> list[Task]:
+    def ask(self, writer: Model, count: int, prompts: set[tuple[str, ...]]) -> list[Task]:
         """Up to `count` more. `prompts` has the words of every task so far, of any tool."""
         earlier = "".join(f"\n- {task.prompt}" for task in self.tasks[-MOST_RECALLED:])
         request = _REQUEST.format(
@@ -107,18 +122,15 @@ class _Drafts:
             names=", ".join(self.tool.parameters["properties"]) or "its arguments, of which it has none",
         )
         before = len(self.tasks)
-        for prompt, arguments in _read(ask_for_draft(writer, request, draw=self.requests), self.tool):
+        for prompt, arguments in _read(said_in(ask_for_draft(writer, request, draw=self.requests)), self.tool):
             target = {"name": self.tool.name, "arguments": arguments}
-            if (
-                len(self.tasks) < before + count
-                and _words(prompt) not in prompts
-                and not self._has_twin(prompt, target)
-            ):
+            is_new = _words(prompt) not in prompts and not self._has_twin(prompt, target)
+            if is_new and len(self.tasks) < before + count:
                 prompts.add(_words(prompt))
                 name = f"{self.tool.name}-{len(self.tasks) + 1}"
                 self.tasks.append(Task(name, prompt, target=target, metadata={"labelled_by": "model"}))
         self.requests += 1
-        self.barren = 0 if len(self.tasks) > before else self.barren + 1
+        self.useless_in_a_row = 0 if len(self.tasks) > before else self.useless_in_a_row + 1
         return self.tasks[before:]
 
     def _has_twin(self, prompt: str, target: dict[str, Any]) -> bool:
@@ -164,11 +176,16 @@ def _new_file(path: str | os.PathLike[str]) -> Path:
 
 
 def _save(tasks: list[Task], file: Path) -> None:
+    """The file is whole or absent. A failure is no error, which would lose the tasks."""
     rows = [{"id": task.id, "prompt": task.prompt, "target": task.target, **task.metadata} for task in tasks]
-    if file.suffix.lower() == ".jsonl":
-        file.write_text("".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows), encoding="utf-8")
-        return
-    with file.open("w", encoding="utf-8-sig", newline="") as opened:  # The mark tells Excel that it is UTF-8.
-        table = csv.DictWriter(opened, list(rows[0]))
-        table.writeheader()
-        table.writerows({**row, "target": json.dumps(row["target"], ensure_ascii=False)} for row in rows)
+    try:
+        with replacing(file) as draft:
+            if file.suffix.lower() == ".jsonl":
+                draft.write_text("".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows), encoding="utf-8")
+                return
+            with draft.open("w", encoding="utf-8-sig", newline="") as opened:  # The mark tells Excel that it is UTF-8.
+                table = csv.DictWriter(opened, list(rows[0]))
+                table.writeheader()
+                table.writerows({**row, "target": json.dumps(row["target"], ensure_ascii=False)} for row in rows)
+    except OSError as error:
+        warnings.warn(f"{file} could not be written ({error}). The tasks are only in the returned list.", stacklevel=3)

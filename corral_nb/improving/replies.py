@@ -13,10 +13,10 @@ from corral_nb.study.replay import Desk
 DRAFT_SECONDS = 120
 
 
-def ask_for_draft(model: Model, prompt: str, *, draw: int = 0) -> str:
+def ask_for_draft(model: Model, prompt: str, *, draw: int = 0) -> Completion:
     """With a study's retries, but outside any study: the reply is not stored."""
     request = {"messages": [{"role": "user", "content": prompt}]}
-    return said_in(wait_for(Desk().buy(model, request, digest(draw), DRAFT_SECONDS)))
+    return wait_for(Desk().buy(model, request, digest(draw), DRAFT_SECONDS))
 
 
 def said_in(completion: Completion) -> str:

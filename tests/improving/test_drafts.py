@@ -1,3 +1,4 @@
+import csv
 import itertools
 import json
 import re
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import corral_nb as cn
 from corral_nb.improving.draft_tags import draft_tags
 from corral_nb.improving.draft_tasks import draft_tasks
+from corral_nb.models.completion import Completion
 from corral_nb.tools.levels import SECTIONS
 from corral_nb.tools.prose import texts
 
@@ -69,12 +71,59 @@ def test_tagged_tools_cost_nothing_and_a_useless_reply_changes_nothing():
         assert draft_tags(ship, model)[0].docstring == ship.__doc__
 
 
+def many(name, count):
+    description = "Spin it. " + " ".join(f"It cannot spin tube {number}." for number in range(count))
+    return cn.Tool.from_schema({"name": name, "description": description})
+
+
+def sorts_rightly(request):
+    lines = re.findall(r"(?m)^\d+\. It cannot spin.*", request["messages"][-1]["content"])
+    return "\n".join(f"{line} -> limitations" for line in lines)
+
+
+def test_sentences_past_a_cut_off_are_asked_for_again(monkeypatch):
+    def ask(model, prompt):
+        text = sorts_rightly({"messages": [{"content": prompt}]})
+        return Completion({"content": text[:limit]}, cut_off=len(text) > limit)
+
+    monkeypatch.setattr("corral_nb.improving.draft_tags.ask_for_draft", ask)
+    limit = 300
+    (tool,) = draft_tags(many("spin", 40), Scripted())
+    assert "cannot" not in tool.render("syntactical") and tool.render("comprehensive").count("cannot") == 40
+    limit = 20
+    with pytest.warns(UserWarning, match="spin has no tags.*cut off.*max_tokens"):
+        assert "[" not in draft_tags(many("spin", 40), Scripted())[0].docstring
+
+
+def test_sentences_that_the_model_will_not_sort_are_counted():
+    def model(request):
+        return "1: limitations" if "1. It cannot spin tube 0" in request["messages"][0]["content"] else "No."
+
+    with pytest.warns(UserWarning, match="would not sort 2 sentences of spin"):
+        (tool,) = draft_tags(many("spin", 3), model)
+    assert tool.render("detailed").count("cannot") == 2
+
+
+def test_a_failed_request_keeps_the_drafts_before_it_and_names_its_tool():
+    def model(request):
+        if "The tool is third" in request["messages"][0]["content"]:
+            raise RuntimeError("Down.")
+        return sorts_rightly(request)
+
+    tools = [many(name, 2) for name in ("first", "second", "third", "fourth")]
+    with pytest.warns(UserWarning, match="tags of third failed.*Down"):
+        drafted = draft_tags(tools, model)
+    assert all("[LIMITATIONS]" in tool.docstring for tool in drafted[:2]) and drafted[2:] == tools[2:]
+    with pytest.raises(RuntimeError, match="tags of third failed"):
+        draft_tags(tools[2:], model)
+
+
 @settings(max_examples=60)
 @given(
     st.lists(st.sampled_from(["One.", "Two more.", "\n", "\n\n", "\n- item", "\n## Use\n", "\nArgs:\n  x: It. Is.", "\n```\na = 1\n```\n", "\nNote: so."]), max_size=9),
     st.lists(st.sampled_from(SECTIONS), min_size=12, max_size=12),
 )  # fmt: skip
-@pytest.mark.filterwarnings("ignore:Tags would change", "ignore:.*called all of")
+@pytest.mark.filterwarnings("ignore:.*would change the words", "ignore:.*called all of")
 def test_no_word_is_added_or_lost(parts, sections):
     given = cn.Tool.from_schema({"name": "f", "description": " ".join(parts), "properties": {"x": {}}})
     (tool,) = draft_tags(given, Scripted("\n".join(f"{n}: {name}" for n, name in enumerate(sections, 1))))
@@ -132,3 +181,24 @@ def test_duplicates_and_misfits_are_left_out_and_drafting_ends():
     assert len(model.requests) == 4 == len({request["messages"][0]["content"] for request in model.requests})
     with pytest.raises(ValueError, match="drafted no task"):
         draft_tasks(ship, Scripted("No."))
+
+
+def test_useless_replies_end_drafting_soon_and_hard_tools_do_not():
+    model, hard = Scripted("1. Please do it."), [many(f"tool{number}", 0) for number in range(200)]
+    with pytest.raises(ValueError, match="drafted no task"):
+        draft_tasks(hard, model, count=12)
+    assert len(model.requests) == 10
+    write = author()
+    with pytest.warns(UserWarning, match="No task was drafted for tool0, tool1, tool2, tool3"):
+        assert len(draft_tasks([*hard[:4], ship], write, count=12)) == 12
+
+
+def test_a_full_disk_leaves_no_file_and_loses_no_task(monkeypatch):
+    def write_one_row(table, rows):
+        table.writerow(next(rows))
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(csv.DictWriter, "writerows", write_one_row)
+    with pytest.warns(UserWarning, match="could not be written.*No space"):
+        assert len(draft_tasks(ship, author(), count=6, path="tasks.csv")) == 6
+    assert not list(Path().iterdir())
