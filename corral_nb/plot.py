@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from corral_nb.reporting import canvas
 from corral_nb.reporting.canvas import plain
-from corral_nb.results.comparison import ask
+from corral_nb.reporting.comparison import comparison_of
 from corral_nb.results.evidence import Evidence
 from corral_nb.results.frame import CONDITION, LEVELS, tokens_of
 from corral_nb.results.stats import ALPHA
@@ -113,17 +113,17 @@ def forest(
     `results.interaction` instead.
     """
     _summary(results, strict)
-    answer = ask(
+    comparison = comparison_of(
         results, baseline, by=by, strict=strict, metric=metric, within=within, pool=pool, interaction=interaction
     )
-    if answer.rows.empty:
-        raise ValueError(f"There is no other {by} to compare with {answer.baseline}. Run the study with two or more.")
-    compared = answer.rows.assign(_name=[", ".join(row) for row in answer.rows[answer.names].to_numpy()])
+    if comparison.rows.empty:
+        raise ValueError(f"There is no other {by} to compare with {comparison.baseline}. Run two or more.")
+    compared = comparison.rows.assign(_name=[", ".join(row) for row in comparison.rows[comparison.names].to_numpy()])
     if "decision" in compared:
         compared["_found"] = compared["decision"].isin(["better", "worse"])
     else:
         compared["_found"] = (compared["p_adjusted"] < ALPHA) & (not results.interim)
-    names, lines = list(dict.fromkeys(compared["_name"])), list(canvas.lines(compared, answer.lines))
+    names, lines = list(dict.fromkeys(compared["_name"])), list(canvas.lines(compared, comparison.lines))
     ticks = [textwrap.wrap(plain(name, most=160), 56, break_on_hyphens=False) or [""] for name in names]
     row_height = max(0.15 + 0.18 * max(map(len, ticks)), 0.2 + 0.12 * len(lines))
     height = 1.8 + row_height * len(names) + 0.18 * canvas.legend_rows([line.label for line in lines], 5)
@@ -138,14 +138,14 @@ def forest(
     if not compared["_found"].all():
         handles.append(_hollow("no difference shown"))
     ax.axvline(0, color="0.4", linewidth=0.8)
-    title = [answer.pooling]
+    title = [comparison.pooling]
     if "exploratory" in compared:
         title.append("Exploratory: the study stopped early.")
     elif results.outcomes and results.design and results.design.early_stop and not interaction:
         margin = results.design.early_stop
         handles.append(ax.axvspan(-margin, margin, color="0.93", zorder=0, label="too small to matter"))
     ax.set_yticks(range(len(names)), map("\n".join, ticks))
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=canvas.wrapped(f"{answer.subject} (95% interval)"))
+    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=canvas.wrapped(f"{comparison.subject} (95% interval)"))
     return canvas.finish(ax, results, handles, title=" ".join(filter(None, title)))
 
 

@@ -16,8 +16,8 @@ import pandas as pd
 from matplotlib import pyplot
 
 from corral_nb import plot
+from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
-from corral_nb.reporting.tables import table_of
 from corral_nb.reporting.verdict import verdict_of
 from corral_nb.results import inference
 from corral_nb.results.evidence import Evidence

@@ -28,8 +28,8 @@ _HTML_STYLES = {
     "code": "<code>{}</code>",
     "strong": "<b>{}</b>",
     "quiet": '<span class="cn-quiet" style="opacity: 0.7">{}</span>',
-    "good": '<b style="color: #2a8a45">{}</b>',
-    "bad": '<b style="color: #db4437">{}</b>',
+    "good": '<b style="color: #2a8a45">▲ {}</b>',
+    "bad": '<b style="color: #db4437">▼ {}</b>',
 }
 
 
@@ -101,10 +101,8 @@ class Table:
 
         header, *rows = self._written(lambda part: _HTML_STYLES[part.style].format(escape(part.text)))
         caption = f"<caption>{escape(self.caption)}</caption>" if self.caption else ""
-        body = "".join(line("td", row) for row in rows)
-        return (
-            f'<table style="margin-left: 0">{caption}<thead>{line("th", header)}</thead><tbody>{body}</tbody></table>'
-        )
+        head, body = line("th", header), "".join(line("td", row) for row in rows)
+        return f'<table style="margin-left: 0">{caption}<thead>{head}</thead><tbody>{body}</tbody></table>'
 
     def _written(self, write: Callable[[Styled], str]) -> list[list[str]]:
         """The header and the rows, with each cell as one string."""

@@ -8,26 +8,14 @@ from html import escape
 import pandas as pd
 
 from corral_nb.reporting import findings, notes
+from corral_nb.reporting.table import Cell, Styled, Table
 from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import counted, interval, named, number
 from corral_nb.results.frame import CONDITION, tokens_of, varying
 from corral_nb.store.records import Condition
 
 MARGIN = 0.05
-_MARKS = {"better": "▲ better", "worse": "▼ worse"}
-_STYLE = """<style>
-.cn-summary { line-height: 1.45; max-width: 62em }
-.cn-summary .headline { font-size: 1.25em; font-weight: 600 }
-.cn-summary .soft, .cn-summary th { color: var(--jp-ui-font-color2, #5f6b7a); font-weight: normal }
-.cn-summary .better { color: var(--jp-success-color1, #17803d) }
-.cn-summary .worse { color: var(--jp-error-color1, #c0301e) }
-.cn-summary .rows { max-height: 32em; overflow: auto; margin: 0.6em 0 }
-div.cn-summary .rows table { border-collapse: collapse; table-layout: auto; margin: 0; font-size: inherit }
-div.cn-summary .rows tr:nth-child(n) { background: none; border-bottom: 1px solid var(--jp-border-color2, #dde1e6) }
-div.cn-summary .rows :is(td, th) { padding: 0.35em 0.8em; text-align: right; white-space: nowrap }
-div.cn-summary .rows :is(td, th):first-child { text-align: left; white-space: normal }
-.cn-summary summary { cursor: pointer }
-</style>"""
+_FINDINGS = {"better": Styled("better", "good"), "worse": Styled("worse", "bad")}
 
 
 @dataclass(frozen=True)
@@ -55,44 +43,31 @@ class Verdict:
     columns: list[str]  # Name, score, difference, decision, tokens; and tasks, if the rows differ in them.
     rows: list[Row]
 
+    def table(self) -> Table:
+        return Table(self.columns, [_cells(row)[: len(self.columns)] for row in self.rows])
+
     def __str__(self) -> str:
         blocks = [f"{self.headline}\n{self.detail}".strip()]
         if self.rows:
-            cells = [
-                [row.name, row.score, f"{row.difference} {row.interval}".strip(), row.decision, row.tokens, row.tasks]
-                for row in self.rows
-            ]
-            lines = [self.columns, *(line[: len(self.columns)] for line in cells)]
-            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-            aligned = [[line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines]
-            blocks.append("\n".join("  ".join(line).rstrip() for line in aligned))
+            blocks.append(self.table().text())
         if self.notes:
             blocks.append("\n".join(f"- {note}" for note in self.notes))
         return "\n\n".join(blocks)
 
     def html(self) -> str:
-        parts = [f'<div class="headline">{escape(self.headline)}</div><div class="soft">{escape(self.detail)}</div>']
+        """It needs no style sheet, which an untrusted notebook and GitHub would strip."""
+        parts = [f'<p><b style="font-size: 120%">{escape(self.headline)}</b><br>{escape(self.detail)}</p>']
         if self.rows:
-            head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
-            body = "".join(f"<tr>{''.join(_cells(row)[: len(self.columns)])}</tr>" for row in self.rows)
-            parts.append(f'<div class="rows"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+            parts.append(self.table().html())
         if self.notes:
             items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-            count = counted(len(self.notes), "note")
-            parts.append(f'<details><summary class="soft">{count}</summary><ul>{items}</ul></details>')
-        return f'{_STYLE}<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+            parts.append(f"<details><summary>{counted(len(self.notes), 'note')}</summary><ul>{items}</ul></details>")
+        return f'<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _cells(row: Row) -> list[str]:
-    style = row.decision if row.decision in _MARKS else "soft"
-    return [
-        f"<td>{escape(row.name)}</td>",
-        f"<td>{row.score}</td>",
-        f'<td>{row.difference} <span class="soft">{row.interval}</span></td>',
-        f'<td class="{style}">{escape(_MARKS.get(row.decision, row.decision))}</td>',
-        f"<td>{row.tokens}</td>",
-        f"<td>{row.tasks}</td>",
-    ]
+def _cells(row: Row) -> list[Cell]:
+    decision = _FINDINGS.get(row.decision, Styled(row.decision, "quiet"))
+    return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]
 
 
 def verdict_of(results: Evidence, *, is_running: bool = False) -> Verdict:

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.files import replacing
+from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
-from corral_nb.reporting.tables import table_of
 from corral_nb.reporting.verdict import Verdict, verdict_of
 from corral_nb.results import exports
 from corral_nb.results.evidence import Evidence
