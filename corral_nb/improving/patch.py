@@ -10,7 +10,7 @@ from pathlib import Path
 import corral_nb.tools
 from corral_nb.files import replacing
 from corral_nb.improving.documentation import as_shown, level_of
-from corral_nb.improving.literals import JsonFile, Literal, PythonFile
+from corral_nb.improving.literals import Edits, JsonFile, PythonFile, SourceFile
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import DOCSTRING, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -45,7 +45,8 @@ class Sources:
                     "run cn.improve again, which buys no reply twice."
                 )
             try:
-                edited[path] = _edit(path, self._contents[path], tools, tested)
+                elsewhere = [tool for other in self._tools if other != path for tool in self._tools[other]]
+                edited[path] = _edit(_open(path, self._contents[path], tools), tools, elsewhere, tested)
             except (ValueError, SyntaxError) as error:
                 raise ValueError(f"{path} cannot be edited: {error}. {_BY_HAND}") from None
         _write_all(edited)
@@ -62,45 +63,56 @@ def _file_of(tool: Tool) -> Path | None:
     return None if is_ours or {"site-packages", "dist-packages"} & set(path.parts) else path
 
 
-def _edit(path: Path, data: bytes, tools: list[Tool], tested: Variant) -> bytes:
-    file = PythonFile(data) if path.suffix.lower() == ".py" else JsonFile(data, path)
+def _open(path: Path, data: bytes, tools: list[Tool]) -> SourceFile:
+    imported = [tool for tool in tools if tool.source_path is None and not tool.message_class]
+    functions = {tool.name: underlying(tool.function).__name__ for tool in imported}
+    file = PythonFile(data, functions) if path.suffix.lower() == ".py" else JsonFile(data, path)
     if file.text.encode(file.encoding, "surrogateescape") != data:
         raise ValueError("its encoding cannot be kept byte for byte")
-    sources: dict[Literal, str] = {}  # What each literal is to become.
+    return file
+
+
+def _edit(file: SourceFile, tools: list[Tool], elsewhere: list[Tool], tested: Variant) -> bytes:
+    """The file with the tested prose. It is read back, so that no guess about its strings goes unchecked."""
+    before, strings = file.read({}), file.locate()
+    texts_elsewhere = {text for tool in elsewhere for text in texts(tool).values()}
+    wanted = {tool.name: _changes(tool, as_shown(tool, tested)) for tool in tools}
+    new_texts = {}
     for tool in tools:
-        winner = as_shown(tool, tested)
-        before, after = texts(tool), texts(winner)
-        for place in before:
-            literal, is_changed = file.find(tool, place), before[place] != after[place]
-            if literal is None:
-                if is_changed:
-                    raise ValueError(
-                        f"{_named(tool, place)} does not stand in it as one plain string, as it was loaded"
-                    )
-                continue
-            source = file.text[literal.start : literal.end]
-            if is_changed:
-                source = _spelling(file.spellings(literal, after[place]), tool, winner, place, tested)
-            if sources.setdefault(literal, source) != source:
-                raise ValueError(f"{_named(tool, place)} is shared with another, which was tested with other words")
-    text = file.text
-    for literal in sorted(sources, reverse=True):
-        text = text[: literal.start] + sources[literal] + text[literal.end :]
-    return text.encode(file.encoding, "surrogateescape")
+        for place, text in wanted[tool.name].items():
+            string, loaded = strings.get((tool.name, place)), texts(tool)[place]
+            if string is None or tool.name not in before or texts(before[tool.name])[place].split() != loaded.split():
+                raise ValueError(
+                    f"{_named(tool.name, place)} does not stand in it as one plain string, as it was loaded"
+                )
+            if isinstance(file, PythonFile) and loaded in texts_elsewhere and not file.is_in_a_function(string):
+                raise ValueError(f"{_named(tool.name, place)} may be shared with a tool in another file")
+            new_texts[string] = text
+    edits: Edits = {}
+    for string, text in new_texts.items():
+        edits |= file.reword(string, text)
+
+    after = file.read(edits)
+    if before.keys() != after.keys():
+        raise ValueError("the edit would change which tools it has")
+    made = {name: _changes(before[name], after[name]) for name in before}
+    for name, changes in made.items():
+        for place, text in changes.items():
+            if place not in wanted.get(name, {}) or text.split() != wanted[name][place].split():
+                raise ValueError(f"{_named(name, place)} is shared with another, which was tested with other words")
+    for tool in tools:
+        if wanted[tool.name] and with_texts(tool, made[tool.name]).schema(level_of(tested)) != tool.schema(tested):
+            raise ValueError(f"{tool.name} would not show the text that was tested")
+    return file.edited(edits).encode(file.encoding, "surrogateescape")
 
 
-def _spelling(choices: Iterable[tuple[str, str]], tool: Tool, winner: Tool, place: Place, tested: Variant) -> str:
-    """The first source whose value has all of the winner's words, and shows the very text that was tested."""
-    level = level_of(tested)
-    for source, value in choices:
-        has_all_words = value.split() == texts(winner)[place].split()
-        if has_all_words and with_texts(winner, {place: value}).schema(level) == tool.schema(tested):
-            return source
-    raise ValueError(f"{_named(tool, place)} would not show the text that was tested")
+def _changes(before: Tool, after: Tool) -> dict[Place, str]:
+    old, new = texts(before), texts(after)
+    return {place: new.get(place, "") for place in old if new.get(place, "") != old[place]}
 
 
-def _named(tool: Tool, place: Place) -> str:
-    return f"the description of {tool.name}" + ("" if place == DOCSTRING else f"'s {place[-2]}")
+def _named(tool: str, place: Place) -> str:
+    return f"the description of {tool}" + ("" if place == DOCSTRING else f"'s {place[-2]}")
 
 
 def _write_all(contents: dict[Path, bytes]) -> None:

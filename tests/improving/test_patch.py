@@ -139,3 +139,66 @@ def test_a_refusal_leaves_every_file_as_it_was():
     with pytest.raises(ValueError, match="as it was loaded"):
         apply(tools, [good, swapped(tools[2], "Same", "New")])
     assert Path("tools.py").read_text() == SOURCE
+
+
+KEPT = {
+    "a continued line": 'def f():\n    """Run it.\n\n    From a shell:\n        run \\\n            --now\n    """\n',
+    "joined strings": '@mcp.tool(description=(\n    "Run it. "  # It\'s "theirs".\n    r"See \\d."\n))\ndef f(): ...\n',
+    "an idle docstring": '@tool(description="Run it.")\ndef f():\n    "Run it."\n',
+}
+
+
+@pytest.mark.parametrize("source", KEPT.values(), ids=KEPT)
+def test_a_new_sentence_is_the_only_change(source):
+    Path("tools.py").write_text(source)
+    (tool,) = cn.read_tools("tools.py")
+    apply([tool], [swapped(tool, "Run it.", "Run it. Use minutes.")], "full")
+    assert Path("tools.py").read_text() == source.replace("Run it.", "Run it. Use minutes.", 1)
+
+
+@settings(max_examples=60)
+@given(st.sets(st.integers(0, 6), min_size=1))
+def test_any_sentences_can_be_deleted_and_the_rest_keep_their_bytes(numbers):
+    source = '''def f(x: int):
+    """Run it. It is \\x62lue and \\
+long.
+
+    It hums. It is old.
+
+    Args:
+        x: How long. Say "now." It helps."""  # Keep me.
+'''
+    Path("tools.py").write_text(source)
+    (tool,) = cn.read_tools("tools.py")
+    edited = without_sentences(tool, [sentences(tool)[number] for number in numbers])
+    apply([tool], [edited], "full")
+    after = Path("tools.py").read_text()
+    assert cn.read_tools("tools.py")[0].render("full") == edited.render("full")
+    assert after.endswith("# Keep me.\n") and ("\\x62lue and \\\nlong." in after) == (1 not in numbers)
+
+
+SHARED = {
+    "a constant, and its words in another tool": 'D = "How long."\ndef f(x: Annotated[int, D]):\n    "F."\ndef g(x: Annotated[int, "How long."]):\n    "G."\n',
+    "a constant beside an equal docstring": 'D = "How long."\n@tool(description=D)\ndef f():\n    "How long."\n',
+    "a type of a tool outside the suite": 'T = Annotated[int, "How long."]\ndef f(x: T):\n    "F."\ndef g(x: T):\n    "G."\n',
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("source", SHARED.values(), ids=SHARED)
+def test_no_other_tools_string_is_edited(source):
+    Path("tools.py").write_text(source)
+    tool = cn.read_tools("tools.py")[0]
+    with pytest.raises(ValueError, match="Nothing was written"):
+        apply([tool], [swapped(tool, "How long.", "Minutes.")])
+    assert Path("tools.py").read_text() == source
+
+
+def test_an_imported_function_is_edited_under_any_name_unless_another_file_shares_its_type():
+    source = 'from typing import Annotated\nT = Annotated[int, "How long."]\ndef f(x: T):\n    "Run."\ndef g():\n    "Run."\n'
+    Path("tools.py").write_text(source)
+    Path("more.py").write_text('import runpy\ndef h(x: runpy.run_path("tools.py")["T"]): ...\n')
+    tools = [cn.tool(runpy.run_path("tools.py")["f"], name="go"), cn.tool(runpy.run_path("more.py")["h"])]
+    with pytest.raises(ValueError, match="another file"):
+        apply(tools, [swapped(tools[0], "How long.", "Minutes.")])
+    apply(tools, [swapped(tools[0], "Run.", "Run far.")])
+    assert Path("tools.py").read_text() == source.replace("Run.", "Run far.", 1)
