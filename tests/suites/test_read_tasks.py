@@ -19,8 +19,7 @@ def read(source):
     return [(task.id, task.prompt, task.target) for task in cn.read_tasks(source)]
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -78,11 +77,13 @@ def test_what_lies_around_a_sheets_tasks_does_no_harm():
         read("t.xlsx")
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("cp1251", "Сколько весит груша?"), ("gbk", "梨有多重")])
-def test_a_code_page_is_warned_of_until_it_is_named(encoding, text):
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("cp1252", "Café"), ("cp1251", "Сколько весит груша?"), ("gbk", "梨有多重")]
+)
+def test_a_code_page_is_refused_until_it_is_named(encoding, text):
     Path("t.csv").write_bytes(f"prompt\n{text}\n".encode(encoding))
     assert cn.read_tasks("t.csv", encoding=encoding)[0].prompt == text
-    with pytest.warns(UserWarning, match="Windows-1252.*encoding="):
+    with pytest.raises(ValueError, match=r"UTF-8.*encoding="):
         cn.read_tasks("t.csv")
     for wrong in ("utf-8", "no-such"):
         with pytest.raises(ValueError, match=f"encoding '{wrong}'"):
