@@ -113,10 +113,15 @@ def test_a_tool_that_may_write_is_refused_before_any_request():
 
 
 def test_each_trial_that_can_write_has_its_own_session_which_its_scorer_can_use():
-    with pytest.warns(UserWarning, match="no setup"):
-        trials, model = run(
-            pears("count"), call("count"), tasks=4, scorer=lambda attempt: attempt.state["mcp"].call("count") == "2"
-        )
+    with pytest.raises(ValueError, match="no setup: count"):
+        run(pears("count"))
+    trials, model = run(
+        pears("count"),
+        call("count"),
+        tasks=4,
+        setup=lambda task: {},
+        scorer=lambda attempt: attempt.state["mcp"].call("count") == "2",
+    )
     assert observations(model) == ["1"] * 4 and trials.score.sum() == 4
     assert_all_end()
 

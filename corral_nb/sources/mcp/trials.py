@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import warnings
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
@@ -32,11 +31,12 @@ def can_write(tools: Iterable[Tool]) -> bool:
 def check_servers(tools: list[Tool], *, has_setup: bool) -> None:
     require_allowed(functions_of(tools))
     if can_write(tools) and not has_setup:
-        warnings.warn(
-            "Some MCP tools may write, and the suite has no setup. Each trial gets a new session, but what a server "
-            "keeps outside it, such as files, carries over and can fake a difference. Give a setup that returns an "
-            "mcp_server or mcp_folder for each trial, or that resets the server.",
-            stacklevel=4,
+        writers = dict.fromkeys(function.name for function in functions_of(tools) if not function.is_read_only)
+        raise ValueError(
+            f"These MCP tools may write, and the suite has no setup: {', '.join(writers)}. What one trial leaves in "
+            "files or on the server would change the scores of the next. Give a setup that returns an mcp_server or "
+            "mcp_folder for each trial, or that resets the server. If the tools leave nothing behind, say so with "
+            "setup=lambda task: {}."
         )
 
 
