@@ -1,11 +1,11 @@
-"""Lay failed trials at the door of a tool or of one argument, and put them into words for a writer."""
+"""Blame each failed trial on a tool or on one argument, and describe it for a writer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from corral_nb.improving.search import Outcome, Outcomes
+from corral_nb.improving.search import ScoredTrial, TrialsByTask
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, call_text, calls_in, value_text
 from corral_nb.tools.tool import Tool
@@ -18,35 +18,45 @@ class Fault(NamedTuple):
     argument: str | None  # None if the tool was wrongly called or passed over, or the right call is unknown.
 
 
-def faults_in(outcomes: Outcomes, suite: Suite) -> dict[Fault, list[Outcome]]:
+def find_faults(by_task: TrialsByTask, suite: Suite) -> dict[Fault, list[ScoredTrial]]:
     """Each fault with one failed trial from each task that has it, the commonest first."""
-    found: dict[Fault, dict[str, Outcome]] = {}
-    for trial in (trial for trials in outcomes.values() for trial in trials if trial.score < 1):
-        offered = {tool.name: tool for tool in suite.tools_for(trial.task)}
-        vague = [Fault(name, None) for name in offered if name in trial.tools or not trial.tools & offered.keys()]
-        for fault in list(_against_target(trial, offered)) or vague:
-            found.setdefault(fault, {}).setdefault(trial.task.id, trial)
-    return {fault: list(found[fault].values()) for fault in sorted(found, key=lambda fault: -len(found[fault]))}
+    failures: dict[Fault, dict[str, ScoredTrial]] = {}
+    for task_id, trials in by_task.items():
+        for trial in trials:
+            for fault in _faults_of(trial, suite):
+                failures.setdefault(fault, {}).setdefault(task_id, trial)
+    commonest_first = sorted(failures, key=lambda fault: -len(failures[fault]))
+    return {fault: list(failures[fault].values()) for fault in commonest_first}
 
 
-def scored_by(fault: Fault, outcomes: Outcomes, suite: Suite) -> Outcomes:
+def scored_by(fault: Fault, by_task: TrialsByTask, suite: Suite) -> TrialsByTask:
     """The trials, with a score of 1 for each that has neither this fault nor a wrong choice of its tool."""
 
-    def score(trial: Outcome) -> float:
-        return float(faults_in({"": [trial]}, suite).keys().isdisjoint([fault, Fault(fault.tool, None)]))
+    def rescored(trial: ScoredTrial) -> ScoredTrial:
+        faults = _faults_of(trial, suite)
+        return trial._replace(score=0 if fault in faults or Fault(fault.tool, None) in faults else 1)
 
-    return {task: [Outcome(each.task, score(each), *each[2:]) for each in trials] for task, trials in outcomes.items()}
+    return {task_id: [rescored(trial) for trial in trials] for task_id, trials in by_task.items()}
 
 
-def _against_target(trial: Outcome, offered: dict[str, Tool]) -> Iterator[Fault]:
+def _faults_of(trial: ScoredTrial, suite: Suite) -> list[Fault]:
+    """Where the target does not show the fault, it lies with the tools that were used, or else with all."""
+    if trial.score >= 1:
+        return []
+    offered = list(suite.tools_for(trial.task))
+    used = [tool for tool in offered if tool.name in trial.tools]
+    return list(_against_target(trial, used)) or [Fault(tool.name, None) for tool in used or offered]
+
+
+def _against_target(trial: ScoredTrial, used: list[Tool]) -> Iterator[Fault]:
     if trial.expected is None:
         return
-    for tool in (tool for name, tool in offered.items() if name in trial.tools):
+    for tool in used:
         if len(_calls_of(trial.calls, tool)) != len(_calls_of(trial.expected, tool)):
             yield Fault(tool.name, None)
             continue
         for argument in tool.parameters["properties"]:
-            given, right = (_values(calls, tool, argument) for calls in (trial.calls, trial.expected))
+            given, right = _values(trial.calls, tool, argument), _values(trial.expected, tool, argument)
             if any(value not in given for value in right):
                 yield Fault(tool.name, argument)
 
@@ -60,14 +70,12 @@ def _values(calls: list[Call], tool: Tool, argument: str) -> list[Any]:
     return [call.arguments.get(argument, default) for call in _calls_of(calls, tool)]
 
 
-def account_of(trial: Outcome, tool: Tool, argument: str | None) -> str:
+def describe_failure(trial: ScoredTrial, tool: Tool, argument: str | None) -> str:
     """The request, what the agent did, and what was right."""
     lines = [("Request", _text(trial.task.prompt))]
     if argument and trial.expected:
-        given, right = (
-            ", ".join(map(value_text, _values(calls, tool, argument))) for calls in (trial.calls, trial.expected)
-        )
-        lines += [(f"Wrong {argument}", given), (f"Right {argument}", right)]
+        for label, calls in (("Wrong", trial.calls), ("Right", trial.expected)):
+            lines.append((f"{label} {argument}", ", ".join(map(value_text, _values(calls, tool, argument)))))
     else:
         lines += _steps(trial)
         if trial.expected is not None:
@@ -77,7 +85,7 @@ def account_of(trial: Outcome, tool: Tool, argument: str | None) -> str:
     return "\n".join(f"{label}: {text[:LONGEST_QUOTE]}" for label, text in lines)
 
 
-def _steps(trial: Outcome) -> Iterator[tuple[str, str]]:
+def _steps(trial: ScoredTrial) -> Iterator[tuple[str, str]]:
     for turn in trial.transcript:
         if turn.get("calls"):
             yield "Called", "; ".join(map(call_text, calls_in([turn])))

@@ -21,7 +21,7 @@ class Documentation:
         for tool in suite.all_tools:
             named.setdefault(tool.name, []).append(tool)
         # A variant replaces prose by name, so different tools of one name are left alone.
-        self.own = {name: tools[0] for name, tools in named.items() if all(_alike(tools[0], each) for each in tools)}
+        self.own = {name: tools[0] for name, tools in named.items() if _are_alike(tools)}
         self.editable = {name: as_shown(self.own[name], start) for name in testable if name in self.own}
         if not self.editable:
             raise ValueError(
@@ -29,7 +29,7 @@ class Documentation:
                 "change could be tested. Use tasks that share their tools."
             )
         is_faithful = all(
-            self.own[name].schema(start) == each.schema(self.level) for name, each in self.editable.items()
+            self.own[name].schema(start) == tool.schema(self.level) for name, tool in self.editable.items()
         )
         if start.only is not None or start.pad_to or not is_faithful:
             raise ValueError(
@@ -62,5 +62,5 @@ def as_shown(tool: Tool, variant: Variant) -> Tool:
     return with_texts(tool, {place: theirs.get(place, "") for place in own if theirs.get(place) != own[place]})
 
 
-def _alike(first: Tool, second: Tool) -> bool:
-    return (first.docstring, first.parameters) == (second.docstring, second.parameters)
+def _are_alike(tools: list[Tool]) -> bool:
+    return all(tool.docstring == tools[0].docstring and tool.parameters == tools[0].parameters for tool in tools)

@@ -15,13 +15,14 @@ import pandas as pd
 
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.sealed import SealedTest, Split, tail_of
-from corral_nb.improving.search import Outcomes, Search, exercising, outcomes_of
+from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, trials_by_task
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.results.results import Results
 from corral_nb.tools.levels import Variant
 
+NOT_SHOWN_TRUE = "A model wrote this. A test can show that it helps, not that it is true: read it before you apply it."
 _STYLE = """<style>
 .cn-found { line-height: 1.45; max-width: 62em }
 .cn-found .headline { font-size: 1.25em; font-weight: 600 }
@@ -80,6 +81,8 @@ class Improvement:
         """What the model is shown, at the start and with the winner, as a unified diff of each changed tool."""
         lines: list[str] = []
         for name, (before, after) in self._texts.items():
+            if self._split.margin is None:
+                lines.append(f"# {NOT_SHOWN_TRUE}")
             labels = f"{name} ({self._start.name})", f"{name} ({self.variant.name})"
             lines += difflib.unified_diff(before.split("\n"), after.split("\n"), *labels, lineterm="")
         return "\n".join(lines)
@@ -123,12 +126,10 @@ class Improvement:
             yield f"This is test {self._test.number} on the same sealed tasks, so its interval is wider."
         if self.results.trials["score"].isna().any():
             yield f"{notes.unscored_note(self.results)} The decision counts them against the winner."
-        if untested := [name for name in self._texts if not exercising(self._outcomes, name)]:
+        if untested := [name for name in self._texts if not tasks_that_use(self._by_task, name)]:
             yield f"No sealed task exercises {listed(untested)}, so the test says little of that change."
         if notes.model_labelled(self.results):
             yield "A model drafted these tasks from the documentation, so they cannot test a fact that it omits."
-        if self._split.margin is None:
-            yield "A model wrote the new sentences. Read them: one can help and still be untrue."
 
     def _on_the_search(self) -> str:
         if len(self.tried) or self.stopped_because:
@@ -138,8 +139,8 @@ class Improvement:
         return "None was tried: a tool keeps its first sentence, and all of them unless an open task calls it rightly."
 
     @cached_property
-    def _outcomes(self) -> Outcomes:
-        return outcomes_of(self.results, self._suite, self._split.sealed)
+    def _by_task(self) -> TrialsByTask:
+        return trials_by_task(self.results, self._suite, self._split.sealed)
 
     def _score(self, level: str) -> float:
         return float(self.results.summary().set_index("level")["score"][level])
@@ -149,7 +150,8 @@ class Improvement:
 
     def _repr_html_(self) -> str:
         lines = "".join(f'<div class="soft">{escape(line)}</div>' for line in self._lines())
-        changes = "".join(f"<pre>{_marked(*texts)}</pre>" for texts in self._texts.values())
+        caution = f'<div class="soft">{NOT_SHOWN_TRUE}</div>' if self._split.margin is None else ""
+        changes = "".join(f"{caution}<pre>{_marked(*texts)}</pre>" for texts in self._texts.values())
         return (
             f'{_STYLE}<div class="cn-found tex2jax_ignore mathjax_ignore"><div class="headline">'
             f'{escape(self._headline())}</div>{lines}<div class="changes">{changes}</div></div>'

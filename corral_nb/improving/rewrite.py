@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from corral_nb.improving.blame import Fault, account_of, faults_in, scored_by
+import pandas as pd
+
+from corral_nb.improving.blame import Fault, describe_failure, find_faults, scored_by
 from corral_nb.improving.documentation import Versions
 from corral_nb.improving.leakage import copied_from, without_examples
+from corral_nb.improving.proposal import Proposal, mentions, read_proposal
 from corral_nb.improving.replies import said_in
-from corral_nb.improving.search import Outcome, Outcomes, Search, exercising, gains_of, is_gain
+from corral_nb.improving.search import ScoredTrial, Search, TrialsByTask, gains_of, is_gain, tasks_that_use
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import DOCSTRING, Sentence, sentences, texts, with_texts
+from corral_nb.tools.prose import Sentence, sentences
 from corral_nb.tools.tags import find_tags
 from corral_nb.tools.tool import Tool
 
@@ -49,11 +52,18 @@ _REPLACING = """
 {numbered}
 
 If one of these numbered sentences is wrong, begin with "Replace" and its number, as in "Replace 1:". """
-_REPLY = re.compile(r"(?is)\W*(?:replace (?P<number>\d{1,4})|add|(?:new )?sentence)[*_]*:[*_]*\s*(?P<text>.*)")
 
 
 def rewrite(search: Search, writer: Any) -> Versions:
     return _Rewriting(search, writer).run()
+
+
+class _Try(NamedTuple):
+    """How a proposal did on the open tasks."""
+
+    helps: bool
+    gains: pd.Series
+    trials: TrialsByTask
 
 
 class _Rewriting:
@@ -61,65 +71,60 @@ class _Rewriting:
         self.search, self.writer, self.level = search, writer, search.documentation.level
         self.kept: Versions = {}
         self.latest = dict(search.at_start)  # Each task's trials when it last ran with a kept change.
-        self.dropped: dict[Fault, list[str]] = {}
+        self.rejected: dict[Fault, list[str]] = {}
 
     def run(self) -> Versions:
         search = self.search
         for round_ in range(len(_AIMS)):
-            for fault in faults_in(self.latest, search.suite):
-                failures = faults_in(self.latest, search.suite).get(fault)  # An earlier change may have cured it.
+            for fault in find_faults(self.latest, search.suite):
+                failures = find_faults(self.latest, search.suite).get(fault)  # An earlier change may have cured it.
                 if failures and fault.tool in search.documentation.editable:
                     self.treat(fault, failures, round_)
         if not self.kept:
             return {}
         gains = gains_of(search.run(self.kept, search.tasks, "all changes"), search.at_start, search.tasks)
+        if not is_gain(gains):
+            search.undo()
         search.note("", "All kept changes together", "kept" if is_gain(gains) else "no gain", gains)
         return self.kept if is_gain(gains) else {}
 
-    def treat(self, fault: Fault, failures: list[Outcome], round_: int) -> None:
-        search = self.search
-        tool = self.kept.get(fault.tool, search.documentation.editable[fault.tool])
+    def treat(self, fault: Fault, failures: list[ScoredTrial], round_: int) -> None:
+        proposal = self.propose(fault, failures, round_)
+        if objection := self.objection(proposal):
+            self.reject(fault, proposal, objection, None)
+            return
+        tasks = {*tasks_that_use(self.latest, fault.tool), *(trial.task.id for trial in failures)}
+        if proposal.replaced and not fault.argument:
+            # Here the writer may name any sentence, and a small one names true ones. So the loss must help too.
+            added = replace(proposal, replaced=None)
+            if not self.objection(added) and not self.beats(proposal, added, tasks):
+                proposal = added
+        tried = self.try_out(proposal, tasks)
+        if not tried.helps:
+            self.reject(fault, proposal, "no gain", tried.gains)
+            return
+        # No pattern tells a writer's talk from its sentence. But talk does not help.
+        for part in reversed(proposal.parts()):
+            shorter = proposal.without(part)
+            if not self.objection(shorter) and not self.beats(proposal, shorter, tasks):
+                tried_shorter = self.try_out(shorter, tasks)
+                if tried_shorter.helps:
+                    proposal, tried = shorter, tried_shorter
+        self.search.note(fault.tool, str(proposal), "kept", tried.gains)
+        self.kept, self.latest = self.versions(proposal), {**self.latest, **tried.trials}
+
+    def propose(self, fault: Fault, failures: list[ScoredTrial], round_: int) -> Proposal:
+        tool = self.kept.get(fault.tool, self.search.documentation.editable[fault.tool])
         replaceable = _about(tool, fault.argument, self.level)
         request = self.request(tool, fault, failures, replaceable, round_)
-        text, replaced = _read(said_in(search.buyer.ask(self.writer, request, round_)), replaceable)
-        if copied_from(search.suite, text, tool.render(self.level)):  # The rule may be right without its example.
+        text, number = read_proposal(said_in(self.search.buyer.ask(self.writer, request, round_)))
+        if copied_from(self.search.suite, text, tool.render(self.level)):  # The rule may be right without its example.
             text = without_examples(text) or text
-        edited = _edited(tool, fault.argument, self.level, text, replaced)
-        gains, objection = None, self.objection(tool, edited, text)
-        own = {*exercising(self.latest, tool.name), *(trial.task.id for trial in failures)}
-        if replaced and not fault.argument and not objection:
-            # Here the writer may name any sentence, and a small one names true ones. So the loss must help too.
-            added = _edited(tool, None, self.level, text, None)
-            if not self.objection(tool, added, text) and not self.beats(edited, added, own):
-                edited, replaced = added, None
-        if not objection:
-            versions, trials = {**self.kept, tool.name: edited}, {}
-            # What says when to call a tool can draw calls away from the others.
-            for tasks in [own] if fault.argument else [own, set(search.tasks)]:
-                trials = search.run(versions, tasks, tool.name)
-                gains = gains_of(trials, self.latest, tasks)
-                if not is_gain(gains) and not (gains.sum() >= 0 and self.cures(fault, trials)):
-                    objection = "no gain"
-                    break
-        search.note(tool.name, f"{text} (for: {replaced.text})" if replaced else text, objection or "kept", gains)
-        if objection:
-            self.dropped.setdefault(fault, []).append(f"- {text[:LONGEST_SENTENCE]} ({objection})")
-        else:
-            self.kept, self.latest = versions, {**self.latest, **trials}
-
-    def beats(self, one: Tool, other: Tool, tasks: set[str]) -> bool:
-        after, before = (self.search.run({**self.kept, each.name: each}, tasks, each.name) for each in (one, other))
-        return is_gain(gains_of(after, before, tasks))
-
-    def cures(self, fault: Fault, trials: Outcomes) -> bool:
-        """Where two arguments are wrong, mending the first raises no score yet."""
-        if fault.argument is None:
-            return False
-        after, before = (scored_by(fault, each, self.search.suite) for each in (trials, self.latest))
-        return is_gain(gains_of(after, before, trials))
+        replaced = replaceable[number - 1] if 1 <= number <= len(replaceable) else None
+        return Proposal(tool, fault.argument, self.level, text, replaced)
 
     def request(
-        self, tool: Tool, fault: Fault, failures: list[Outcome], replaceable: list[Sentence], round_: int
+        self, tool: Tool, fault: Fault, failures: list[ScoredTrial], replaceable: list[Sentence], round_: int
     ) -> str:
         for_argument, for_tool = _AIMS[round_]
         if fault.argument:
@@ -127,29 +132,62 @@ class _Rewriting:
         else:
             complaint, aim = "It failed at these requests:", for_tool
         # A small model copies what it is shown, so only the last round shows what was rejected.
-        dropped = "\n".join(self.dropped.get(fault, ())) if round_ == len(_AIMS) - 1 else ""
-        numbered = "\n".join(f"{number}. {each.text}" for number, each in enumerate(replaceable, 1))
+        rejected = "\n".join(self.rejected.get(fault, ())) if round_ == len(_AIMS) - 1 else ""
+        numbered = "\n".join(f"{number}. {sentence.text}" for number, sentence in enumerate(replaceable, 1))
+        shown = [describe_failure(trial, tool, fault.argument) for trial in failures[:MOST_FAILURES_SHOWN]]
         return _REQUEST.format(
             documentation=tool.render(self.level),
             complaint=complaint,
-            failures="\n\n".join(account_of(each, tool, fault.argument) for each in failures[:MOST_FAILURES_SHOWN]),
-            tried=f"These sentences were rejected. Write a different one.\n{dropped}\n\n" if dropped else "",
+            failures="\n\n".join(shown),
+            tried=f"These sentences were rejected. Write a different one.\n{rejected}\n\n" if rejected else "",
             aim=aim.format(argument=fault.argument, tool=tool.name),
             replacing=_REPLACING.format(numbered=numbered) if replaceable else "",
         )
 
-    def objection(self, tool: Tool, edited: Tool, text: str) -> str | None:
-        before, after = (each.render(self.level) for each in (tool, edited))
+    def objection(self, proposal: Proposal) -> str | None:
+        """Why it is not worth a trial, if so."""
+        text, before = proposal.text, proposal.tool.render(self.level)
         if not text or len(text) > LONGEST_SENTENCE:
             return "empty, cut off or too long"
         if text in " ".join(before.split()):
             return "already there"
         if copied := copied_from(self.search.suite, text, before):
             return f"copies a task: {copied}"
-        is_plain = text.isprintable() and not find_tags(text)[0] and text in after
-        if not is_plain or not self.search.documentation.can_test(edited):
+        is_plain = text.isprintable() and not find_tags(text)[0] and text in proposal.edited.render(self.level)
+        if not is_plain or not self.search.documentation.can_test(proposal.edited):
             return "not plain text"
+        if mistake := proposal.new_mistake(self.search.suite.all_tools):
+            return f"fails lint: {mistake}"
         return None
+
+    def reject(self, fault: Fault, proposal: Proposal, reason: str, gains: pd.Series | None) -> None:
+        self.search.note(fault.tool, str(proposal), reason, gains)
+        self.rejected.setdefault(fault, []).append(f"- {proposal.text[:LONGEST_SENTENCE]} ({reason})")
+
+    def versions(self, proposal: Proposal) -> Versions:
+        return {**self.kept, proposal.tool.name: proposal.edited}
+
+    def trials_with(self, proposal: Proposal, tasks: set[str]) -> TrialsByTask:
+        return self.search.run(self.versions(proposal), tasks, proposal.tool.name)
+
+    def beats(self, one: Proposal, other: Proposal, tasks: set[str]) -> bool:
+        return is_gain(gains_of(self.trials_with(one, tasks), self.trials_with(other, tasks), tasks))
+
+    def try_out(self, proposal: Proposal, own_tasks: set[str]) -> _Try:
+        tried = self.try_on(proposal, own_tasks)
+        if tried.helps and not proposal.argument:  # What says when to call a tool can draw calls from the others.
+            return self.try_on(proposal, set(self.search.tasks))
+        return tried
+
+    def try_on(self, proposal: Proposal, tasks: set[str]) -> _Try:
+        before, after = self.search.baseline(self.kept, tasks), self.trials_with(proposal, tasks)
+        gains = gains_of(after, before, tasks)
+        helps = is_gain(gains)
+        if not helps and proposal.argument and gains.sum() >= 0:
+            # Where two arguments are wrong, mending the first raises no score yet.
+            fault, suite = Fault(proposal.tool.name, proposal.argument), self.search.suite
+            helps = is_gain(gains_of(scored_by(fault, after, suite), scored_by(fault, before, suite), after))
+        return _Try(helps, gains, after)
 
 
 def _about(tool: Tool, argument: str | None, level: Variant) -> list[Sentence]:
@@ -157,36 +195,6 @@ def _about(tool: Tool, argument: str | None, level: Variant) -> list[Sentence]:
     shown = sentences(tool, level)
     if argument is None:
         return shown
-    names_it = re.compile(rf"(?i)(?<!\w){re.escape(argument)}(?!\w)").search
-    of_tool = [each for each in shown if not each.arguments][1:]
-    own = [each for each in shown if argument in (name.partition(".")[0] for name in each.arguments)]
-    return [each for each in of_tool if names_it(each.text)] + own
-
-
-def _read(reply: str, replaceable: list[Sentence]) -> tuple[str, Sentence | None]:
-    """The writer's sentence on one line, and the one that it replaces."""
-    lines = [line for line in reply.splitlines() if line.strip() and not line.startswith("```")]
-    if len(lines) > 1 and lines[0].rstrip().endswith(":") and not _REPLY.match(lines[0]):  # "Here it is:"
-        lines = lines[1:]
-    text, replaced = " ".join(" ".join(lines).split()), None
-    if marked := _REPLY.fullmatch(text):
-        text, replaced = marked["text"], dict(enumerate(replaceable, 1)).get(int(marked["number"] or 0))
-    if quoted := re.fullmatch(r'"(?!")(.*[.!?])"', text):
-        text = quoted[1]
-    return text, replaced
-
-
-def _edited(tool: Tool, argument: str | None, level: Variant, text: str, replaced: Sentence | None) -> Tool:
-    """A new sentence follows what the level shows of the argument, or else the tool's summary."""
-    prose = texts(tool)
-    if replaced:
-        old = prose[replaced.place]
-        return with_texts(tool, {replaced.place: old[: replaced.start] + text + old[replaced.end :]})
-    own = [each for each in sentences(tool, level) if each.arguments == (argument,)]
-    summary = sentences(tool, Variant("minimal", drop=level.drop))
-    neighbours = [each for each in own if each.section == own[0].section] or summary
-    if not neighbours:
-        return with_texts(tool, {DOCSTRING: f"{text}\n\n{prose[DOCSTRING].strip()}".strip()})
-    last = neighbours[-1]
-    old, stop = prose[last.place], "." if last.text[-1].isalnum() else ""
-    return with_texts(tool, {last.place: f"{old[: last.end]}{stop} {text}{old[last.end :]}"})
+    of_tool = [sentence for sentence in shown if not sentence.arguments]
+    own = [sentence for sentence in shown if argument in (name.partition(".")[0] for name in sentence.arguments)]
+    return [sentence for sentence in of_tool[1:] if mentions(sentence.text, argument)] + own

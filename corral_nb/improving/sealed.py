@@ -25,7 +25,7 @@ def is_sealed(task: Task) -> bool:
 def _digest(messages: list[dict[str, Any]]) -> bytes:
     """Case and spacing are left out, so that a prompt and its retyped twin are on one side."""
     contents = [message["content"] for message in messages]
-    plain = [" ".join(each.lower().split()) if isinstance(each, str) else each for each in contents]
+    plain = [" ".join(content.lower().split()) if isinstance(content, str) else content for content in contents]
     return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).digest()
 
 
@@ -93,7 +93,8 @@ class Split:
             designs = map(store.design, sorted(store.starts()))
             earlier = [_evidence(design) for design in designs if _is_test(design, prompts)]
         own = _evidence(origin.design)
-        return 1 + list(dict.fromkeys([*earlier, own])).index(own)
+        tests_in_order = list(dict.fromkeys([*earlier, own]))
+        return tests_in_order.index(own) + 1
 
     def test(self, winner: Variant, buyer: Buyer) -> SealedTest:
         study = self.study_of(self.sealed, winner)
@@ -106,9 +107,10 @@ class Split:
             return trials["score"].fillna(unscored).groupby(trials["task"]).mean()
 
         start, tail = study.levels[0], tail_of(number)
-        found, worst = Paired.of(means(winner, math.nan) - means(start, math.nan)), means(winner, 0) - means(start, 1)
-        passes = Paired.of(worst).bound(tail) > self._least
-        return SealedTest(results, number, found.mean, found.bound(tail), found.bound(1 - tail), passes)
+        measured = Paired.of(means(winner, unscored=math.nan) - means(start, unscored=math.nan))
+        at_worst = Paired.of(means(winner, unscored=0) - means(start, unscored=1))
+        passes = at_worst.bound(tail) > self._least
+        return SealedTest(results, number, measured.mean, measured.bound(tail), measured.bound(1 - tail), passes)
 
 
 def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:

@@ -19,9 +19,7 @@ from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task, calls_in
 
 
-class Outcome(NamedTuple):
-    """A scored trial."""
-
+class ScoredTrial(NamedTuple):
     task: Task
     score: float
     calls: list[Call]
@@ -30,11 +28,11 @@ class Outcome(NamedTuple):
 
     @property
     def tools(self) -> set[str]:
-        """Those that it exercises."""
+        """Those that it called, or should have."""
         return {call.name for call in (*self.calls, *(self.expected or ()))}
 
 
-Outcomes = dict[str, list[Outcome]]  # By task id.
+TrialsByTask = dict[str, list[ScoredTrial]]  # By task id.
 
 
 class Search:
@@ -46,30 +44,40 @@ class Search:
         self.log: list[dict[str, Any]] = []
 
     @cached_property
-    def at_start(self) -> Outcomes:
+    def at_start(self) -> TrialsByTask:
         results = self.buyer.run(self._study, "the start")
         if results.trials["score"].isna().all():
             raise Unfinished(unscored_note(results))
-        return outcomes_of(results, self.suite, self.suite.tasks)
+        return trials_by_task(results, self.suite, self.suite.tasks)
 
-    def run(self, versions: Versions, task_ids: Iterable[str], doing: str) -> Outcomes:
+    def run(self, versions: Versions, task_ids: Iterable[str], doing: str) -> TrialsByTask:
         level = self.documentation.variant(versions, "candidate")
         study = self._study.replace(suite=self.suite.select(task_ids), levels=level)
-        return outcomes_of(self.buyer.run(study, doing), self.suite, study.suite.tasks)
+        return trials_by_task(self.buyer.run(study, doing), self.suite, study.suite.tasks)
+
+    def baseline(self, versions: Versions, task_ids: Iterable[str]) -> TrialsByTask:
+        """What a further change is measured against, so that it is not blamed for another tool's."""
+        return self.run(versions, task_ids, "the changes so far") if versions else self.at_start
 
     def note(self, tool: str, change: str, outcome: str, gains: pd.Series | None = None) -> None:
         figures = {"gain": math.nan, "tasks": 0} if gains is None else {"gain": gains.mean(), "tasks": len(gains)}
         self.log.append({"tool": tool, "change": change, **figures, "outcome": outcome})
 
+    def undo(self) -> None:
+        """Note that the changes kept so far failed together."""
+        for row in self.log:
+            if row["outcome"] == "kept":
+                row["outcome"] = "undone"
 
-def outcomes_of(results: Results, suite: Suite, tasks: Iterable[Task]) -> Outcomes:
-    outcomes: Outcomes = {}
+
+def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> TrialsByTask:
+    by_task: TrialsByTask = {}
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
         task, transcript = by_id[trial.task], results.transcript(trial.key)
-        outcome = Outcome(task, trial.score, calls_in(transcript), expected_calls(task, suite), transcript)
-        outcomes.setdefault(task.id, []).append(outcome)
-    return outcomes
+        outcome = ScoredTrial(task, trial.score, calls_in(transcript), expected_calls(task, suite), transcript)
+        by_task.setdefault(task.id, []).append(outcome)
+    return by_task
 
 
 def expected_calls(task: Task, suite: Suite) -> list[Call] | None:
@@ -79,14 +87,14 @@ def expected_calls(task: Task, suite: Suite) -> list[Call] | None:
         return None
 
 
-def exercising(outcomes: Outcomes, tool: str) -> list[str]:
-    return [task for task, trials in outcomes.items() if any(tool in trial.tools for trial in trials)]
+def tasks_that_use(by_task: TrialsByTask, tool: str) -> list[str]:
+    return [task for task, trials in by_task.items() if any(tool in trial.tools for trial in trials)]
 
 
-def gains_of(after: Outcomes, before: Outcomes, task_ids: Iterable[str]) -> pd.Series:
+def gains_of(after: TrialsByTask, before: TrialsByTask, task_ids: Iterable[str]) -> pd.Series:
     """For each of these tasks that had a score. One that has none now counts as 0."""
 
-    def mean(trials: list[Outcome]) -> float:
+    def mean(trials: list[ScoredTrial]) -> float:
         return sum(trial.score for trial in trials) / max(len(trials), 1)
 
     gains = {task: mean(after.get(task, [])) - mean(before[task]) for task in task_ids if task in before}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from corral_nb.improving.documentation import Versions
-from corral_nb.improving.search import Search, exercising, gains_of, is_gain
+from corral_nb.improving.search import Search, gains_of, is_gain, tasks_that_use
 from corral_nb.results.formatting import counted
 from corral_nb.tools.prose import Sentence, sentences, without_sentences
 from corral_nb.tools.tool import Tool
@@ -14,29 +14,35 @@ def shorten(search: Search) -> Versions:
     for on_all_tasks in (False, True):
         kept: Versions = {}
         for tool in search.documentation.editable.values():
-            tasks = list(search.tasks) if on_all_tasks else exercising(search.at_start, tool.name)
+            tasks = list(search.tasks) if on_all_tasks else tasks_that_use(search.at_start, tool.name)
             kept = _shorten_tool(search, tool, kept, tasks)
         if not kept:
             break
         gains = gains_of(search.run(kept, search.tasks, "all deletions"), search.at_start, search.tasks)
-        search.note("", "All kept deletions together", "does harm" if is_gain(-gains) else "kept", gains)
         if not is_gain(-gains):
+            search.note("", "All kept deletions together", "kept", gains)
             return kept
+        search.undo()
+        search.note("", "All kept deletions together", "does harm", gains)
     return {}
 
 
-def _shorten_tool(search: Search, tool: Tool, kept: Versions, tasks: list[str]) -> Versions:
+def _shorten_tool(search: Search, tool: Tool, of_other_tools: Versions, tasks: list[str]) -> Versions:
+    if not (spare := _spare(search, tool)):
+        return of_other_tools
+    kept, before = of_other_tools, search.baseline(of_other_tools, tasks)
     gone: list[Sentence] = []
-    groups = [spare] if (spare := _spare(search, tool)) else []
+    groups = [spare]
     while groups:
         group = groups.pop()
         edited = without_sentences(tool, [*gone, *group])
         change = f"Delete: {group[0].text}" if len(group) == 1 else f"Delete {counted(len(group), 'sentence')}"
         if _only_loses(search, tool, edited):
-            versions = {**kept, tool.name: edited}
-            gains = gains_of(search.run(versions, tasks, tool.name), search.at_start, tasks)
-            search.note(tool.name, change, "does harm" if is_gain(-gains) else "kept", gains)
-            if not is_gain(-gains):
+            versions = {**of_other_tools, tool.name: edited}
+            gains = gains_of(search.run(versions, tasks, tool.name), before, tasks)
+            does_harm = is_gain(-gains)
+            search.note(tool.name, change, "does harm" if does_harm else "kept", gains)
+            if not does_harm:
                 kept, gone = versions, [*gone, *group]
                 continue
         if half := len(group) // 2:
@@ -55,15 +61,19 @@ def _spare(search: Search, tool: Tool) -> list[Sentence]:
         return []
     used = {argument for call in calls for argument in call.arguments}
     shown = sentences(tool, search.documentation.level)
-    first = next((each for each in shown if not each.arguments), None)
-    return [each for each in shown if each != first and all(name.partition(".")[0] in used for name in each.arguments)]
+    of_tool = [sentence for sentence in shown if not sentence.arguments]
+    spare = []
+    for sentence in shown:
+        arguments = {name.partition(".")[0] for name in sentence.arguments}
+        if sentence not in of_tool[:1] and arguments <= used:
+            spare.append(sentence)
+    return spare
 
 
 def _only_loses(search: Search, tool: Tool, edited: Tool) -> bool:
     """With a paragraph gone, the next can take its place, and show at a level that hid it."""
-    documentation = search.documentation
-    before, after = (
-        {word for sentence in sentences(each, documentation.level) for word in sentence.text.split()}
-        for each in (tool, edited)
-    )
-    return after <= before and documentation.can_test(edited)
+
+    def words(version: Tool) -> set[str]:
+        return {word for sentence in sentences(version, search.documentation.level) for word in sentence.text.split()}
+
+    return words(edited) <= words(tool) and search.documentation.can_test(edited)

@@ -3,10 +3,13 @@ import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import corral_nb as cn
 from corral_nb.improving.improve import improve
 from corral_nb.improving.leakage import copied_from, without_examples
+from corral_nb.improving.proposal import read_proposal
 from corral_nb.improving.sealed import is_sealed, tail_of
 from corral_nb.results.stats import Paired
 
@@ -65,6 +68,7 @@ def test_a_missing_fact_is_written_unseen_by_sealed_tasks_and_adopted(level, lin
     assert "Spin for" in seen and not [t for t in study.suite.tasks if t.id in found.sealed and t.prompt in seen]
     assert found.low == pytest.approx(found.results.compare(level)["low"][0])
     assert repr(found).startswith("Adopt") and f"<ins> {RULE}</ins>" in found._repr_html_()
+    assert all("not that it is true" in shown for shown in (found.diff(), found._repr_html_()))
 
 
 def test_two_faults_in_one_call_are_mended_in_turn():
@@ -79,6 +83,69 @@ def test_two_faults_in_one_call_are_mended_in_turn():
     tasks = [cn.Task(n, f"Do {n}.", target=f"f({n}, {n})") for n in range(1, 21)]
     found = improve(make_study(agent, [described("f", "", x={}, y={})], tasks), writer=writer)
     assert found.decision == "adopt" and "+Copy x. Copy y." in found.diff()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Here is the sentence:\n```text\n{}\n```\nThis should fix the failures above.",
+        'Sure! Here is a sentence to add: "{}"',
+        "I would add this:\n\n> {}\n\nIt tells the agent the unit.",
+        "**Sentence:** {}\n\nExplanation: the agent did not know that it is in minutes.",
+        "Of course. {} I hope that this helps!",
+        "**{}**",
+    ],
+)
+def test_a_writers_talk_is_left_out(reply):
+    found = improve(make_study(Agent()), writer=Scripted(reply.format(RULE)))
+    assert f"+Run the centrifuge. {RULE}\n" in found.diff()
+
+
+@given(
+    st.lists(st.sampled_from(["```", "\n", '"', "**", "> ", ": ", "Replace 2:", "Here is", "It is.", " "]), max_size=9)
+)
+def test_a_proposal_is_one_line_of_the_writers_own_characters(parts):
+    text, _ = read_proposal("".join(parts))
+    characters = iter("".join(parts))
+    assert "\n" not in text and all(character in characters for character in text.replace(" ", ""))
+
+
+@pytest.mark.parametrize("text", ['"A-2" is the format.', "**Note:** it is so.", 'Format: "Row 1."', '"A." or "B."'])
+def test_a_sentence_keeps_its_own_quotes_and_colons(text):
+    assert read_proposal(text) == (text, 0)
+
+
+def test_an_example_stays_with_its_rule():
+    text = f"{RULE} For example, 100 hours are 6000."
+    assert text in improve(make_study(Agent()), writer=Scripted(text)).diff()
+
+
+def test_a_sentence_gets_no_credit_for_another_tools():
+    def agent(request):
+        system, task = (request["messages"][index]["content"] for index in (0, -1))
+        return call(task.split()[0], time=int(task.split()[1]) * (60 if "in minutes" in system else 1))
+
+    def writer(request):
+        return RULE if "## spin" in request["messages"][0]["content"] else "Be careful."
+
+    names = ["spin"] * 30 + ["wait"] * 10
+    tasks = [cn.Task(n, f"{name} {n} hours", target=f"{name}({60 * n})") for n, name in enumerate(names, 1)]
+    tools = [described("spin", "Spin.", time={}), described("wait", "Wait.", time={})]
+    found = improve(make_study(agent, tools, tasks), writer=writer)
+    assert found.decision == "adopt" and list(found.variant.replace) == ["spin"]
+
+
+def test_a_sentence_gets_no_blame_for_another_tools_deletion():
+    def agent(request):
+        name, path = request["messages"][-1]["content"].split()
+        return call(name if "overwrites" in request["messages"][0]["content"] else "write", path=path)
+
+    names = ["write", "edit"] * 12
+    tasks = [cn.Task(n, f"{name} f{n}", target=f"{name}('f{n}')") for n, name in enumerate(names)]
+    tools = [described("write", "Write. It overwrites.", path={}), described("edit", "Edit. It hums.", path={})]
+    tried = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.3).tried
+    assert list(tried.query("tool == 'write'")["outcome"]) == ["undone", "does harm"]
+    assert list(tried.query("tool == 'edit'")["outcome"]) == ["undone", "kept"]
 
 
 def test_a_wrong_sentence_is_replaced():
@@ -108,6 +175,8 @@ def test_a_tools_sentence_is_replaced_only_if_keeping_it_does_harm(summary, expe
         ("It is in minutes: " + ", ".join(str(60 * n) for n in range(2, 22)), "copies a task"),
         ("It is in minutes. [/BRIEF] [DETAILED] So.", "not plain text"),
         ("It is in minutes\0.", "not plain text"),
+        ("The time is in minutes, and defaults to 7.", "fails lint"),
+        ("It is in minutes. Call `balance_rotor()` first.", "fails lint: balance_rotor is mentioned"),
     ],
 )
 def test_a_useless_writer_spends_no_sealed_task(reply, outcome):
