@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,11 @@ from matplotlib.lines import Line2D
 from corral_nb.reporting import canvas
 from corral_nb.reporting.canvas import plain
 from corral_nb.reporting.comparison import comparison_of
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.frame import CONDITION, LEVELS, tokens_of
 from corral_nb.results.stats import ALPHA
+
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
 
 __all__ = ["curve", "failures", "forest", "heatmap", "pareto"]
 
@@ -25,7 +27,7 @@ _SCORE_LABEL = "Score (mean over tasks, 95% interval)"
 _MOST_TASKS_NAMED = 60
 
 
-def curve(results: Evidence, *, ax: Any = None, facet: str | None = None, strict: bool = False) -> Any:
+def curve(results: Results, *, ax: Any = None, facet: str | None = None, strict: bool = False) -> Any:
     """Score against level, with a line for each model and format. Each level's tokens stand under its name.
 
     Variants have no order, so no line joins them. With `facet="model"` or `"format"`, each gets its own
@@ -96,7 +98,7 @@ def _hollow(label: str) -> Line2D:
 
 
 def forest(
-    results: Evidence,
+    results: Results,
     baseline: Any = None,
     *,
     ax: Axes | None = None,
@@ -149,7 +151,7 @@ def forest(
     return canvas.finish(ax, results, handles, title=" ".join(filter(None, title)))
 
 
-def pareto(results: Evidence, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
+def pareto(results: Results, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
     """Score against `tokens` or `cost`. The dashed front joins the conditions that none beats on both."""
     if x not in ("tokens", "cost"):
         raise ValueError(f"Cannot plot against {x!r}. Choose from: tokens, cost.")
@@ -180,7 +182,7 @@ def pareto(results: Evidence, *, ax: Axes | None = None, x: str = "tokens", stri
     return canvas.finish(ax, results)
 
 
-def heatmap(results: Evidence, *, ax: Axes | None = None, strict: bool = False) -> Axes:
+def heatmap(results: Results, *, ax: Axes | None = None, strict: bool = False) -> Axes:
     """Each task's mean score in each condition, easiest first. Grey has no score."""
     names = _condition_names(_summary(results, strict))
     table = results.by_task(strict=strict)
@@ -201,7 +203,7 @@ def heatmap(results: Evidence, *, ax: Axes | None = None, strict: bool = False) 
     return canvas.finish(ax, results)
 
 
-def failures(results: Evidence, *, ax: Axes | None = None) -> Axes:
+def failures(results: Results, *, ax: Axes | None = None) -> Axes:
     """The share of each condition's trials that fell short, by first cause."""
     summary = _summary(results, False)
     names = _condition_names(summary)
@@ -221,8 +223,8 @@ def failures(results: Evidence, *, ax: Axes | None = None) -> Axes:
     return canvas.finish(ax, results, handles)
 
 
-def _summary(results: Evidence, strict: bool) -> pd.DataFrame:
-    if not isinstance(results, Evidence):
+def _summary(results: Results, strict: bool) -> pd.DataFrame:
+    if not hasattr(results, "verdict"):
         raise TypeError(f"A plot takes results, not a {type(results).__name__}. For a frame, use cn.Results(frame).")
     if results.trials["score"].isna().all():
         raise ValueError("No trial has a score, so there is nothing to plot. Print the results to see why.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.frame import UNKNOWN
+
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
 
 COLOURS = [sns.color_palette("colorblind")[index] for index in (0, 1, 2, 4, 3, 9, 5, 7, 6)]  # Yellow is too faint.
 _MARKERS = "osD^vP*Xph"  # So that lines differ in print too.
@@ -78,7 +80,7 @@ def legend_rows(labels: Sequence[str], width: float) -> int:
     return -(-len(labels) // columns)
 
 
-def finish(ax: Axes, results: Evidence, handles: Sequence[Any] = (), *, title: str = "") -> Axes:
+def finish(ax: Axes, results: Results, handles: Sequence[Any] = (), *, title: str = "") -> Axes:
     """Put the legend above the axes, and the title above that."""
     handles = [each for each in handles if each.get_label() and not each.get_label().startswith("_")]
     rows = legend_rows([each.get_label() for each in handles], width_of(ax))

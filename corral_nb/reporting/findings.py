@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from corral_nb.results import stats
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import counted, interval, listed, named, number
-from corral_nb.results.frame import CONDITION, LEVELS, tokens_of, varying
+from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, varying
 from corral_nb.results.stats import ALPHA, Paired
 from corral_nb.store.records import Condition
 
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
 
-def headline(results: Evidence, compared: pd.DataFrame, by: str, margin: float) -> str:
+
+def headline(results: Results, compared: pd.DataFrame, by: str, margin: float) -> str:
     baseline, tested = results.baseline(by=by), compared.dropna(subset="p")
     if tested.empty:
         if compared["tasks"].any():
@@ -23,8 +26,8 @@ def headline(results: Evidence, compared: pd.DataFrame, by: str, margin: float) 
         return f"Nothing to compare: no {by} shares a scored task with {baseline}."
     others = [axis for axis in varying(results.conditions) if axis != by]
     better, worse = (tested[tested["decision"] == word] for word in ("better", "worse"))
-    is_ladder = by == "level" and all(each.level in LEVELS for each in results.conditions)
-    is_ladder = is_ladder and baseline == min((each.level for each in results.conditions), key=LEVELS.index)
+    levels = names_of(results.conditions, "level")
+    is_ladder = by == "level" and set(levels) <= set(LEVELS) and baseline == min(levels, key=LEVELS.index)
     if len(better) and len(worse):
         above, below = (_largest(rows, by, [*others, by]) for rows in (better, worse))
         return f"Results are mixed: {above} {baseline}, and {below} it."
@@ -59,7 +62,7 @@ def _scope(found: pd.DataFrame, tested: pd.DataFrame, others: list[str]) -> str:
     return f" for {len(shown)} of {len(lines)} {noun}"
 
 
-def advice(results: Evidence, compared: pd.DataFrame, summary: pd.DataFrame, by: str, margin: float) -> str:
+def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: str, margin: float) -> str:
     """The second line: which level is enough, or else how much could have been missed."""
     tested = compared.dropna(subset="p")
     if tested.empty:
@@ -75,23 +78,24 @@ def advice(results: Evidence, compared: pd.DataFrame, summary: pd.DataFrame, by:
             return _against_the_best(results, lines[0], enough, found, summary, margin)
         if enough:
             others = [axis for axis in varying(results.conditions) if axis != by]
-            choices = listed((f"{each.level} for {named(each, others)}" for each in enough), most=4)
+            choices = listed((f"{choice.level} for {named(choice, others)}" for choice in enough), most=4)
             rest = " The rest are undecided." if len(enough) < len(lines) else ""
             return f"The cheapest level shown to lose at most {margin:g}: {choices}.{rest}"
         if len(found):
-            return f"{counted(tested['tasks'].max(), 'task')} cannot say which level is the cheapest that is enough."
+            return f"To tell which is the cheapest level that loses at most {margin:g}, you need more tasks."
     if (undecided := tested[tested["decision"] == "undecided"]).empty:
         return ""
-    low, high = (number(each, signed=True) for each in (undecided["low"].min(), undecided["high"].max()))
+    low, high = number(undecided["low"].min(), signed=True), number(undecided["high"].max(), signed=True)
     scope = " in the undecided rows" if len(undecided) < len(tested) else ""
-    line = f"{counted(undecided['tasks'].max(), 'task')} cannot rule out a difference from {low} to {high}{scope}."
+    tasks = counted(undecided["tasks"].max(), "task")
+    line = f"With {tasks}, the true difference could be anywhere from {low} to {high}{scope}."
     needed = results.tasks_needed(gain=0.1, comparisons=len(tested))
     if needed > tested["tasks"].max():
-        line += f" About {needed:,} would find one of 0.1."
+        line += f" To find a difference of 0.1, you need about {needed:,} tasks."
     return line
 
 
-def _by_plan(results: Evidence, tested: pd.DataFrame, margin: float) -> str:
+def _by_plan(results: Results, tested: pd.DataFrame, margin: float) -> str:
     """The looks compare levels with the baseline alone, so they cannot say which of two better ones is enough."""
     line = "Every level was decided"
     if results.stopped_early and results.design:
@@ -101,12 +105,12 @@ def _by_plan(results: Evidence, tested: pd.DataFrame, margin: float) -> str:
     return f"{line}."
 
 
-def _enough(results: Evidence, lines: list[list[Condition]], found: pd.DataFrame, margin: float) -> list[Condition]:
+def _enough(results: Results, lines: list[list[Condition]], found: pd.DataFrame, margin: float) -> list[Condition]:
     """The recommendations, less any that would have people pay more than the baseline for no gain that was shown."""
     gains = found.loc[found["decision"] == "better", ["model", "format"]].to_numpy().tolist()
     baseline, enough = results.baseline(), []
     for line, level in zip(lines, results.recommend(margin=margin)["level"], strict=True):
-        levels = [each.level for each in line]
+        levels = [condition.level for condition in line]
         if level in levels:
             choice = line[levels.index(level)]
             if [choice.model, choice.format] in gains or baseline not in levels[: levels.index(level)]:
@@ -115,7 +119,7 @@ def _enough(results: Evidence, lines: list[list[Condition]], found: pd.DataFrame
 
 
 def _against_the_best(
-    results: Evidence,
+    results: Results,
     cheapest_first: list[Condition],
     enough: list[Condition],
     found: pd.DataFrame,
@@ -129,29 +133,30 @@ def _against_the_best(
     cheaper = cheapest_first[: cheapest_first.index(best)]
     tokens = tokens_of(summary.set_index("level"))
 
-    def described(each: Condition) -> str:
-        if 0 < tokens[each.level] < 0.995 * tokens[best.level]:
-            return f"{each.level}, at {tokens[each.level] / tokens[best.level]:.0%} of the tokens,"
-        return each.level
+    def saving(level: str) -> str:
+        """A sentence with a space after it, or nothing if this level uses about as many tokens as the best."""
+        if not 0 < tokens[level] < 0.995 * tokens[best.level]:
+            return ""
+        return f"{level} uses {1 - tokens[level] / tokens[best.level]:.0%} fewer tokens than {best.level}. "
 
     if enough and (enough[0] in cheaper or not cheaper):
-        return f"{described(enough[0])} is enough: it is shown to lose at most {margin:g} to any other level."
-    table, tail = results.grid.scores, ALPHA / max(1, len(cheapest_first) - 1)
-    for each in cheaper:
-        test = Paired.of(table[each] - table[best])
+        level = enough[0].level
+        return f"{saving(level)}{level} is enough: it is shown to lose at most {margin:g} to any other level."
+    scores, tail = results.grid.scores, ALPHA / max(1, len(cheapest_first) - 1)
+    for candidate in cheaper:
+        test = Paired.of(scores[candidate] - scores[best])
         if test.tasks and test.bound(1 - tail) >= 0:
-            line = f"{counted(test.tasks, 'task')} cannot say whether {described(each)} is enough."
             # It is settled once the level is shown to be either worse or within the margin.
             needed = stats.tasks_needed(test.variance, max(-test.mean, test.mean + margin), tail)
-            if test.tasks < needed < math.inf:
-                line += f" About {needed:,} would."
-            return line
+            tasks = f"about {needed:,}" if test.tasks < needed < math.inf else "more"
+            question = f"whether {candidate.level} scores as well as {best.level}"
+            return f"{saving(candidate.level)}To tell {question}, you need {tasks} tasks; you have {test.tasks:,}."
     if cheaper:
         return f"Every cheaper level is shown to score below {best.level}."
     return f"{best.level} is the cheapest level, and none is shown to beat it."
 
 
-def other_findings(results: Evidence, by: str) -> Iterator[str]:
+def other_findings(results: Results, by: str) -> Iterator[str]:
     """Where there are several models or formats: the effect over all of them, and how they differ."""
     axes = varying(results.conditions)
     if not (others := [axis for axis in axes if axis != by]):
@@ -162,7 +167,7 @@ def other_findings(results: Evidence, by: str) -> Iterator[str]:
         yield from _findings(results, f"By {axis}", axes, by=axis, pool=None)
 
 
-def _findings(results: Evidence, lead: str, axes: list[str], *, by: str, pool: list[str] | None) -> Iterator[str]:
+def _findings(results: Results, lead: str, axes: list[str], *, by: str, pool: list[str] | None) -> Iterator[str]:
     baseline = results.baseline(by=by)
     tested = results.compare(baseline, by=by, pool=pool).dropna(subset="p")
     if results.stopped_early:

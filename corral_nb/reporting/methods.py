@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corral_nb.reporting.notes import model_labelled
 from corral_nb.results.early_stopping import Looks
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
 from corral_nb.store.records import Design
+
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
 
 _STATUSES = {
     "provider_error": "a fault of the model's provider",
@@ -23,49 +25,49 @@ _STATUSES = {
 }
 
 
-def methods_of(results: Evidence) -> str:
+def methods_of(results: Results) -> str:
     if results.trials["score"].isna().all():
         raise ValueError("No trial has a score, so there are no methods to describe. Print the results to see why.")
     sentences = [*_study(results), *_exclusions(results), *_tests(results), *_stopping(results)]
     versions = [f"{name} {version}" for design in results.designs for name, version in design.versions.items()]
     if versions:
-        sentences.append(f"The trials ran on {_all(versions)}.")
+        sentences.append(f"The trials ran on {_list_all(versions)}.")
     return " ".join(sentences)
 
 
-def _all(items: Iterable[Any]) -> str:
-    distinct = list(dict.fromkeys(str(each) for each in items if each is not None))
+def _list_all(items: Iterable[Any]) -> str:
+    distinct = list(dict.fromkeys(str(item) for item in items if item is not None))
     return listed(distinct, most=len(distinct))
 
 
-def _study(results: Evidence) -> Iterator[str]:
+def _study(results: Results) -> Iterator[str]:
     trials, designs = results.trials, results.designs
     levels, formats, models = (names_of(results.conditions, name) for name in ("level", "format", "model"))
     tasks = trials.groupby("suite", sort=False)["task"].nunique()
     suites = [_suite(str(name), count, len(tasks), designs) for name, count in tasks.items()]
-    source = "" if list(tasks.index) == [UNKNOWN] else f" from {_all(suites)}"
+    source = "" if list(tasks.index) == [UNKNOWN] else f" from {_list_all(suites)}"
     yield (
-        f"We evaluated {counted(len(levels), 'version')} of the tools' documentation ({_all(levels)}) on "
+        f"We evaluated {counted(len(levels), 'version')} of the tools' documentation ({_list_all(levels)}) on "
         f"{counted(tasks.sum(), 'task')}{source}."
     )
     if drafted := model_labelled(results):
         yield f"A language model wrote and labelled {drafted:,} of the tasks."
     if models != [UNKNOWN]:
-        described = _all(text for label in models for text in _model(label, designs))
+        described = _list_all(text for label in models for text in _model(label, designs))
         yield f"The model was {described}." if len(models) == 1 else f"The models were {described}."
     if formats != [UNKNOWN]:
-        yield f"Tools were called in the {_all(formats)} {'format' if len(formats) == 1 else 'formats'}."
+        yield f"Tools were called in the {_list_all(formats)} {'format' if len(formats) == 1 else 'formats'}."
     repeats = [int(count) for cells in results.grid.finished.values() for count in set(cells) if count]
     times = counted(max(repeats), "time") if len(set(repeats)) == 1 else f"{min(repeats)} to {max(repeats)} times"
     distinct = int(trials["key"].nunique() + trials["key"].isna().sum())
     yield f"A task was run {times} in a condition, for {counted(len(trials), 'trial')} in all."
     if distinct < len(trials):
         yield f"Conditions that sent the same requests share their trials, so {distinct:,} were distinct."
-    if seeds := _all(design.seed for design in designs):
+    if seeds := _list_all(design.seed for design in designs):
         yield f"The study was seeded with {seeds}."
-    if steps := _all(design.max_steps for design in designs if design.mode != "first_reply"):
+    if steps := _list_all(design.max_steps for design in designs if design.mode != "first_reply"):
         yield f"A trial could take up to {steps} steps."
-    if timeouts := _all(f"{design.timeout:g}" for design in designs if design.timeout):
+    if timeouts := _list_all(f"{design.timeout:g}" for design in designs if design.timeout):
         yield f"The timeout was {timeouts} seconds."
     if results.interim:
         yield f"These results are interim: {results.planned:,} trials are planned."
@@ -74,9 +76,9 @@ def _study(results: Evidence) -> Iterator[str]:
 def _suite(name: str, tasks: int, suites: int, designs: list[Design]) -> str:
     own = [design for design in designs if design.suite == name]
     facts = [counted(tasks, "task")] if suites > 1 else []
-    if versions := _all(design.suite_version or None for design in own):
+    if versions := _list_all(design.suite_version or None for design in own):
         facts.append(f"version {versions}")
-    if scorers := _all(design.scorer for design in own):
+    if scorers := _list_all(design.scorer for design in own):
         facts.append(f"scored by {scorers}")
     if any(design.mode == "first_reply" for design in own):
         facts.append("first reply only")
@@ -93,24 +95,24 @@ def _model(label: str, designs: list[Design]) -> Iterator[str]:
         yield f"{label} ({', '.join(facts)})" if facts else label
 
 
-def _exclusions(results: Evidence) -> Iterator[str]:
+def _exclusions(results: Results) -> Iterator[str]:
     trials = results.trials
     unscored = trials["score"].isna()
     if unscored.any():
         counts = trials["status"][unscored].value_counts()
         causes = [f"{count:,} for {_STATUSES[status]}" for status, count in counts.items() if status in _STATUSES]
-        reasons = f": {_all(causes)}" if causes else ""
+        reasons = f": {_list_all(causes)}" if causes else ""
         yield f"We excluded {counted(int(unscored.sum()), 'trial')} without a score{reasons}."
     else:
         yield "No trial was excluded."
     counts = trials["status"][~unscored].value_counts()
     if kept := [f"{count:,} that {_STATUSES[status]}" for status, count in counts.items() if status in _STATUSES]:
-        yield f"The scores include the trials that were cut short: {_all(kept)}."
+        yield f"The scores include the trials that were cut short: {_list_all(kept)}."
     if repaired := int((trials["repairs"] > 0).sum()):
         yield f"In {counted(repaired, 'trial')}, a malformed call was repaired before it was run."
 
 
-def _tests(results: Evidence) -> Iterator[str]:
+def _tests(results: Results) -> Iterator[str]:
     yield (
         "We averaged the repeats of each task, so that the task is the unit of analysis, and every task has the same "
         "weight. Mean scores have 95% Wilson intervals on an effective sample size that allows for the correlation "
@@ -136,11 +138,11 @@ def _tests(results: Evidence) -> Iterator[str]:
     yield f"{scope} adjusted p values by Holm's method over the rows of each table, and did not adjust the intervals."
 
 
-def _stopping(results: Evidence) -> Iterator[str]:
+def _stopping(results: Results) -> Iterator[str]:
     plans = [(Looks(*design.looks), design.conditions[0].level) for design in results.designs if design.looks]
     yield from dict.fromkeys(_rule(looks, baseline) for looks, baseline in plans)
     if results.stopped_early:
-        yield "An estimate at which a level stopped leans away from 0, and all other comparisons are exploratory."
+        yield "An estimate at which a level stopped is biased away from 0, and all other comparisons are exploratory."
 
 
 def _rule(looks: Looks, baseline: str) -> str:

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import counted, listed, named
 from corral_nb.results.frame import CONDITION, varying
 from corral_nb.results.inference import differences
 from corral_nb.results.stats import ALPHA, Paired
 from corral_nb.store.records import UNSCORED, Condition
 
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
+
 FEW_SHARED = 0.8  # Of the tasks that either side has.
 _CUT_SHORT = {"context_overflow": "overflowed the model's context", "refusal": "met the provider's safety refusal"}
 
 
-def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
+def doubts(results: Results, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
     """What could overturn the headline: each sentence, and the words that it adds to a finding."""
     baseline, axes, scores = results.baseline(by=by), varying(results.conditions), results.trials["score"]
-    table, worst, best = (results.grid.mean(each) for each in (scores, scores.fillna(0), scores.fillna(1)))
+    means, worst, best = results.grid.scores, results.grid.mean(scores.fillna(0)), results.grid.mean(scores.fillna(1))
     contrasts, fragile, apart = differences(results.conditions, by, baseline), [], []
-    for (_, (each,), (base,)), row in zip(contrasts, compared.itertuples(), strict=True):
-        tried = np.count_nonzero(~np.isnan(worst[each]) | ~np.isnan(worst[base]))
-        least, most = Paired.of(worst[each] - best[base]), Paired.of(best[each] - worst[base])
+    for (_, (level,), (base,)), row in zip(contrasts, compared.itertuples(), strict=True):
+        tried = np.count_nonzero(~np.isnan(worst[level]) | ~np.isnan(worst[base]))
+        least, most = Paired.of(worst[level] - best[base]), Paired.of(best[level] - worst[base])
         if least.mean < most.mean and _could_change(row.decision, least, most, margin):
-            fragile.append(named(each, axes))
+            fragile.append(named(level, axes))
         is_few = least.tasks < FEW_SHARED * tried and not results.stopped_early
-        if is_few or _opposes(row.decision, table[each], table[base]):
-            apart.append(f"{named(each, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
+        if is_few or _opposes(row.decision, means[level], means[base]):
+            apart.append(f"{named(level, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
     found = {}
     if fragile:
         count = counted(int(scores.isna().sum()), "unscored trial")
@@ -39,11 +42,10 @@ def doubts(results: Evidence, compared: pd.DataFrame, by: str, margin: float) ->
     if apart:
         sentence = f"Each score is over its own tasks, and each difference over shared ones: {listed(apart)}."
         found[sentence] = ", on the tasks that they share"
-    paired = {each for contrast in contrasts for each in contrast.plus}
+    paired = {condition for contrast in contrasts for condition in contrast.plus}
+    unpaired = [condition for condition in results.conditions if condition not in paired]
     others = [axis for axis in axes if axis != by]
-    lacking = [
-        named(each, others) for each in results.conditions if each not in paired and getattr(each, by) != baseline
-    ]
+    lacking = [named(condition, others) for condition in unpaired if getattr(condition, by) != baseline]
     if lacking:
         found[f"Not compared, for lack of trials at {baseline}: {listed(dict.fromkeys(lacking))}."] = ""
     return found
@@ -64,7 +66,7 @@ def _opposes(decision: str, level: np.ndarray, baseline: np.ndarray) -> bool:
     return sign is not None and sign * (np.nanmean(level) - np.nanmean(baseline)) <= 0
 
 
-def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
+def notes(results: Results, summary: pd.DataFrame) -> Iterator[str]:
     trials = results.trials
     if trials["score"].isna().any():
         yield unscored_note(results)
@@ -72,11 +74,11 @@ def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
         if len(cut := trials[trials["status"] == status]):
             axes = varying(results.conditions) or ["level"]
             sizes = cut.groupby(CONDITION, sort=False).size().sort_values(ascending=False, kind="stable")
-            where = listed(f"{count:,} at {named(Condition(*each), axes)}" for each, count in sizes.items())
+            where = listed(f"{count:,} at {named(Condition(*names), axes)}" for names, count in sizes.items())
             yield f"{counted(len(cut), 'trial')} {what}, and scored 0: {where}."
     twins = summary.dropna(subset="same_as").drop_duplicates(["level", "same_as"])
     for original, levels in twins.groupby("same_as", sort=False)["level"]:
-        yield f"Identical to {original}, so they share its trials and are not tested against it: {', '.join(levels)}."
+        yield f"Identical to {original}: {listed(levels)}. Such levels share its trials, and are not tested against it."
     if not results.interim and (trials["score"].max() == 0 or trials["score"].min() == 1):
         yield f"Every trial scored {trials['score'].max():g}, so these tasks cannot tell conditions apart."
     if repaired := int(((trials["repairs"] > 0) & (trials["score"] > 0)).sum()):
@@ -84,11 +86,11 @@ def notes(results: Evidence, summary: pd.DataFrame) -> Iterator[str]:
     yield from _notes_on_plans(results)
 
 
-def _notes_on_plans(results: Evidence) -> Iterator[str]:
+def _notes_on_plans(results: Results) -> Iterator[str]:
     if results.stopped_early:
         yield (
-            "Levels stopped by plan, so their scores are over different tasks, and a difference at which one stopped "
-            "leans away from 0."
+            "Levels stopped early, so their scores are over different tasks. A lucky run stops sooner, so the "
+            "difference at which a level stopped tends to be too large."
         )
         protected = f"scores against {results.baseline()}" if results.outcomes else "each study on its own"
         yield f"The planned looks protect {protected}. Any other comparison or recommendation is exploratory."
@@ -111,10 +113,10 @@ def _notes_on_plans(results: Evidence) -> Iterator[str]:
             "An edited tool does that, and so does one that tells the time or makes ids."
         )
     if outside := sum(origin.outside for origin in results.origins):
-        yield f"{outside:,} earlier trials in the file lie outside this plan, and are not shown."
+        yield f"{outside:,} other trials in the file belong to other plans. results.plans() lists them."
 
 
-def model_labelled(results: Evidence) -> int:
+def model_labelled(results: Results) -> int:
     """How many tasks say that a model labelled them."""
     trials = results.trials
     if "labelled_by" not in trials:
@@ -122,7 +124,7 @@ def model_labelled(results: Evidence) -> int:
     return len(trials.loc[trials["labelled_by"].isin(["model"]), ["suite", "task"]].drop_duplicates())
 
 
-def unscored_note(results: Evidence) -> str:
+def unscored_note(results: Results) -> str:
     unscored, statuses = results.trials["score"].isna(), results.trials["status"]
     kinds = ", ".join(f"{count} {kind}" for kind, count in statuses[unscored].value_counts().items())
     note = f"{unscored.sum()} of {len(unscored)} trials have no score and are left out ({kinds})."

@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 import io
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -16,14 +17,17 @@ import pandas as pd
 from matplotlib import pyplot
 
 from corral_nb import plot
+from corral_nb.files import replacing
 from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import verdict_of
 from corral_nb.results import inference
-from corral_nb.results.evidence import Evidence
 from corral_nb.results.formatting import listed, named
 from corral_nb.results.frame import CONDITION, UNKNOWN, varying
 from corral_nb.store.records import Condition
+
+if TYPE_CHECKING:
+    from corral_nb.results.results import Results
 
 # The bytes that each section may take. With the verdict and the methods they stay under 5 MB.
 BUDGETS = {"plots": 1_500_000, "tables": 500_000, "texts": 900_000, "flips": 1_200_000}
@@ -33,21 +37,30 @@ MOST_LETTERS = 2_000  # Of one message.
 MOST_PLOTTED = 300  # Conditions.
 
 
-def report_of(results: Evidence) -> str:
+def write_report(results: Results, path: str | os.PathLike[str]) -> Path:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"A report is a web page, so its name ends in .html, unlike {os.fspath(path)!r}.")
+    page = _page(results)
+    with replacing(path) as draft:
+        Path(draft).write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)
+
+
+def _page(results: Results) -> str:
     methods = methods_of(results)
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    parts: Any = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source).module
+    macros: Any = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source).module
     by = (varying(results.conditions) or ["level"])[-1]
     questions, flips = list(_questions(results, by)), _flips(results, by)
     sections = {
-        "plots": (parts.plot(*each) for each in _plots(results, questions)),
-        "tables": (parts.table(table_of(results, **question)) for question in questions),
-        "texts": (parts.tool(*each) for each in _texts(results)),
-        "flips": (parts.flip(*_pair(results, *each)) for each in flips[:MOST_FLIPS]),
+        "plots": (macros.plot(*picture) for picture in _plots(results, questions)),
+        "tables": (macros.table(table_of(results, **question)) for question in questions),
+        "texts": (macros.tool(*tool) for tool in _texts(results)),
+        "flips": (macros.flip(*_pair(results, *flip)) for flip in flips[:MOST_FLIPS]),
     }
     fitted = {name: _fitting(pieces, BUDGETS[name]) for name, pieces in sections.items()}
     title = listed(name for name in results.trials["suite"].unique() if name != UNKNOWN)
-    return str(parts.page(title, verdict_of(results).html(), methods, len(flips), **fitted))
+    return str(macros.page(title, verdict_of(results).html(), methods, len(flips), **fitted))
 
 
 def _fitting(pieces: Iterable[str], budget: int) -> dict[str, Any]:
@@ -62,7 +75,7 @@ def _fitting(pieces: Iterable[str], budget: int) -> dict[str, Any]:
     return {"pieces": kept, "left_out": left_out}
 
 
-def _questions(results: Evidence, by: str) -> Iterator[dict[str, Any]]:
+def _questions(results: Results, by: str) -> Iterator[dict[str, Any]]:
     """The verdict's comparison, then those that a reviewer would ask of a study of this shape."""
     yield {"by": by}
     gains = inference.differences(results.conditions, by, results.baseline(by=by))
@@ -73,15 +86,15 @@ def _questions(results: Evidence, by: str) -> Iterator[dict[str, Any]]:
         yield {"by": by, "pool": others, "within": "suite"}
     for axis in others:
         if by == "level" and inference.interactions(gains, axis):
-            yield {"interaction": axis, "pool": [each for each in others if each != axis]}
+            yield {"interaction": axis, "pool": [other for other in others if other != axis]}
 
 
-def _plots(results: Evidence, questions: list[dict[str, Any]]) -> Iterator[tuple[str, int, str]]:
+def _plots(results: Results, questions: list[dict[str, Any]]) -> Iterator[tuple[str, int, str]]:
     if len(results.conditions) > MOST_PLOTTED:
         return
     plots: list[tuple[str, Callable[..., Any]]] = [("Score at each level", plot.curve)]
     if len(results.compare(results.baseline(by=questions[0]["by"]), by=questions[0]["by"])):
-        plots += [("Differences, as in the tables below", partial(plot.forest, **each)) for each in questions]
+        plots += [("Differences, as in the tables below", partial(plot.forest, **question)) for question in questions]
     if (results.trials["score"] != 1).any():
         plots.append(("Why trials fell short", plot.failures))
     for description, draw in plots:
@@ -93,7 +106,7 @@ def _plots(results: Evidence, questions: list[dict[str, Any]]) -> Iterator[tuple
         yield description, round(figure.get_figwidth() * 90), base64.b64encode(picture.getvalue()).decode()
 
 
-def _texts(results: Evidence) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
+def _texts(results: Results) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
     """Each suite's tools, each with its readings and the levels that have them."""
     seen = set()
     for design in results.designs:
@@ -108,13 +121,13 @@ def _texts(results: Evidence) -> Iterator[tuple[str, str, list[tuple[str, str]]]
                     yield design.suite, tool, readings
 
 
-def _flips(results: Evidence, by: str) -> list[tuple[tuple[str, str], Condition, Condition]]:
+def _flips(results: Results, by: str) -> list[tuple[tuple[str, str], Condition, Condition]]:
     """Each task that flipped, once, where it changed most. Gains and losses take turns, so that both are shown."""
-    table, originals = results.grid.scores, results.grid.originals()
+    originals = results.grid.originals()
     contrasts = inference.differences(results.conditions, by, results.baseline(by=by))
-    if not (contrasts := [each for each in contrasts if each.terms(originals)]):
+    if not (contrasts := [contrast for contrast in contrasts if contrast.terms(originals)]):
         return []
-    changes = np.nan_to_num([each.values(table) for each in contrasts]).round(9)
+    changes = np.nan_to_num([contrast.values(results.grid.scores) for contrast in contrasts]).round(9)
     largest = pd.DataFrame({"contrast": abs(changes).argmax(axis=0)})
     largest["change"] = changes[largest["contrast"], largest.index]
     flipped = largest[largest["change"] != 0].sort_values("change", key=abs, ascending=False, kind="stable")
@@ -125,11 +138,11 @@ def _flips(results: Evidence, by: str) -> list[tuple[tuple[str, str], Condition,
     ]
 
 
-def _pair(results: Evidence, task: tuple[str, str], *conditions: Condition) -> tuple[str, list[dict[str, Any]]]:
+def _pair(results: Results, task: tuple[str, str], *conditions: Condition) -> tuple[str, list[dict[str, Any]]]:
     """The two sides of a flip, each by the repeat that shows it most."""
     trials = results.trials[results.trials["task"] == task[1]]
     trials = trials[trials["suite"] == task[0]].dropna(subset="score")
-    sides = [trials.groupby(CONDITION).get_group(each) for each in conditions]
+    sides = [trials.groupby(CONDITION).get_group(condition) for condition in conditions]
     best, shown = max(side["score"].mean() for side in sides), []
     for condition, side in zip(conditions, sides, strict=True):
         mean = side["score"].mean()
@@ -139,10 +152,10 @@ def _pair(results: Evidence, task: tuple[str, str], *conditions: Condition) -> t
     return task[1] if results.trials["suite"].nunique() == 1 else " / ".join(task), shown
 
 
-def _messages(results: Evidence, key: str) -> list[tuple[str, str]]:
+def _messages(results: Results, key: str) -> list[tuple[str, str]]:
     """Less the system message, which repeats the tools' text."""
     try:
-        messages = [each for each in results.transcript(key) if each["role"] != "system"]
+        messages = [message for message in results.transcript(key) if message["role"] != "system"]
     except (ValueError, KeyError, OSError):  # It came from a frame or an export, or its file has gone.
         return []
     shown = []

@@ -113,18 +113,20 @@ def name_of(given: object, by: str) -> str:
 
 def in_order(conditions: Sequence[Condition]) -> list[Condition]:
     """Models and formats as they first appear; then the levels in their order, then variants as they appear."""
-    models, formats, levels = (names_of(conditions, name) for name in CONDITION)
-    ranks = [
-        {name: rank for rank, name in enumerate(dict.fromkeys(names))} for names in (models, formats, LEVELS + levels)
-    ]
-    return sorted(conditions, key=lambda each: [rank[name] for rank, name in zip(ranks, each, strict=True)])
+    models, formats = names_of(conditions, "model"), names_of(conditions, "format")
+    levels = {name: rank for rank, name in enumerate(dict.fromkeys(LEVELS + names_of(conditions, "level")))}
+
+    def rank(condition: Condition) -> tuple[int, int, int]:
+        return models.index(condition.model), formats.index(condition.format), levels[condition.level]
+
+    return sorted(conditions, key=rank)
 
 
 def names_of(conditions: Sequence[Condition], by: str) -> list[str]:
     """The models, formats or levels among these conditions, as they first appear."""
     if by not in CONDITION:
         raise ValueError(f"Cannot compare by {by!r}. Choose from: {', '.join(CONDITION)}.")
-    return list(dict.fromkeys(getattr(each, by) for each in conditions))
+    return list(dict.fromkeys(getattr(condition, by) for condition in conditions))
 
 
 def varying(conditions: Sequence[Condition]) -> list[str]:
@@ -135,6 +137,6 @@ def varying(conditions: Sequence[Condition]) -> list[str]:
 def lines_of(conditions: Sequence[Condition]) -> list[list[Condition]]:
     """The conditions of each model and format: a line of the curve."""
     lines: dict[tuple[str, str], list[Condition]] = {}
-    for each in conditions:
-        lines.setdefault((each.model, each.format), []).append(each)
+    for condition in conditions:
+        lines.setdefault((condition.model, condition.format), []).append(condition)
     return list(lines.values())

@@ -22,36 +22,42 @@ class Grid:
     """Every planned task and condition has its place, with or without trials."""
 
     def __init__(self, trials: pd.DataFrame, designs: Sequence[Design]) -> None:
-        self._trials, self._designs = trials, designs
-        conditions, condition_codes = _coded(trials[CONDITION], [_conditions_of(each) for each in designs])
-        self.tasks, self._rows = _coded(trials[TASK], [_tasks_of(each) for each in designs])
-        self.as_given = [Condition(*each) for each in conditions]
+        self.trials, self._designs = trials, designs
+        conditions, condition_codes = _coded(trials[CONDITION], [_conditions_of(design) for design in designs])
+        self.tasks, self._rows = _coded(trials[TASK], [_tasks_of(design) for design in designs])
+        self.as_given = [Condition(*names) for names in conditions]
         self.conditions = in_order(self.as_given)
-        columns = {each: column for column, each in enumerate(self.conditions)}
-        starts = np.array([columns[each] * len(self.tasks) for each in self.as_given], int)
+        columns = {condition: column for column, condition in enumerate(self.conditions)}
+        starts = np.array([columns[condition] * len(self.tasks) for condition in self.as_given], int)
         self._cells = starts[condition_codes] + self._rows
 
     def count(self, chosen: pd.Series) -> PerTask:
         """How many of the chosen trials each cell has."""
-        return self._table(self._sum(chosen.to_numpy(float)))
+        return self._by_condition(self._sum(chosen.to_numpy(float)))
 
     def mean(self, values: pd.Series) -> PerTask:
         """The mean of each cell's repeats, or NaN if none has a value."""
         numbers = values.to_numpy(float, na_value=math.nan)
         with np.errstate(invalid="ignore"):
-            return self._table(self._sum(np.nan_to_num(numbers)) / self._sum(~np.isnan(numbers)))
+            return self._by_condition(self._sum(np.nan_to_num(numbers)) / self._sum(~np.isnan(numbers)))
 
-    def of_trials(self, table: PerTask) -> np.ndarray:
+    def overall_mean(self, values: pd.Series, tasks: Any = slice(None)) -> dict[Condition, float]:
+        """The mean over each condition's trials on the tasks at these positions, or NaN if none has a value."""
+        totals, counts = self.count(values.astype(float).fillna(0)), self.count(values.notna())
+        with np.errstate(invalid="ignore"):
+            return {name: totals[name][tasks].sum() / counts[name][tasks].sum() for name in self.conditions}
+
+    def of_trials(self, values: PerTask) -> np.ndarray:
         """For each trial, the value of its cell."""
-        return np.concatenate([table[each] for each in self.conditions])[self._cells]
+        return np.concatenate([values[condition] for condition in self.conditions])[self._cells]
 
     @cached_property
     def scores(self) -> PerTask:
-        return self.mean(self._trials["score"])
+        return self.mean(self.trials["score"])
 
     @cached_property
     def finished(self) -> PerTask:
-        return self._table(self._sum(np.ones(len(self._cells))))
+        return self._by_condition(self._sum(np.ones(len(self._cells))))
 
     def rows_of(self, design: Design) -> np.ndarray:
         """The positions of a plan's tasks."""
@@ -68,15 +74,15 @@ class Grid:
         """For each condition, the first that has the very same trials on these tasks."""
         first: dict[bytes, Condition] = {}
         originals = {}
-        for each, digests in self._digests.items():
+        for condition, digests in self._digests.items():
             is_known = digests[tasks].any()
-            originals[each] = first.setdefault(digests[tasks].tobytes(), each) if is_known else each
+            originals[condition] = first.setdefault(digests[tasks].tobytes(), condition) if is_known else condition
         return originals
 
     def groups(self, name: str) -> dict[str, np.ndarray]:
         """For each value of something that describes tasks, the positions of the tasks that have it."""
         groups: dict[Any, list[int]] = {}
-        for row, value in self._tools() if name == "tool" and name not in self._trials else self._values(name):
+        for row, value in self._tools() if name == "tool" and name not in self.trials else self._values(name):
             groups.setdefault(value, []).append(row)
         if not groups:
             raise ValueError(f'No task names its {name}. Give each one metadata={{"{name}": ...}}.')
@@ -86,12 +92,12 @@ class Grid:
         return arrays
 
     def _values(self, name: str) -> Iterator[tuple[int, Any]]:
-        choices = list(dict.fromkeys(["suite", "tool", *self._trials.columns.drop(COLUMNS)]))
+        choices = list(dict.fromkeys(["suite", "tool", *self.trials.columns.drop(COLUMNS)]))
         if f"metadata_{name}" in choices:
             name = f"metadata_{name}"
         if name not in choices:
             raise ValueError(f"within takes what describes a task, not {name!r}. Choose from: {', '.join(choices)}.")
-        values = pd.DataFrame({"row": self._rows, "value": self._trials[name].array}).dropna().drop_duplicates()
+        values = pd.DataFrame({"row": self._rows, "value": self.trials[name].array}).dropna().drop_duplicates()
         if (again := values["row"].duplicated()).any():
             _, task = self.tasks[values["row"][again].iloc[0]]
             raise ValueError(f"The trials of task {task!r} differ in {name}. within needs one value for each task.")
@@ -109,22 +115,22 @@ class Grid:
     @cached_property
     def _digests(self) -> PerTask:
         """A digest of each cell's trials. Without keys, no two conditions can be told to share them."""
-        keys, _ = pd.factorize(self._trials["key"])
-        trials = pd.DataFrame({"key": np.where(keys < 0, -1 - self._cells, keys), "score": self._trials["score"]})
+        keys, _ = pd.factorize(self.trials["key"])
+        trials = pd.DataFrame({"key": np.where(keys < 0, -1 - self._cells, keys), "score": self.trials["score"]})
         digests = np.zeros(len(self.conditions) * len(self.tasks), np.uint64)
         np.add.at(digests, self._cells, pd.util.hash_pandas_object(trials, index=False).to_numpy())
-        return self._table(digests)
+        return self._by_condition(digests)
 
     def _sum(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._cells, values, len(self.conditions) * len(self.tasks))
 
-    def _table(self, cells: np.ndarray) -> PerTask:
+    def _by_condition(self, cells: np.ndarray) -> PerTask:
         return dict(zip(self.conditions, cells.reshape(len(self.conditions), len(self.tasks)), strict=True))
 
 
 def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
     """The distinct rows, those of the plans first, and each row's position among them."""
-    codes = {each: code for code, each in enumerate(dict.fromkeys(chain(*plans)))}
+    codes = {row: code for code, row in enumerate(dict.fromkeys(chain(*plans)))}
     groups = names.groupby(list(names), sort=False).ngroup()
     distinct = names[~groups.duplicated()].itertuples(index=False, name=None)
     positions = np.array([codes.setdefault(row, len(codes)) for row in distinct], int)
@@ -132,7 +138,7 @@ def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[An
 
 
 def _conditions_of(design: Design) -> list[Condition]:
-    return [Condition(each.model, each.format, level_name(each.level)) for each in design.conditions]
+    return [condition._replace(level=level_name(condition.level)) for condition in design.conditions]
 
 
 def _tasks_of(design: Design) -> list[tuple[str, str]]:
@@ -142,7 +148,7 @@ def _tasks_of(design: Design) -> list[tuple[str, str]]:
 def _calls(target: Any, tool: str) -> bool:
     """Whether a target calls a tool: as data with its name, or as text in JSON or Python."""
     if isinstance(target, list):
-        return any(_calls(each, tool) for each in target)
+        return any(_calls(call, tool) for call in target)
     if isinstance(target, dict):
         return target.get("name") == tool or tool in target
     name = re.escape(tool)

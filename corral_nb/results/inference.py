@@ -1,4 +1,4 @@
-"""Comparisons and recommendations, from a table with a value for each task and condition.
+"""Comparisons and recommendations, from a value for each task and condition.
 
 Every comparison is a contrast: one number for each task, whose mean is tested. Pooling averages several contrasts
 within each task, and an interaction subtracts one from another, so all of them stay paired on tasks.
@@ -30,14 +30,14 @@ class Contrast(NamedTuple):
     plus: tuple[Condition, ...]
     minus: tuple[Condition, ...]
 
-    def values(self, table: PerTask) -> np.ndarray:
-        return np.sum([table[each] for each in self.plus], 0) - np.sum([table[each] for each in self.minus], 0)
+    def values(self, means: PerTask) -> np.ndarray:
+        return np.sum([means[term] for term in self.plus], 0) - np.sum([means[term] for term in self.minus], 0)
 
     def terms(self, originals: Mapping[Condition, Condition]) -> tuple[tuple[Condition, int], ...]:
         """What is left of it once conditions with the same trials have cancelled."""
-        signs = Counter(originals[each] for each in self.plus)
-        signs.subtract(originals[each] for each in self.minus)
-        return tuple(sorted((each, sign) for each, sign in signs.items() if sign))
+        signs = Counter(originals[term] for term in self.plus)
+        signs.subtract(originals[term] for term in self.minus)
+        return tuple(sorted((term, sign) for term, sign in signs.items() if sign))
 
 
 def require_among(conditions: Sequence[Condition], by: str, name: str) -> None:
@@ -45,15 +45,26 @@ def require_among(conditions: Sequence[Condition], by: str, name: str) -> None:
         raise ValueError(f"No {by} {name!r} in these results. Choose from: {', '.join(choices)}.")
 
 
+def axes_to_pool(pool: str | Sequence[str] | None, compared: Sequence[str]) -> list[str]:
+    axes = [pool] if isinstance(pool, str) else list(pool or [])
+    choices = [name for name in CONDITION if name not in compared]
+    if wrong := [name for name in axes if name not in choices]:
+        raise ValueError(
+            f"Cannot pool over {wrong[0]!r} here. Choose from: {', '.join(choices)}. "
+            "Tasks, and so suites, are pooled unless `within` parts them."
+        )
+    return axes
+
+
 def differences(conditions: Sequence[Condition], by: str, baseline: str) -> list[Contrast]:
     """Each condition less the one that differs from it only in having the baseline."""
     require_among(conditions, by, baseline)
     contrasts, present = [], set(conditions)
-    for each in conditions:
-        labels = dict(zip(CONDITION, each, strict=True))
+    for condition in conditions:
+        labels = dict(zip(CONDITION, condition, strict=True))
         base = Condition(**{**labels, by: baseline})
-        if base != each and base in present:
-            contrasts.append(Contrast(labels, (each,), (base,)))
+        if base != condition and base in present:
+            contrasts.append(Contrast(labels, (condition,), (base,)))
     return contrasts
 
 
@@ -72,7 +83,7 @@ def interactions(gains: Sequence[Contrast], by: str) -> list[Contrast]:
 def estimate(
     contrasts: Sequence[Contrast],
     grid: Grid,
-    table: PerTask,
+    means: PerTask,
     test: Test,
     *,
     within: str | None,
@@ -81,19 +92,19 @@ def estimate(
 ) -> pd.DataFrame:
     """A row for each contrast, or pool of them, in each group of tasks. Holm's adjustment spans the rows.
 
-    Each of the `filled` tables gives a column of its own, with the difference that it would show.
+    Each of the `filled` means gives a column of its own, with the difference that it would show.
     """
     pools: dict[tuple[str, ...], list[Contrast]] = {}
-    for each in contrasts:
-        labels = tuple(POOLED if name in pool else label for name, label in each.labels.items())
-        pools.setdefault(labels, []).append(each)
+    for contrast in contrasts:
+        labels = tuple(POOLED if name in pool else label for name, label in contrast.labels.items())
+        pools.setdefault(labels, []).append(contrast)
     groups: Mapping[str, Any] = grid.groups(within) if within else {"": slice(None)}
     rows, tests = [], []
     p_values: dict[Any, float] = {}  # Rows that rest on the same trials are one test.
     for group, tasks in groups.items():
         originals = grid.originals(tasks)
         for labels, parts in pools.items():
-            values = np.array([part.values(table)[tasks] for part in parts])
+            values = np.array([part.values(means)[tasks] for part in parts])
             found = test(_mean_of_parts(values))
             row: dict[str, Any] = dict(zip(parts[0].labels, labels, strict=True))
             row.update(group=group, difference=found.mean, tasks=found.tasks)
@@ -110,7 +121,7 @@ def estimate(
     adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
     columns = [*(contrasts[0].labels if contrasts else CONDITION), "difference", "low", "high", "p", "p_adjusted"]
     frame = pd.DataFrame(rows, columns=[*columns, "tasks", *filled])
-    frame["p_adjusted"] = np.array([adjusted.get(each, math.nan) for each in tests], float)
+    frame["p_adjusted"] = np.array([adjusted.get(identity, math.nan) for identity in tests], float)
     if pool:
         frame["weights"] = [row["weights"] for row in rows]
     if within:
@@ -140,7 +151,7 @@ def _weights(parts: Sequence[Contrast], values: np.ndarray, pool: Sequence[str])
 
 
 def recommend(
-    cheapest_first: Sequence[Condition], table: PerTask, margin: float, *, worst: PerTask, best: PerTask
+    cheapest_first: Sequence[Condition], means: PerTask, margin: float, *, worst: PerTask, best: PerTask
 ) -> tuple[str, float]:
     """The first level shown to be within the margin of every other; or `undecided`, and the tasks that would decide.
 
@@ -151,8 +162,8 @@ def recommend(
     needed = math.inf
     for candidate in cheapest_first:
         others = [other for other in cheapest_first if other != candidate]
-        tests = [Paired.of(table[candidate] - table[other]) for other in others]
-        if np.isnan(table[candidate]).all() or not all(test.tasks for test in tests):
+        tests = [Paired.of(means[candidate] - means[other]) for other in others]
+        if np.isnan(means[candidate]).all() or not all(test.tasks for test in tests):
             continue
         if all(test.bound(tail) > -margin for test in tests):
             is_safe = all(Paired.of(worst[candidate] - best[other]).bound(tail) > -margin for other in others)
@@ -162,11 +173,11 @@ def recommend(
     return "undecided", needed if math.isfinite(needed) else math.nan
 
 
-def typical_variance(conditions: Sequence[Condition], table: PerTask) -> float:
+def typical_variance(conditions: Sequence[Condition], means: PerTask) -> float:
     """The variance of per-task differences, averaged over all pairs of these conditions.
 
     It is padded, since a small study in which no task differs does not show that none ever will.
     """
-    variances = [Paired.of(table[first] - table[second]).variance for first, second in combinations(conditions, 2)]
-    known = [each for each in variances if not math.isnan(each)]
+    variances = [Paired.of(means[first] - means[second]).variance for first, second in combinations(conditions, 2)]
+    known = [variance for variance in variances if not math.isnan(variance)]
     return float(np.mean(known)) if known else math.nan

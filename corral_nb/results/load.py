@@ -30,14 +30,14 @@ def load_results(
         plan: A number from `results.plans()`. By default, each study file's latest plan with a finished trial.
     """
     given = [path] if isinstance(path, str | os.PathLike) else path
-    paths = list(dict.fromkeys(Path(each).expanduser() for each in given))
+    paths = list(dict.fromkeys(Path(name).expanduser() for name in given))
     if not paths:
         raise ValueError("load_results was given no file. Check the folder or the pattern that listed them.")
     if plan is not None and (len(paths) > 1 or _is_corral(paths[0]) or paths[0].suffix.lower() in _EXPORTS):
         raise ValueError("plan= picks a plan of one study file. To join that plan with others, export it first.")
     if len(paths) == 1:
         return _load(paths[0], plan)
-    return join({str(each): _load_corral_apart(each) if _is_corral(each) else _load(each, None) for each in paths})
+    return join({str(file): _load_corral_apart(file) if _is_corral(file) else _load(file, None) for file in paths})
 
 
 def _is_corral(path: Path) -> bool:

@@ -1,22 +1,45 @@
-"""Results: a study's figures, and the ways to show and hand them over."""
+"""Results: a study's trials, and every question that can be asked of them."""
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from corral_nb.files import replacing
 from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import Verdict, verdict_of
-from corral_nb.results import exports
-from corral_nb.results.evidence import Evidence
-from corral_nb.results.stored import read_plan
-from corral_nb.store.records import Design
+from corral_nb.results import early_stopping, exports, inference, measures, stats
+from corral_nb.results.early_stopping import Outcome
+from corral_nb.results.failures import count_failures
+from corral_nb.results.frame import (
+    CONDITION,
+    LEVELS,
+    TASK,
+    complete,
+    level_name,
+    lines_of,
+    name_of,
+    names_of,
+    with_tasks_of,
+)
+from corral_nb.results.grid import Grid, PerTask
+from corral_nb.results.stats import ALPHA
+from corral_nb.results.stored import Origin, read_plan
+from corral_nb.results.summary import summarize
+from corral_nb.store.records import Condition, Design
 from corral_nb.store.store import Store
+from corral_nb.suites.suite import require_count
+from corral_nb.tools.levels import Level
+
+CUT_SHORT = ("context_overflow", "refusal")
+_NO_DETAILS = {"errors": "", "repairs": "", "error": "", "diverged": False}
 
 
 class Text(str):
@@ -26,12 +49,233 @@ class Text(str):
         printer.text(str(self))
 
 
-class Results(Evidence):
+class Results:
     """Scores from anywhere: a frame with the columns task, level and score, and any others that `trials` has.
 
     A task is a `suite` and an id. Further columns describe the tasks, and `within=` takes their names.
     Wherever `strict=True` is taken, a trial with a repaired call counts as a failure.
     """
+
+    def __init__(self, frame: pd.DataFrame, *, origin: Origin | list[Origin] | None = None) -> None:
+        """`origin` is the plan that the frame was read from, or a list of those of frames that were joined."""
+        if isinstance(origin, Origin):
+            frame, origin = with_tasks_of(origin.design, frame), [origin]
+        self.trials = complete(frame)
+        self.origins = origin or []
+        self.designs = [origin.design for origin in self.origins]
+        # Results from a frame have neither, and those joined from several plans have only the lists.
+        self.origin = self.origins[0] if len(self.origins) == 1 else None
+        self.design = self.origin.design if self.origin else None
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.trials, self.designs)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """In the order of tables and plots, with those that have no trial yet."""
+        return self.grid.conditions
+
+    @cached_property
+    def details(self) -> pd.DataFrame:
+        """Row for row with `trials`: the kinds of its `errors` and `repairs`, its `error`, and if it `diverged`."""
+        if not self.origins:
+            return pd.DataFrame(_NO_DETAILS, index=self.trials.index)
+        known = pd.concat([origin.details for origin in self.origins]).drop_duplicates("key").set_index("key")
+        columns = {
+            name: known[name].dropna().reindex(self.trials["key"], fill_value=blank).array
+            for name, blank in _NO_DETAILS.items()
+        }
+        return pd.DataFrame(columns, index=self.trials.index)
+
+    @cached_property
+    def outcomes(self) -> dict[Condition, Outcome]:
+        """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
+        return early_stopping.outcomes_of(self.design, self.grid) if self.design else {}
+
+    @cached_property
+    def planned(self) -> int:
+        """The trials that there will be once every plan has finished, less those that stopping early has saved."""
+        return self._count_planned(early_stopping.needed(design, self.grid) for design in self.designs)
+
+    @property
+    def interim(self) -> bool:
+        return len(self.trials) < self.planned
+
+    @cached_property
+    def stopped_early(self) -> bool:
+        return self.planned < self._count_planned(map(self.grid.planned, self.designs))
+
+    def baseline(self, *, by: str = "level") -> str:
+        """The lowest level; but the study's first with `early_stop`, among variants, and for formats and models."""
+        is_ladder = all(condition.level in LEVELS for condition in self.conditions) and not self.outcomes
+        return names_of(self.conditions if is_ladder else self.grid.as_given, by)[0]
+
+    def by_task(self, *, metric: str = "score", strict: bool = False) -> pd.DataFrame:
+        """The mean of the scored repeats, with a row for each suite and task and a column for each condition."""
+        means = self.grid.mean(measures.measure(self.trials, metric, strict=strict))
+        return pd.DataFrame(
+            np.reshape(list(means.values()), (len(means), len(self.grid.tasks))).T,
+            pd.MultiIndex.from_tuples(self.grid.tasks, names=TASK),
+            pd.MultiIndex.from_tuples(self.conditions, names=CONDITION),
+        )
+
+    def summary(self, *, strict: bool = False) -> pd.DataFrame:
+        """A row for each condition: the mean over tasks with its 95% interval, and tokens and cost for one trial."""
+        return summarize(self.grid, strict=strict)
+
+    def compare(
+        self,
+        baseline: Level,
+        *,
+        by: str = "level",
+        strict: bool = False,
+        metric: str = "score",
+        within: str | None = None,
+        pool: str | Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Each level, format or model less the baseline, paired on tasks, with Holm's adjustment over the rows.
+
+        Where trials are unscored, `difference_if_0` and `difference_if_1` count them as 0 and as 1. The `decision`
+        is better, worse or undecided, and stays undecided while the results are interim. With `early_stop`, scores
+        against the first level have the figures and the decision of the planned looks, which may be equivalent.
+
+        Args:
+            metric: The score, or something of which less is better: steps, errors, tokens, cost, seconds and so on.
+            within: "suite", "tool" or a key of the tasks' metadata. Each of its values gets its own rows.
+            pool: "model", "format" or both, to average over. Tasks count equally; `weights` has each one's share.
+        """
+        name = name_of(baseline, by)
+        contrasts = inference.differences(self.conditions, by, name)
+        compared = self._estimate(contrasts, [by], metric, strict, within, pool)
+        is_found = (compared["p_adjusted"] < ALPHA) & (not self.interim)
+        is_gain = compared["difference"] > 0 if metric == "score" else compared["difference"] < 0
+        compared["decision"] = np.select([is_found & is_gain, is_found], ["better", "worse"], "undecided")
+        is_planned = (by, name, metric) == ("level", self.baseline(), "score") and not (strict or within or pool)
+        if not (self.outcomes and is_planned):
+            return self._mark_exploratory(compared)
+        columns = ["difference", "low", "high", "p", "p_adjusted", "tasks", "decision"]
+        for row, contrast in enumerate(contrasts):
+            if outcome := self.outcomes.get(contrast.plus[0]):
+                compared.loc[row, columns] = [getattr(outcome, name) for name in columns]
+        return compared
+
+    def interaction(
+        self,
+        baseline: Level,
+        *,
+        by: str = "model",
+        strict: bool = False,
+        metric: str = "score",
+        within: str | None = None,
+        pool: str | Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Does a level's gain over the baseline differ between models, or formats? The options are `compare`'s.
+
+        For each two of them, `difference` is the gain of the row's own less the gain of the one in `versus`.
+        """
+        if by not in ("model", "format"):
+            raise ValueError(f"An interaction is by model or by format, not by {by!r}.")
+        gains = inference.differences(self.conditions, "level", level_name(baseline))
+        if not (contrasts := inference.interactions(gains, by)):
+            raise ValueError(f"An interaction needs two {by}s that both have {level_name(baseline)} and another level.")
+        return self._mark_exploratory(self._estimate(contrasts, ["level", by], metric, strict, within, pool))
+
+    def recommend(self, *, margin: float = 0.05, strict: bool = False) -> pd.DataFrame:
+        """For each model and format, the cheapest level shown to be no more than `margin` below any other.
+
+        If none is, the level is `undecided`, and `tasks_needed` is about how many tasks would decide it. It is also
+        undecided, with no such number, if unscored trials could reverse the choice.
+        """
+        if not 0 <= margin < 1:
+            raise ValueError(f"margin is a difference in score, from 0 to below 1, not {margin!r}.")
+        scores = measures.scores(self.trials, strict=strict)
+        means, worst, best = self.grid.mean(scores), self.grid.mean(scores.fillna(0)), self.grid.mean(scores.fillna(1))
+        rows = [
+            [line[0].model, line[0].format, *inference.recommend(line, means, margin, worst=worst, best=best)]
+            for line in self.cheapest_first()
+        ]
+        frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
+        return self._mark_exploratory(frame.astype({"tasks_needed": "Int64"}))
+
+    def cheapest_first(self) -> list[list[Condition]]:
+        """For each model and format, its distinct levels: by cost at list price, else by tokens, else in order.
+
+        Neither a provider's cache nor a trial that was cut short makes a level look cheap.
+        """
+        trials, grid = self.trials, self.grid
+        is_whole = ~trials["status"].isin(CUT_SHORT) & trials["score"].notna()
+        dollars = grid.overall_mean(measures.list_cost(trials, self.designs).where(is_whole))
+        tokens = grid.overall_mean(measures.usage(trials, "tokens").where(is_whole))
+        whole_trials, originals, lines = grid.count(is_whole), grid.originals(), []
+        for line in lines_of(self.conditions):
+            distinct = [level for level in line if originals[level] == level or originals[level] not in line]
+            priced = [level for level in distinct if whole_trials[level].any()]
+            for prices in (dollars, tokens):
+                if all(prices[level] > 0 for level in priced):
+                    priced.sort(key=prices.__getitem__)
+                    break
+            lines.append(priced + [level for level in distinct if level not in priced])
+        return lines
+
+    def tasks_needed(self, *, gain: float = 0.1, comparisons: int = 1) -> int:
+        """The tasks that would find this gain with 80% power, at this study's repeats and its noisiest variance."""
+        if not 0 < gain <= 1:
+            raise ValueError(f"gain is a difference in score, above 0 and at most 1, not {gain!r}.")
+        require_count("comparisons", comparisons)
+        distinct = list(dict.fromkeys(self.grid.originals().values()))
+        for groups in (lines_of(distinct), [distinct]):  # With one level, there are formats or models to compare.
+            variances = [inference.typical_variance(group, self.grid.scores) for group in groups]
+            if known := [variance for variance in variances if not math.isnan(variance)]:
+                return int(stats.tasks_needed(max(known), gain, ALPHA / 2 / comparisons))
+        raise ValueError("The variance of a difference needs two different conditions scored on the same tasks.")
+
+    def pass_at_k(self, k: int, *, threshold: float = 1.0, strict: bool = False) -> pd.DataFrame:
+        """Unbiased `pass_at_k` (any of k passes) and `pass_hat_k` (all pass), over the tasks with k scored trials."""
+        require_count("k", k)
+        scores = measures.scores(self.trials, strict=strict)
+        counts, passes = self.grid.count(scores.notna()), self.grid.count(scores >= threshold)
+        if not any((count >= k).any() for count in counts.values()):
+            raise ValueError(f"No task has {k} scored trials. Choose a smaller k, or run more repeats.")
+        rows = []
+        for condition in self.conditions:
+            pairs = zip(counts[condition], passes[condition], strict=True)
+            tasks = [(int(count), int(passed)) for count, passed in pairs if count >= k]
+            any_passes = [stats.pass_at_k(count, passed, k) for count, passed in tasks] or [math.nan]
+            all_pass = [stats.pass_hat_k(count, passed, k) for count, passed in tasks] or [math.nan]
+            rows.append([*condition, np.mean(any_passes), np.mean(all_pass), len(tasks)])
+        return pd.DataFrame(rows, columns=[*CONDITION, "pass_at_k", "pass_hat_k", "tasks"])
+
+    def failures(self) -> pd.DataFrame:
+        """By condition and kind: the failed `trials` that had it as first cause, and the `times` that it occurred."""
+        return count_failures(self.trials, self.details["errors"], self.conditions)
+
+    def tasks(self) -> pd.DataFrame:
+        """Each task's mean score. One that fails or passes everywhere says nothing about the documentation."""
+        scores = self.trials.groupby(self._task_columns, sort=False)["score"].agg(["mean", "min", "max"])
+        cases = [scores["mean"].isna(), scores["max"] == 0, scores["min"] == 1]
+        outcome = np.select(cases, ["unscored", "fails everywhere", "passes everywhere"], "varies")
+        return pd.DataFrame({"score": scores["mean"], "outcome": outcome}).reset_index()
+
+    def flips(self, before: Level, after: Level) -> pd.DataFrame:
+        """The tasks whose mean score differs between two levels, the largest gain first."""
+        inference.require_among(self.conditions, "level", level_name(after))
+        scores, rows = self.grid.scores, list[list[Any]]()
+        for _, (level,), (baseline,) in inference.differences(self.conditions, "level", level_name(before)):
+            if level.level == level_name(after):
+                for row in np.flatnonzero(abs(scores[level] - scores[baseline]) > 1e-9):
+                    task = self.grid.tasks[row]
+                    rows.append([level.model, level.format, *task, scores[baseline][row], scores[level][row]])
+        flips = pd.DataFrame(rows, columns=["model", "format", *TASK, "before", "after"])
+        flips = flips.iloc[np.argsort(flips["before"] - flips["after"], kind="stable")].reset_index(drop=True)
+        return flips[["model", "format", *self._task_columns, "before", "after"]]
+
+    def transcript(self, key: str) -> list[dict[str, Any]]:
+        """A trial's messages. Each reply also has the `calls` read from it, its `repairs` and its `error`."""
+        if not self.origins:
+            raise ValueError("These results were not read from a study, so they have no transcripts.")
+        holders = (origin for origin in self.origins if (origin.details["key"] == key).any())
+        return next(holders, self.origins[0]).transcript(key)
 
     def verdict(self, *, interim: bool = False) -> Verdict:
         """What the results show as, in plain data: a headline, a second line, a short table and notes.
@@ -54,14 +298,9 @@ class Results(Evidence):
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file: the verdict, plots, comparisons, each level's text, methods and flipped tasks."""
-        from corral_nb.reporting.report import report_of  # It loads matplotlib.
+        from corral_nb.reporting.report import write_report  # It loads matplotlib.
 
-        if Path(path).suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"A report is a web page, so its name ends in .html, unlike {os.fspath(path)!r}.")
-        page = report_of(self)
-        with replacing(path) as draft:
-            Path(draft).write_text(page, encoding="utf-8", errors="replace")
-        return Path(path)
+        return write_report(self, path)
 
     def plans(self) -> pd.DataFrame:
         """Every plan in the study file. `cn.load_results(path, plan=...)` takes one's number."""
@@ -81,6 +320,39 @@ class Results(Evidence):
 
     def _repr_html_(self) -> str:
         return self.verdict().html()
+
+    @property
+    def _task_columns(self) -> list[str]:
+        return TASK if self.trials["suite"].nunique() > 1 else ["task"]
+
+    def _count_planned(self, plans: Iterable[PerTask]) -> int:
+        wanted = dict(self.grid.finished)
+        for plan in plans:
+            wanted.update({name: np.maximum(wanted[name], repeats) for name, repeats in plan.items()})
+        return int(sum(repeats.sum() for repeats in wanted.values()))
+
+    def _mark_exploratory(self, answer: pd.DataFrame) -> pd.DataFrame:
+        """The planned looks protect no other question, and which tasks there are now depends on the scores."""
+        return answer.assign(exploratory=True) if self.stopped_early else answer
+
+    def _estimate(
+        self,
+        contrasts: list[inference.Contrast],
+        compared: list[str],
+        metric: str,
+        strict: bool,
+        within: str | None,
+        pool: str | Sequence[str] | None,
+    ) -> pd.DataFrame:
+        pool = inference.axes_to_pool(pool, compared)
+        values, filled = measures.measure(self.trials, metric, strict=strict), {}
+        test: inference.Test = partial(stats.Unbounded.of, unit=0 if metric in ("cost", "seconds") else 1)
+        if metric == "score":
+            test = partial(stats.Paired.of, limit=len(compared))  # A difference of differences reaches 2.
+            if values.isna().any():
+                filled = {f"difference_if_{score}": self.grid.mean(values.fillna(score)) for score in (0, 1)}
+        means = self.grid.mean(values)
+        return inference.estimate(contrasts, self.grid, means, test, within=within, pool=pool, filled=filled)
 
 
 def read_results(store: Store, plan: int, design: Design | None = None) -> Results:

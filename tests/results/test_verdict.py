@@ -23,13 +23,13 @@ def passing(count, of=20):
 @pytest.mark.parametrize(
     ("levels", "headline", "detail"),
     [
-        ({"minimal": passing(3), "detailed": passing(11), "full": passing(14)}, "Documentation helps: full scores 0.55 above minimal.", "20 tasks cannot say whether detailed, at 60% of the tokens, is enough. About"),
+        ({"minimal": passing(3), "detailed": passing(11), "full": passing(14)}, "Documentation helps: full scores 0.55 above minimal.", "detailed uses 40% fewer tokens than full. To tell whether detailed scores as well as full, you need about"),
         ({"minimal": [0] * 99, "detailed": [1] * 99, "full": [1] * 99}, "Documentation helps: detailed scores 1.00 above minimal.", "Every cheaper level is shown to score below detailed."),
-        ({"minimal": [0] * 400, "detailed": passing(399, 400), "full": [1] * 400}, "Documentation helps: full scores 1.00 above minimal.", "detailed, at 60% of the tokens, is enough"),
+        ({"minimal": [0] * 400, "detailed": passing(399, 400), "full": [1] * 400}, "Documentation helps: full scores 1.00 above minimal.", "detailed uses 40% fewer tokens than full. detailed is enough"),
         ({"minimal": [1] * 20, "full": [0] * 20}, "More documentation hurts: full scores 1.00 below minimal.", "minimal is enough"),
         ({"minimal": [0.5] * 20, "detailed": [1] * 20, "full": [0] * 20}, "Results are mixed: detailed scores 0.50 above minimal, and full scores 0.50 below it.", "Every cheaper"),
         ({"minimal": [1] * 99, "full": [1] * 99}, "No level is shown to differ from minimal.", "minimal is enough"),
-        ({"minimal": passing(10), "full": passing(13)}, "No level is shown to differ from minimal.", "20 tasks cannot rule out a difference from -0.05 to +0.34"),
+        ({"minimal": passing(10), "full": passing(13)}, "No level is shown to differ from minimal.", "With 20 tasks, the true difference could be anywhere from -0.05 to +0.34"),
         ({"full": passing(10)}, "full scores 0.50 (0.29 to 0.71) on 20 tasks.", "Add a level"),
         ({"minimal": [np.nan], "full": [np.nan]}, "No trial could be scored.", "2 of 2 trials have no score"),
         ({"minimal": [1, np.nan], "full": [np.nan, 1]}, "Nothing to compare: no level shares a scored task with minimal.", "2 unscored trials"),
@@ -115,7 +115,7 @@ def test_a_study_that_stopped_by_plan_is_decided_and_not_interim():
     assert compared["tasks"].tolist() == results.summary().query("level != 'brief'")["tasks"].tolist()
     assert not verdict.interim and "above brief" in verdict.headline and "of 400 trials" in verdict.detail
     assert results.compare("minimal")["exploratory"].all() and results.recommend()["exploratory"].all()
-    assert "leans away from 0" in str(verdict) and "equivalent to it within 0.1" in results.methods()
+    assert "tends to be too large" in str(verdict) and "equivalent to it within 0.1" in results.methods()
     assert "planned looks" in results.table("latex") and "Exploratory" in results.table("latex", metric="steps")
     assert f"{compared['tasks'][1]} tasks" in cn.plot.curve(results).get_xticklabels()[2].get_text()
     assert "Exploratory" in cn.plot.forest(results, "minimal").get_title("right")

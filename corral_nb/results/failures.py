@@ -1,0 +1,42 @@
+"""Why trials fell short."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from corral_nb.results.frame import CONDITION
+from corral_nb.store.records import Condition
+
+
+def kinds_of_failure(trials: pd.DataFrame, errors: pd.Series) -> list[list[str]]:
+    """For each trial, what went wrong, with the first cause first. `errors` has the kinds of the agent's errors."""
+    kinds = []
+    for status, score, calls, agents in zip(trials["status"], trials["score"], trials["calls"], errors, strict=True):
+        found = agents.split()
+        if status == "max_steps":  # Running out of steps is often the result of the errors before it.
+            found.append(status)
+        elif status != "ok":
+            found.insert(0, status)
+        if score != 1 and not found:
+            found.append("no_call" if calls == 0 else "wrong_answer")
+        kinds.append(found)
+    return kinds
+
+
+def count_failures(trials: pd.DataFrame, errors: pd.Series, conditions: Sequence[Condition]) -> pd.DataFrame:
+    first_causes = {condition: Counter[str]() for condition in conditions}
+    times = {condition: Counter[str]() for condition in conditions}
+    of_trials = trials[CONDITION].itertuples(index=False, name=None)
+    for condition, score, kinds in zip(of_trials, trials["score"], kinds_of_failure(trials, errors), strict=True):
+        times[condition].update(kinds)
+        if score != 1:
+            first_causes[condition][kinds[0]] += 1
+    rows = [
+        [*condition, kind, first_causes[condition][kind], count]
+        for condition in conditions
+        for kind, count in sorted(times[condition].items())
+    ]
+    return pd.DataFrame(rows, columns=[*CONDITION, "kind", "trials", "times"])

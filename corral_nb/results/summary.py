@@ -1,0 +1,64 @@
+"""Each condition's mean score with its interval, and what a trial of it used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.results import measures, stats
+from corral_nb.results.frame import CONDITION, USAGE
+from corral_nb.results.grid import Grid
+from corral_nb.results.inference import POOLED
+from corral_nb.store.records import Condition
+
+_COLUMNS = [*CONDITION, "score", "low", "high", "tasks", "trials", "unscored", *USAGE]
+
+
+def summarize(grid: Grid, *, strict: bool, pool: Sequence[str] = (), tasks: Any = slice(None)) -> pd.DataFrame:
+    """A row for each condition, on the tasks at these positions.
+
+    A row that pools models or formats has only the tasks on which all of them have a score. Otherwise a level would
+    look good wherever the weakest model had stopped early or not been run.
+    """
+    trials = grid.trials
+    means, repeats = grid.mean(measures.scores(trials, strict=strict)), grid.count(trials["score"].notna())
+    usage = [grid.overall_mean(measures.usage(trials, name), tasks) for name in USAGE]
+    originals = grid.originals(tasks)
+    not_run = np.full(len(grid.tasks), math.nan)
+    rows, twins = [], []
+    for labels, parts in _pools(grid, pool, tasks).items():
+        task_means = np.mean([means.get(part, not_run)[tasks] for part in parts], axis=0)
+        scored = ~np.isnan(task_means)
+        present = [part for part in parts if part in means]
+        counts = np.sum([repeats[part][tasks] for part in present], axis=0)
+        finished = int(sum(grid.finished[part][tasks].sum() for part in present))
+        score = task_means[scored].mean() if scored.any() else math.nan
+        interval = stats.mean_interval(task_means[scored], counts[scored])
+        used = [np.mean([by_condition[part] for part in present]) for by_condition in usage]
+        rows.append([*labels, score, *interval, int(scored.sum()), finished, finished - int(counts.sum()), *used])
+        same_as = {_twin(part, originals[part]) for part in present}
+        twins.append(same_as.pop() if len(same_as) == 1 else None)
+    return pd.DataFrame(rows, columns=_COLUMNS).assign(same_as=pd.Series(twins, dtype=object))
+
+
+def _pools(grid: Grid, pool: Sequence[str], tasks: Any) -> dict[Condition, list[Condition]]:
+    """The labels of each row, and the conditions that it averages, whether or not they were run."""
+    if not pool:
+        return {condition: [condition] for condition in grid.conditions}
+    pooled = dict.fromkeys(pool, POOLED)
+    run = [condition for condition in grid.conditions if grid.finished[condition][tasks].any()]
+    pools = {}
+    for labels in dict.fromkeys(condition._replace(**pooled) for condition in run):
+        at_this_level = dict.fromkeys(condition._replace(level=labels.level) for condition in run)
+        pools[labels] = [condition for condition in at_this_level if condition._replace(**pooled) == labels]
+    return pools
+
+
+def _twin(condition: Condition, original: Condition) -> str | None:
+    """The earlier level of the same model and format that has the very same trials."""
+    is_twin = original != condition and original._replace(level=condition.level) == condition
+    return original.level if is_twin else None
