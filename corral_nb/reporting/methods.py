@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.reporting.notes import model_labelled
+from corral_nb.reporting.notes import model_labelled, unreplayed
 from corral_nb.results.early_stopping import Looks
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
@@ -63,6 +63,8 @@ def _study(results: Results) -> Iterator[str]:
     yield f"A task was run {times} in a condition, for {counted(len(trials), 'trial')} in all."
     if distinct < len(trials):
         yield f"Conditions that sent the same requests share their trials, so {distinct:,} were distinct."
+    if count := unreplayed(results):
+        yield f"We took {counted(count, 'trial')} from an earlier run, without executing their tools again."
     if seeds := _list_all(design.seed for design in designs):
         yield f"The study was seeded with {seeds}."
     if steps := _list_all(design.max_steps for design in designs if design.mode != "first_reply"):

@@ -112,8 +112,23 @@ def _notes_on_plans(results: Results) -> Iterator[str]:
             f"{counted(diverged, 'replay')} diverged from the stored replies and bought new ones. "
             "An edited tool does that, and so does one that tells the time or makes ids."
         )
+    if count := unreplayed(results):
+        yield (
+            f"{counted(count, 'trial')} came from the study file without executing their tools (replay=False), "
+            "so a change to the tools or their data does not show in them."
+        )
+    for origin in results.origins:
+        if others := [f"{suite} (plan={plan})" for suite, plan in origin.other_suites.items()]:
+            yield (
+                f"These results are for the suite {origin.design.suite}. The file also holds {listed(others)}. "
+                "To see another, give its plan to cn.load_results."
+            )
     if outside := sum(origin.outside for origin in results.origins):
         yield f"{outside:,} other trials in the file belong to other plans. results.plans() lists them."
+
+
+def unreplayed(results: Results) -> int:
+    return sum(getattr(design, "unreplayed", 0) for design in results.designs)
 
 
 def model_labelled(results: Results) -> int:

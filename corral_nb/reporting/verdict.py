@@ -84,6 +84,8 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
     if is_interim and not (results.interim and results.outcomes):  # A planned look decides for good.
         compared["decision"] = "undecided"
     headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
+    if results.origin and results.origin.other_suites:
+        headline = f"{results.origin.design.suite}: {headline}"
     detail, *folded = dict.fromkeys([*lines, *notes.notes(results, summary)])
     columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
     if summary["tasks"].nunique() > 1:

@@ -57,7 +57,10 @@ def _load(path: Path, plan: int | None) -> Results:
         store.check()
         if plan is None and not (plan := store.latest_plan()):
             return read_results(store, 0, Design("", [], [], 0))
-        return read_results(store, plan)
+        results = read_results(store, plan)
+        origin, suites = results.origins[0], {store.design(number).suite: number for number in sorted(store.starts())}
+        origin.other_suites = {suite: number for suite, number in suites.items() if suite != origin.design.suite}
+        return results
 
 
 def _load_corral_apart(path: Path) -> Results:

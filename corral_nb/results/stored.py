@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Origin:
     revision: tuple[int, int]  # The store's, just before the plan was read.
     outside: int  # Trials in the file that the plan does not use.
     details: pd.DataFrame  # For each trial: the kinds of its errors and repairs, its fault, and whether it diverged.
+    other_suites: dict[str, int] = field(default_factory=dict)  # If the reader named no suite: each one's last plan.
 
     @property
     def path(self) -> Path | None:

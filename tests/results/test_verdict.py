@@ -153,3 +153,17 @@ def test_the_notes_name_drafted_tasks_frozen_repeats_and_replays_that_diverged()
 def test_levels_that_read_alike_are_not_compared():
     verdict = make_study(Scripted(), levels=["detailed", "workflow"]).run().verdict()
     assert verdict.headline.startswith("Nothing to compare") and verdict.rows[1].decision == "same as detailed"
+
+
+def test_a_file_with_two_suites_says_whose_verdict_it_gives():
+    def run(name):
+        suite = make_suite()
+        suite.name = name
+        return make_study(Scripted(), suite, path="s.db").run().verdict().headline
+
+    headline = run("clinic")
+    assert cn.load_results("s.db").verdict().headline == headline
+    run("warehouse")
+    verdict = cn.load_results("s.db").verdict()
+    assert verdict.headline == f"warehouse: {headline}" and "also holds clinic (plan=1)" in str(verdict)
+    assert cn.load_results("s.db", plan=1).verdict().headline == f"clinic: {headline}"
