@@ -70,7 +70,7 @@ class SourceFile(ABC):
 
     def locate(self) -> dict[tuple[str, Place], Span]:
         """Put a mark in each string, and see where the reader brings it: through options, `$ref`s and all."""
-        found = {}
+        found: dict[tuple[str, Place], Span] = {}
         for spans in (self._missing_descriptions(), self._descriptions()):
             marks = {f"corral-nb mark {number}": span for number, span in enumerate(spans)}
             marked = self.read({span: self._new_string(span, mark) for mark, span in marks.items()})

@@ -25,7 +25,7 @@ def read_proposal(reply: str) -> tuple[str, int]:
     """The writer's text on one line, and the number of the sentence that it replaces, or 0."""
     marker = _REPLACE.search(reply)
     reply = reply[marker.end() :] if marker else _LEAD_IN.sub("", reply.strip())
-    if set_apart := _FENCED_SENTENCE.search(reply) or _QUOTED_LINE.search(reply):
+    if set_apart := _FENCED_SENTENCE.search(reply) or _QUOTED_LINE.search(reply.strip()):
         reply = set_apart["text"]
     lines = [line for line in reply.splitlines() if not line.startswith("```")]
     return " ".join(" ".join(lines).split()), int(marker["number"]) if marker else 0
