@@ -84,7 +84,7 @@ def new_notebook(folder):
 
 
 class Notebook:
-    """One that is newly made, and so trusted: JupyterLab treats saved widgets differently in others."""
+    """One that is newly made, and so trusted."""
 
     def __init__(self, page, folder):
         self.page, self.folder, self.errors = page, folder, []
@@ -93,14 +93,14 @@ class Notebook:
         self._wait_for_lab()
         page.evaluate("jupyterapp.shell.collapseLeft()")
         self.command("notebook:create-new", {"kernelName": "python3"})
-        self._wait_for_kernel()
+        self.wait_for_kernel()
         self.path = page.evaluate(f"{_PANEL}.context.path")
 
     def _wait_for_lab(self):
         self.page.wait_for_function("window.jupyterapp")
         self.page.evaluate("async () => { await jupyterapp.restored }")
 
-    def _wait_for_kernel(self):
+    def wait_for_kernel(self):
         self.page.wait_for_function(f"{_PANEL}?.sessionContext?.session?.kernel?.status == 'idle'")
 
     def command(self, name, arguments=None):
@@ -139,19 +139,29 @@ class Notebook:
 
     @property
     def view(self):
-        return self.page.locator(".cn-view:visible").first
+        return self.page.locator(".cn-view:visible, .cn-still:visible").first
+
+    def close_other(self):
+        """Close the notebook in front, and its kernel, so that this one is in front again."""
+        self.page.evaluate(
+            f"async () => {{ const panel = {_PANEL}; await panel.sessionContext.shutdown(); panel.dispose() }}"
+        )
+        self.command("docmanager:open", {"path": self.path})
 
     def restart(self):
         self.page.evaluate(f"async () => {{ await {_PANEL}.sessionContext.restartKernel() }}")
-        self._wait_for_kernel()
+        self.wait_for_kernel()
 
-    def save_restart_and_reload(self):
+    def save(self):
+        """Return what the file then holds."""
         self.page.evaluate(f"{_PANEL}.context.save()")
-        self.restart()
+        return (self.folder / self.path).read_text(encoding="utf-8")
+
+    def reload(self):
         self.page.reload()
         self._wait_for_lab()
         self.command("docmanager:open", {"path": self.path})
-        self._wait_for_kernel()
+        self.wait_for_kernel()
 
     def look(self, name):
         """Check that the view fits. With CORRAL_NB_SCREENSHOTS, keep pictures of it in both themes at two widths."""

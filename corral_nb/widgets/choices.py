@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from corral_nb.agent.formats.registry import FORMATS
@@ -34,6 +34,10 @@ class Options(Generic[T]):
     def add(self, name: str, value: T) -> None:
         self.options[name] = value
         self.ticked.add(name)
+
+    def remove(self, name: str) -> None:
+        self.options.pop(name, None)
+        self.ticked.discard(name)
 
     def toggle(self, name: str) -> None:
         self.ticked ^= {name}
@@ -81,10 +85,14 @@ class Choices:
         """Empty if there is no cap."""
         return self.typed["cap"].strip("$ ")
 
-    def add_level(self, level: Variant) -> None:
-        if self.levels.options.get(level.name, level) != level:
-            raise ValueError(f"There is a {level.name!r} already. Give this one another name.")
-        self.levels.add(level.name, level)
+    def add_levels(self, levels: Sequence[Variant], replacing: Sequence[Variant]) -> None:
+        for level in levels:
+            if self.levels.options.get(level.name, level) not in (level, *replacing):
+                raise ValueError(f"There is a {level.name!r} already. Give this one another name.")
+        for level in replacing:
+            self.levels.remove(level.name)
+        for level in levels:
+            self.levels.add(level.name, level)
 
     def add_model(self, name: str, address: str, key_variable: str) -> None:
         """The key is named and never typed, since what a widget holds is saved with the notebook."""

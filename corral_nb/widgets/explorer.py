@@ -158,13 +158,10 @@ class Explorer(View):
         self._clicked = self._grid.name(self._row), name, self._sides[1 - index].name
         self._select()
 
-    def _render(self, *, still: bool) -> str:
+    def _render(self, template: str, first: int, count: int) -> str:
         grid, rows = self._grid, self._rows
-        top = min(self._top, max(0, len(rows) - ROWS_IN_SIGHT))
-        first, last = max(0, top - SPARE_ROWS), min(len(rows), top + ROWS_IN_SIGHT + SPARE_ROWS)
         return render(
-            "explorer",
-            still=still,
+            template,
             error=self.error,
             polls=self._polls and self.results.interim,
             plan=self.results.origin and self.results.origin.plan,
@@ -179,15 +176,17 @@ class Explorer(View):
             tasks_shown=grid.count_tasks(rows),
             row_count=len(rows),
             first=first,
-            rows=rows[first:last].tolist(),
+            rows=rows[first : first + count].tolist(),
             pair=self._sides and {**self._comparison, "row": self._row, "column": self._column},
         )
 
     def html(self) -> str:
-        return self._render(still=False)
+        top = min(self._top, max(0, len(self._rows) - ROWS_IN_SIGHT))
+        return self._render("explorer", max(0, top - SPARE_ROWS), ROWS_IN_SIGHT + 2 * SPARE_ROWS)
 
     def still_html(self) -> str:
-        return self._render(still=True)
+        selected = int(np.searchsorted(self._rows, self._row)) if self._sides else 0
+        return self._render("still/explorer", selected - selected % ROWS_IN_SIGHT, ROWS_IN_SIGHT)
 
 
 def explorer(results: Any) -> Explorer:

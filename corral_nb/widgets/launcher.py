@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
 from corral_nb.widgets.last_run import last_run
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.pictures import curve_picture
 from corral_nb.widgets.status import status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
 from corral_nb.widgets.view import View
@@ -81,8 +82,12 @@ class Launcher(View):
         return self.run.results if self.run else self._opened.results
 
     def add_level(self, level: Variant) -> None:
+        self.add_levels([level])
+
+    def add_levels(self, levels: Sequence[Variant], replacing: Sequence[Variant] = ()) -> None:
+        """Add and tick levels, in place of `replacing`. If a name is taken, nothing changes."""
         with self.drawing():
-            self._choices.add_level(level)
+            self._choices.add_levels(levels, replacing)
             self._changed()
 
     def start(self) -> None:
@@ -183,9 +188,9 @@ class Launcher(View):
     def _show(self, results: Results) -> None:
         has_scores = results.trials["score"].notna().any()
         self._shown = results
-        self._verdict = ""
-        if has_scores:
-            self._verdict = render("verdict", verdict=results.verdict(interim=self._is_running), curve=curve(results))
+        self._verdict = results.verdict(interim=self._is_running) if has_scores else None
+        self._verdict_html = render("verdict", verdict=self._verdict, curve=curve(results)) if has_scores else ""
+        self._curve_picture = ""
         self._on_results(results)
 
     def _watch(self, run: Run) -> None:
@@ -207,13 +212,12 @@ class Launcher(View):
                 self._estimate = self._chosen.estimate() if self._chosen else None
                 self._show(run.results)
 
-    def _render(self, *, still: bool) -> str:
+    def _render(self, template: str, **values: Any) -> str:
         code = None
         if self._shows_code and self._chosen:
             code = study_code(self._chosen, self._choices.base, self._variables)
         return render(
-            "launcher",
-            still=still,
+            template,
             choices=self._choices,
             adds_model=self._adds_model,
             code=code,
@@ -226,14 +230,16 @@ class Launcher(View):
             is_preparing=self._is_preparing,
             is_running=self._is_running,
             status=status_of(self._shown, self.run, is_running=self._is_running),
-            verdict=self._verdict,
+            **values,
         )
 
     def html(self) -> str:
-        return self._render(still=False)
+        return self._render("launcher", verdict=self._verdict_html)
 
     def still_html(self) -> str:
-        return self._render(still=True)
+        if self._verdict and not self._is_running and not self._curve_picture:  # It is too slow to draw during a run.
+            self._curve_picture = curve_picture(self._shown)
+        return self._render("still/launcher", verdict=self._verdict and self._verdict.html(), curve=self._curve_picture)
 
 
 def launcher(study: Study) -> Launcher:

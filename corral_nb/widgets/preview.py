@@ -241,7 +241,7 @@ class Preview(View):
         return render("preview", **self._drawn, still=None)
 
     def still_html(self) -> str:
-        return render("preview", **self._drawn, still=self.level)
+        return render("still/preview", **self._drawn, still=self.level)
 
 
 def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Preview:

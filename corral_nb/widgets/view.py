@@ -17,7 +17,7 @@ from corral_nb.credentials import redact
 from corral_nb.widgets.markup import ASSETS, render
 
 STYLE = "\n".join(sheet.read_text(encoding="utf-8") for sheet in sorted(ASSETS.glob("*.css")))  # base.css is first.
-STILL_DELAY_SECONDS = 0.5
+STILL_DELAY_SECONDS = 0.3
 
 
 class Screen(anywidget.AnyWidget):
@@ -38,26 +38,31 @@ class View(ipywidgets.VBox):
         self.error = ""  # Of the latest action.
         self._actions = actions
         self._lock = threading.RLock()  # A run draws from its own thread.
+        self._parent: View | None = None
         self._stills: list[DisplayHandle] = []
         self._still_timer: threading.Timer | None = None
         super().__init__([self.screen, *parts])
         self.add_class("cn-view")
         self.screen.on_msg(self._receive)
-        for view in (self, *parts):
-            if isinstance(view, View):
-                view.screen.observe(self._update_stills_soon, ["html", "choice"])
+        self.screen.observe(self._update_stills_soon, ["html", "choice"])
+
+    @traitlets.observe("children")
+    def _adopt_parts(self, _change: Any) -> None:
+        for part in self.children:
+            if isinstance(part, View):
+                part._parent = self
 
     def html(self) -> str:
         raise NotImplementedError
 
     def still_html(self) -> str:
-        """The view without its controls."""
+        """The view without its controls, as plain HTML. assets/still/parts.html says what it may hold."""
         raise NotImplementedError
 
     def static_html(self) -> str:
         """What stands in for the view where widgets do not run."""
         with self._lock:
-            return render("still", style=STYLE, name=self.screen.name, body=self.still_html())
+            return render("still/frame", name=self.screen.name, body=self.still_html())
 
     def act(self, action: str, *values: Any) -> None:
         """Do what a control does. An error shows in the view, until the next action."""
@@ -79,16 +84,18 @@ class View(ipywidgets.VBox):
         try:
             self.act(message["action"], *message["values"])
         except Exception as error:  # Else it would reach only JupyterLab's log, and the view would seem frozen.
-            self.screen.send(f"The view could not be drawn: {redact(repr(error))}")
+            self.screen.send({"fault": f"The view could not be drawn: {redact(repr(error))}"})
             raise
-        self.screen.send("")
+        self.screen.send({"fault": ""})
 
     def _ipython_display_(self) -> None:
-        # A notebook that is opened without its widgets' state cannot fall back on HTML in the widget's own output.
-        display(self._widget_bundle(), raw=True)
-        self._stills.append(display({"text/html": self.static_html()}, raw=True, display_id=True))
+        # Two outputs, since JupyterLab does not fall back on HTML when a saved widget has no kernel behind it.
+        display({**super()._repr_mimebundle_(), "text/plain": ""}, raw=True)
+        self._stills.append(display(self._still_bundle(), raw=True, display_id=True))
 
     def _update_stills_soon(self, change: dict[str, Any]) -> None:
+        if self._parent:
+            self._parent._update_stills_soon(change)
         if change["name"] == "choice" and (timer := self._still_timer):
             timer.cancel()  # The browser must not be handed a new copy while the slider is being dragged.
             self._still_timer = None
@@ -99,15 +106,16 @@ class View(ipywidgets.VBox):
 
     def _update_stills(self) -> None:
         self._still_timer = None
-        bundle = {"text/html": self.static_html()}
+        bundle = self._still_bundle()
         for still in self._stills:
             still.update(bundle, raw=True)
+        self.screen.send({"still": bundle})  # A page that was reloaded has forgotten the displays' ids.
 
-    def _widget_bundle(self) -> dict[str, Any]:
-        return {**super()._repr_mimebundle_(), "text/plain": repr(self)}
+    def _still_bundle(self) -> dict[str, str]:
+        return {"text/html": self.static_html(), "text/plain": repr(self)}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return {**self._widget_bundle(), "text/html": self.static_html()}
+        return {**super()._repr_mimebundle_(), **self._still_bundle()}
 
     def __repr__(self) -> str:
         return f"<corral_nb {type(self).__name__.lower()}>"

@@ -37,11 +37,14 @@ class Workbench(View):
         return self.launcher.results
 
     def html(self) -> str:
-        return render("workbench", tabs=TABS, study=self._given, stills=None)
+        return render("workbench", tabs=TABS, study=self._given)
 
     def still_html(self) -> str:
-        stills = [view.still_html() for view in (self.preview, self.launcher, self.explorer)]
-        return render("workbench", tabs=TABS, study=self._given, stills=stills, chosen=self.screen.choice)
+        stills = {}
+        for tab, view in zip(TABS, (self.preview, self.launcher, self.explorer), strict=True):
+            with view._lock:
+                stills[tab] = view.still_html()
+        return render("still/workbench", stills=stills, chosen=self.screen.choice)
 
 
 def workbench(study: Study, *, tab: str = "preview") -> Workbench:

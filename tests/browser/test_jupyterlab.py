@@ -280,28 +280,28 @@ def test_a_stopped_run_is_interim_and_goes_on_after_a_restart(notebook):
     assert len(notebook.llm.requests) <= 121
 
 
-def test_a_view_is_as_it_was_left_after_a_restart(notebook):
+def test_the_still_copy_follows_the_view_and_outlasts_restarts(notebook):
     page = notebook.page
-
-    def leave_and_come_back():
-        view = notebook.show(notebook.setup + "cn.workbench(cn.Study(suite, mock(), path=None))")
-        view.get_by_label("Tool", exact=True).select_option("book")
-        view.get_by_role("slider").fill("6")
-        expect(page.locator(".cn-still").first).to_contain_text("syntactical: about 91 tokens")
-        expect(page.locator(".cn-still").first).to_be_hidden()
-        notebook.save_restart_and_reload()
-        expect(pane(notebook.view).locator("mark").first).to_have_text("Give one day in each call.")
-        expect(page.get_by_text("model not found")).to_be_hidden()
-
-    leave_and_come_back()  # `corral-nb lab` has the widgets saved, so what the browser does still works.
-    notebook.view.get_by_role("slider").press("Home")
-    expect(pane(notebook.view)).not_to_contain_text("Give one day")
-    button(notebook.view, "xml").click()
-    expect(notebook.view.get_by_text("run this cell again")).to_be_visible()
-    assert not list(notebook.folder.rglob("user-settings/@jupyter-widgets/**/*.jupyterlab-settings"))
-
+    still = page.locator(".cn-still").first
     notebook.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")  # Off, as in a plain JupyterLab.
-    leave_and_come_back()
-    expect(notebook.view).to_contain_text("A still view")
+    view = notebook.show("cn.workbench(cn.Study(suite, mock(), path=None))")
+    view.get_by_label("Tool", exact=True).select_option("book")
+    view.get_by_role("slider").fill("6")
+    expect(still).to_contain_text("Give one day in each call.")
+    expect(still).to_be_hidden()
+
+    notebook.save()
+    notebook.reload()  # The kernel lives on.
+    button(notebook.view, "contextual").click()
+    expect(still).to_contain_text("syntactical -contextual")
+    notebook.restart()
+    button(notebook.view, "xml").click()
+    expect(notebook.view.get_by_text("run the cells above, then this one").first).to_be_visible()
+
+    for _ in range(2):
+        assert "syntactical -contextual" in notebook.save()
+        notebook.reload()
+        expect(still.locator("del")).to_be_visible()
+        expect(page.get_by_text("model not found")).to_have_count(1)
+        expect(page.get_by_text("model not found")).to_be_hidden()
     notebook.look("still")
-    notebook.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")

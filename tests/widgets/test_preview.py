@@ -18,7 +18,7 @@ LINE = re.compile(
 
 def shown(preview):
     """Each line of the pane: its tag, its margin and its text."""
-    pane = re.search(r'<pre class="cn-docs".*?</pre>', preview.still_html(), re.DOTALL)[0]
+    pane = re.findall(r'<pre class="cn-docs".*?</pre>', preview.screen.html, re.DOTALL)[preview.screen.choice]
     return [(tag, section, html.unescape(text)) for tag, section, text in LINE.findall(pane)]
 
 
@@ -112,7 +112,7 @@ def test_an_edit_is_linted_by_its_own_lines_with_mistakes_above_notes():
 
 def test_a_file_is_previewed_and_a_flat_tool_is_said_to_be_flat():
     Path("tools.json").write_text('[{"name": "f", "description": "Plain."}]')
-    page = " ".join(cn.preview("tools.json").static_html().split())
+    page = " ".join(cn.preview("tools.json").screen.html.split())
     assert "the same at every level" in page and "the same as minimal" in page
     assert "compare nothing" not in cn.preview(weigh).static_html()
 

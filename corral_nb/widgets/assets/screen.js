@@ -11,7 +11,7 @@
 const TYPING_DELAY_MS = 200;
 const PATIENCE_MS = 2000;
 const POLL_MS = 3000;
-const NO_ANSWER = "Waiting for the kernel. If it has restarted, run this cell again.";
+const NO_ANSWER = "Waiting for the kernel. If it has restarted, run the cells above, then this one.";
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const GRID_KEYS = { ...ARROWS, PageUp: [-10, 0], PageDown: [10, 0], Home: [-1e9, 0], End: [1e9, 0] };
 
@@ -71,6 +71,18 @@ async function layOutAhead(page) {
     const shown = docs.querySelector("[data-reveal]")?.parentNode ?? docs.firstElementChild;
     for (const chunk of [shown?.previousElementSibling, shown, shown?.nextElementSibling]) {
       chunk?.firstElementChild.getBoundingClientRect();
+    }
+  }
+}
+
+/** Write a view's still copy into the notebook, in JupyterLab. The kernel's own update misses a reloaded page. */
+function saveStill(model, data) {
+  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
+    for (let index = 0; index < (outputs?.length ?? 0); index++) {
+      const html = String(outputs.get(index).data["text/html"]);
+      if (html.includes(`cn-still-${model.get("name")}`) && html !== data["text/html"]) {
+        outputs.set(index, { output_type: "display_data", data, metadata: {} });
+      }
     }
   }
 }
@@ -215,7 +227,7 @@ function render({ model, el }) {
     layOutAhead(page);
   });
   whenShown.observe(page);
-  model.on("msg:custom", answered);
+  model.on("msg:custom", ({ still, fault }) => (still ? saveStill(model, still) : answered(fault)));
   model.on("change:html", draw);
   model.on("change:choice", showChoice);
   draw();
