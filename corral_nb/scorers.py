@@ -113,6 +113,7 @@ def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:
         slack = tolerance * (1 + 1e-9)  # 1.1 - 1.0 is a hair over 0.1.
         return float(any(math.isclose(given[-1], target, abs_tol=slack, rel_tol=relative) for target in targets))
 
+    vars(last_number_is_close)["settings"] = {"tolerance": tolerance, "relative": relative}  # For joining files.
     return last_number_is_close
 
 
