@@ -15,6 +15,8 @@ TOOLS = [
     {"name": name, "description": f"Does {name}.", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name in READERS}}
     for name in [*READERS, "count", "append"]
 ]  # fmt: skip
+if "--bad-schema" in sys.argv:
+    TOOLS.insert(0, {"name": "bad", "inputSchema": {"type": "string"}})
 calls = []
 
 
@@ -47,10 +49,21 @@ def call(name):
 
 
 def answer(method, params):
-    if method == "initialize":
+    offers = "resources" if "--no-tools" in sys.argv else "tools"
+    if "--noisy" in sys.argv:
+        print(f"Answering {method}")
+    if "--newest" in sys.argv:  # It has no `initialize`.
+        common = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        if method == "server/discover":
+            return {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **common}}
+        if method == "tools/list":
+            return {"result": {"tools": TOOLS[:1], **common}}
+    elif method == "server/discover":
+        sys.exit("Older servers die of this.")
+    elif method == "initialize":
         about = {"serverInfo": {"name": "pears", "version": "1"}, "instructions": "Weigh twice."}
-        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, **about}}
-    if method == "tools/list":
+        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {offers: {}}, **about}}
+    if method == "tools/list" and offers == "tools":
         start = int(params.get("cursor") or 0)
         following = "0" if "--endless" in sys.argv else str(start + 4)
         return {

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import corral_nb as cn
+from corral_nb.sources.files import tools_of
 from corral_nb.sources.mcp import connection
 
 from helpers import ROOT, Scripted, call, make_study, make_suite, wait_until
@@ -228,6 +229,55 @@ def test_a_config_file_as_an_editor_saves_it(monkeypatch):
         "utf-8-sig",
     )
     assert {tool.name: tool for tool in cn.mcp_tools("mcp.json")}["settings"]() == '[["a//b"], "ripe", null]'
+
+
+def entry(*arguments, **options):
+    return {"command": COMMAND[0], "args": [*COMMAND[1:], *arguments], **options}
+
+
+def test_a_projects_config_starts_its_server_in_the_project_with_its_env_file():
+    Path("project/.vscode").mkdir(parents=True)
+    Path("project/server.py").write_text(Path(COMMAND[-1]).read_text())
+    Path("project/.env").write_bytes(b'# Mine.\r\nexport MODE="very ripe"\r\nDB_PASSWORD=lost\r\n')
+    server = {"command": sys.executable, "args": ["-S", "server.py"], "envFile": ".env", "env": {"DB_PASSWORD": "won"}}
+    Path("project/.vscode/mcp.json").write_text(json.dumps({"servers": {"a": server}}))
+    tools = {tool.name: tool for tool in tools_of("project/.vscode/mcp.json")}
+    assert tools["settings"]() == '[[], "very ripe", "won"]'
+
+
+def test_only_what_a_config_switches_on_is_offered_and_a_shared_name_gets_its_servers(monkeypatch):
+    monkeypatch.setenv("PEAR_MODE", "ripe")
+    servers = {
+        "a": entry(includeTools=["look", "settings", "die"], excludeTools=["die"], env={"MODE": "$PEAR_MODE"}),
+        "b c": entry("b", includeTools=["settings", "hang"], disabledTools=["hang"]),
+        "no tools": entry("--no-tools"),
+        "off": {"command": "absent", "enabled": False},
+        "excluded": {"command": "absent"},
+    }
+    Path(".gemini").mkdir()
+    Path(".gemini/settings.json").write_text(json.dumps({"mcp": {"excluded": ["excluded"]}, "mcpServers": servers}))
+    tools = cn.mcp_tools(".gemini/settings.json")
+    assert [tool.name for tool in tools] == ["look", "a__settings", "b_c__settings"]
+    assert tools[1]() == '[[], "ripe", null]'
+    assert observations(run(tools, call("b_c__settings"))[1]) == ['[["b"], null, null]']
+
+
+def test_one_bad_schema_and_logs_on_standard_output_do_no_harm(caplog):
+    with pytest.warns(UserWarning, match="bad was skipped"):
+        tools = pears("look", "refuse", arguments=["--bad-schema", "--noisy"])
+    trials, model = run(tools, call("refuse"), call("look"))
+    assert (trials.score[0], trials.errors[0], observations(model)) == (1, 1, ["42"]) and not caplog.records
+
+
+def test_a_server_that_has_only_the_newest_handshake_is_reached():
+    assert [tool.name for tool in cn.mcp_tools(entry("--newest"))] == ["look"]
+
+
+def test_a_failure_shows_a_mistyped_folder():
+    with pytest.raises(cn.Outage, match="porjects"):
+        cn.mcp_tools(
+            [sys.executable, "-S", "-c", "import sys; sys.exit(sys.argv[1])", str(Path("porjects").absolute())]
+        )
 
 
 @pytest.mark.parametrize(

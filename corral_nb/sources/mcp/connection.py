@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
+import logging
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
+
+import pydantic
 
 from corral_nb.background import describe_error
 from corral_nb.credentials import redact
@@ -27,12 +31,20 @@ _HTTP_FAILURE = "Server returned an error response"  # The SDK's stand-in for a 
 # So a watcher in the child's own process group waits for our end of a pipe to close, and then ends that group.
 _WATCHED = 'exec 3<"$0"; rm -r "${0%/*}"; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 
+# Many servers log to their standard output. The SDK skips such lines, but prints a traceback for each.
+_is_our_connection = contextvars.ContextVar("is_our_connection", default=False)
+logging.getLogger("mcp.client.stdio").addFilter(
+    lambda record: not (_is_our_connection.get() and str(record.msg).startswith("Failed to parse"))
+)
+
 
 class Connection:
     """The SDK's client must be entered and left in one task, so a task of its own holds it."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, *, is_for_listing: bool = False) -> None:
         self.address = address
+        self._is_for_listing = is_for_listing
+        self._listed: list[Any] = []
         address.learn_secrets()
         self._client: Any = None
         self._log: IO[bytes] | None = None
@@ -51,22 +63,32 @@ class Connection:
         return self._client.session
 
     async def _hold(self) -> None:
+        _is_our_connection.set(True)
         try:
-            with contextlib.ExitStack() as files:
-                async with asyncio.timeout(START_SECONDS) as limit, contextlib.AsyncExitStack() as stack:
-                    self._client = await stack.enter_async_context(await self._make_client(stack, files))
-                    limit.reschedule(None)
-                    self._ready.set()
-                    await self._stop.wait()
+            async with asyncio.timeout(START_SECONDS) as limit:
+                # The newer handshake kills some older servers, for their other clients too. So it comes second.
+                for mode in ("legacy", "auto"):
+                    try:
+                        return await self._stay_connected(mode, limit)
+                    except Exception as error:
+                        if mode == "auto" or self._ready.is_set() or not _is_refusal(_first_cause(error)):
+                            raise
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            self._failure = f"no answer in {START_SECONDS:g} seconds" if limit.expired() else describe_error(error)
+            timed_out = f"no answer in {START_SECONDS:g} seconds"
+            self._failure = timed_out if limit.expired() else describe_error(_first_cause(error))
         finally:
             self._stop.set()
             self._ready.set()
 
-    async def _make_client(self, stack: contextlib.AsyncExitStack, files: contextlib.ExitStack) -> Any:
+    async def _stay_connected(self, mode: str, limit: asyncio.Timeout) -> None:
+        with contextlib.ExitStack() as files:
+            async with contextlib.AsyncExitStack() as stack:
+                self._client = await stack.enter_async_context(await self._make_client(mode, stack, files))
+                limit.reschedule(None)
+                self._ready.set()
+                await self._stop.wait()
+
+    async def _make_client(self, mode: str, stack: contextlib.AsyncExitStack, files: contextlib.ExitStack) -> Any:
         import mcp
 
         address, target = self.address, self.address.instance
@@ -87,7 +109,18 @@ class Connection:
             # A call is timed by the study.
             http = httpx2.AsyncClient(headers=address.headers, timeout=httpx2.Timeout(START_SECONDS, read=None))
             target = streamable_http_client(address.url, http_client=await stack.enter_async_context(http))
-        return mcp.Client(target, cache=None, validate_tool_results=False)
+        else:
+            return mcp.Client(target, cache=None, validate_tool_results=False)
+        middleware = [self._take_tools_unchecked] if self._is_for_listing else None
+        return mcp.Client(target, mode=mode, middleware=middleware, cache=None, validate_tool_results=False)
+
+    async def _take_tools_unchecked(self, message: Any, send: Any) -> Any:
+        """The SDK would refuse a whole page for one bad schema."""
+        result = await send(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        self._listed += [entry for entry in result["tools"] if isinstance(entry, dict)]
+        return {**result, "tools": []}
 
     async def wait_until_ready(self) -> None:
         await self._ready.wait()
@@ -119,16 +152,19 @@ class Connection:
     async def _page(self, cursor: str | None) -> Any:
         return await getattr(self._client, "list_tools_mcp", self._client.list_tools)(cursor=cursor)
 
-    async def list_tools(self) -> list[Any]:
-        tools, cursors = [], [None]
+    async def list_tools(self) -> list[dict[str, Any]]:
+        """The tools as the server sent them."""
+        cursors = [None]
         while len(cursors) <= MOST_PAGES and cursors[-1] not in cursors[:-1]:
             try:
                 page = await asyncio.wait_for(self._page(cursors[-1]), START_SECONDS)
             except Exception as error:
+                if _is_refusal(error) and self.session.server_capabilities.tools is None:  # It said that it has none.
+                    return []
                 raise self._outage("did not list its tools", describe_error(error)) from None
-            tools += page.tools
+            self._listed += [tool.model_dump(by_alias=True) for tool in page.tools]
             if not page.next_cursor:
-                return tools
+                return self._listed
             cursors.append(page.next_cursor)
         raise self._outage("did not list its tools", f"its pages repeat, or there are over {MOST_PAGES:,}")
 
@@ -151,6 +187,8 @@ class Connection:
         async def probe() -> bool:
             try:
                 await asyncio.wait_for(self._page(None), PROBE_SECONDS)
+            except pydantic.ValidationError:  # It answered, with a bad schema among its tools.
+                pass
             except Exception:
                 self._stop.set()
             return not self.is_lost
@@ -158,6 +196,19 @@ class Connection:
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(probe())
         return self._probe
+
+
+def _first_cause(error: Exception) -> Exception:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the server itself answered with an error."""
+    from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError) and str(error) != _HTTP_FAILURE
 
 
 def _program(address: Address) -> str:

@@ -6,8 +6,10 @@ import dataclasses
 import hashlib
 import importlib.util
 import json
+import re
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +17,8 @@ from typing import Any
 
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
-from corral_nb.sources.mcp.address import Address, addresses
+from corral_nb.sources.mcp.address import Address
+from corral_nb.sources.mcp.config import addresses
 from corral_nb.sources.mcp.connection import Connection
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.tool import Tool, require_unique
@@ -24,7 +27,9 @@ STATE_KEY = "mcp"  # Of a trial's servers, in its state.
 
 
 @dataclass(frozen=True, eq=False)
-class Server:
+class ListedServer:
+    """An MCP server whose tools have been listed."""
+
     address: Address
     name: str  # As a config calls it, or else as it calls itself.
     version: str
@@ -36,15 +41,16 @@ class Server:
 class ServerFunction:
     """A tool's body. Called outside a study, it starts the server for that one call."""
 
-    server: Server
+    server: ListedServer
     name: str
+    name_on_server: str
     schema: Schema
     is_read_only: bool
     is_allowed: bool
 
     def __call__(self, /, **arguments: Any) -> str:
         require_allowed([self])
-        return wait_for(_once(self.server.address, lambda connection: connection.call(self.name, arguments)))
+        return wait_for(_once(self.server.address, lambda connection: connection.call(self.name_on_server, arguments)))
 
     def fingerprint_data(self) -> Any:
         address = self.server.address
@@ -76,14 +82,18 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
     if not importlib.util.find_spec("mcp"):
         raise ImportError('MCP servers need the official SDK. In the folder of corral_nb, run: pip install ".[mcp]"')
     allowed = {allow} if isinstance(allow, str) else set(allow)
+    listings = [wait_for(_once(address, _introduce, is_for_listing=True)) for address in addresses(server)]
+    servers_with = Counter(name for _, entries in listings for name in {str(entry.get("name")) for entry in entries})
     tools = []
-    for address in addresses(server):
-        found, listed = wait_for(_once(address, _introduce))
-        for each in listed:
+    for listed, entries in listings:
+        for entry in entries:
+            name = str(entry.get("name"))
+            if servers_with[name] > 1:
+                name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name) + f"__{name}"
             try:
-                tools.append(_as_tool(each, found, allowed))
+                tools.append(_as_tool(entry, name, listed, allowed))
             except ValueError as error:
-                warnings.warn(f"{each.name} was skipped. {error}", stacklevel=2)
+                warnings.warn(f"{name} was skipped. {error}", stacklevel=2)
     names = [tool.name for tool in tools]
     if not names:
         raise ValueError("The MCP server offers no tools. Check its command and its settings.")
@@ -93,19 +103,20 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
     return tools
 
 
-async def _introduce(connection: Connection) -> tuple[Server, list[Any]]:
+async def _introduce(connection: Connection) -> tuple[ListedServer, list[Schema]]:
     address, about = connection.address, connection.session.server_info
     name = address.name or (about.name if about else repr(address))
     instructions = redact(connection.session.instructions or "").strip()
-    return Server(address, name, about.version if about else "", instructions), await connection.list_tools()
+    entries = [entry for entry in await connection.list_tools() if address.offers(str(entry.get("name")))]
+    return ListedServer(address, name, about.version if about else "", instructions), entries
 
 
-def _as_tool(listed: Any, server: Server, allowed: set[str]) -> Tool:
-    schema = {"name": listed.name, "description": listed.description, "inputSchema": listed.input_schema}
-    tool = ServerTool.from_schema(schema)
-    is_read_only = bool(listed.annotations and listed.annotations.read_only_hint)
-    function = ServerFunction(server, listed.name, tool.parameters, is_read_only, is_read_only or tool.name in allowed)
-    return dataclasses.replace(tool, function=function)
+def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) -> Tool:
+    tool = ServerTool.from_schema(entry)
+    annotations = entry.get("annotations")
+    is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
+    function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)
+    return dataclasses.replace(tool, name=name, function=function)
 
 
 def require_allowed(functions: Iterable[ServerFunction]) -> None:
@@ -117,8 +128,8 @@ def require_allowed(functions: Iterable[ServerFunction]) -> None:
         )
 
 
-async def _once(address: Address, use: Callable[[Connection], Any]) -> Any:
-    connection = Connection(address)
+async def _once(address: Address, use: Callable[[Connection], Any], *, is_for_listing: bool = False) -> Any:
+    connection = Connection(address, is_for_listing=is_for_listing)
     try:
         await connection.wait_until_ready()
         return await use(connection)

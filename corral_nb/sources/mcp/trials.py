@@ -10,8 +10,9 @@ from typing import Any
 
 from corral_nb.background import wait_for
 from corral_nb.sources.mcp.address import Address
+from corral_nb.sources.mcp.config import addresses
 from corral_nb.sources.mcp.connection import Connection
-from corral_nb.sources.mcp.server import Server, ServerFunction, require_allowed
+from corral_nb.sources.mcp.server import ListedServer, ServerFunction, require_allowed
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import Tool
 
@@ -43,7 +44,7 @@ def check_servers(tools: list[Tool], *, has_setup: bool) -> None:
 class _Pool:
     """What the trials on one server have in common, for as long as any of them or their run lasts."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ListedServer) -> None:
         self.server, self.holders = server, 0
         self.turn = asyncio.Lock()
         self.starts = asyncio.Semaphore(os.cpu_count() or 1)  # More at once would only run each out of time.
@@ -64,7 +65,7 @@ _pools: dict[tuple[asyncio.AbstractEventLoop, str], _Pool] = {}
 
 
 @contextlib.asynccontextmanager
-async def _holding(server: Server) -> AsyncIterator[_Pool]:
+async def _holding(server: ListedServer) -> AsyncIterator[_Pool]:
     key = (asyncio.get_running_loop(), server.id)
     pool = _pools.setdefault(key, _Pool(server))
     pool.holders += 1
@@ -77,9 +78,10 @@ async def _holding(server: Server) -> AsyncIterator[_Pool]:
             await asyncio.gather(*(connection.close() for connection in pool.shared))
 
 
-def _servers(functions: Iterable[ServerFunction]) -> list[Server]:
+def _servers(functions: Iterable[ServerFunction]) -> list[ListedServer]:
     """In one order for every trial, so that two cannot each wait for the other's turn."""
-    return [server for _, server in sorted({each.server.id: each.server for each in functions}.items())]
+    by_id = {function.server.id: function.server for function in functions}
+    return [by_id[key] for key in sorted(by_id)]
 
 
 @contextlib.asynccontextmanager
@@ -117,17 +119,18 @@ class TrialServers:
                 self._turns.add(server.id)
 
     async def connect(self, state: Mapping[str, Any]) -> None:
-        addresses = {key: self._address(pool.server, state) for key, pool in self._pools.items()}
-        self._end_turns(key for key, address in addresses.items() if address is not self._pools[key].server.address)
+        address_of = {key: self._address(pool.server, state) for key, pool in self._pools.items()}
+        changed = {key for key, pool in self._pools.items() if address_of[key] is not pool.server.address}
+        self._end_turns(changed)
         for key, pool in self._pools.items():
-            if key in self._writers or addresses[key] is not pool.server.address:
+            if key in self._writers or key in changed:
                 async with pool.starts:
-                    self._own[key] = Connection(addresses[key])
+                    self._own[key] = Connection(address_of[key])
                     await self._own[key].wait_until_ready()
             else:
                 await pool.shared_connection()
 
-    def _address(self, server: Server, state: Mapping[str, Any]) -> Address:
+    def _address(self, server: ListedServer, state: Mapping[str, Any]) -> Address:
         names = {pool.server.name for pool in self._pools.values()}
         own = state.get("mcp_server")
         if isinstance(own, Mapping) and own.keys() <= names:
@@ -135,7 +138,10 @@ class TrialServers:
         elif own is not None and len(self._pools) > 1:
             raise Outage(f"With several servers, mcp_server must be a dict by name: {', '.join(sorted(names))}.")
         try:
-            return server.address.for_trial(own, state.get("mcp_folder"))
+            given = [None] if own is None else addresses(own)
+            if len(given) > 1:
+                raise ValueError("mcp_server must be one server.")
+            return server.address.for_trial(given[0], state.get("mcp_folder"))
         except (OSError, TypeError, ValueError) as error:
             raise Outage(f"The setup's mcp_server or mcp_folder cannot be used: {error}") from None
 
@@ -151,10 +157,10 @@ class TrialServers:
 
     async def execute(self, function: ServerFunction, arguments: Mapping[str, Any]) -> str:
         if own := self._own.get(function.server.id):
-            return await own.call(function.name, arguments)
+            return await own.call(function.name_on_server, arguments)
         shared = await self._pools[function.server.id].shared_connection()
         try:
-            return await shared.call(function.name, arguments)
+            return await shared.call(function.name_on_server, arguments)
         except asyncio.CancelledError:  # It timed out. If it has wedged the server, other trials must not pay for that.
             shared.check()
             raise
