@@ -14,7 +14,7 @@ import regex
 from corral_nb.tools.schemas import LISTS, MAPS, SINGLES, Schema, type_of
 from corral_nb.tools.validation import compile_pattern
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 PYTHON_TYPES = {
     "str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "tuple": "array",
     "dict": "object",
@@ -55,7 +55,10 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", *_COUNTS), ("a number", _is_number)),
     **dict.fromkeys(("$ref", "format"), ("text", lambda value: isinstance(value, str))),
     **dict.fromkeys(("$dynamicRef", "$recursiveRef"), ("written as a $ref", lambda value: False)),
-    "type": (f"one of {', '.join(_TYPES)}", lambda value: value in _TYPES or _list_of(_TYPES.__contains__)(value)),
+    "type": (
+        f"one of {', '.join(JSON_TYPES)}",
+        lambda value: value in JSON_TYPES or _list_of(JSON_TYPES.__contains__)(value),
+    ),
     "multipleOf": ("a number above 0", lambda value: _is_number(value) and value > 0),
     "enum": ("a list", lambda value: isinstance(value, list)),
     "required": ("a list of names", _is_names),

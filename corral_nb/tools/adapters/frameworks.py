@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.tools.adapters.json_schema import declare_schema
-from corral_nb.tools.adapters.results import ToolError, result_text
+from corral_nb.tools.adapters.results import readable, result_text
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.schemas import Schema, transform
@@ -49,18 +49,13 @@ def _langchain(tool: Any) -> Declaration:
         and not any(mark is InjectedToolCallId or isinstance(mark, InjectedToolCallId) for mark in field.metadata)
     }
 
-    def text_of(message: Any) -> Any:
-        if getattr(message, "status", None) == "error":
-            raise ToolError(message.content)
-        return getattr(message, "content", message)
-
     async def run_async(call: dict[str, Any]) -> Any:
-        return text_of(await tool.ainvoke(call))
+        return readable(await tool.ainvoke(call))
 
     def run(**arguments: Any) -> Any:
         call = {"type": "tool_call", "id": _CALL_ID, "name": tool.name, "args": arguments}
         try:
-            return text_of(tool.invoke(call))
+            return readable(tool.invoke(call))
         except NotImplementedError:  # How LangChain says that a tool is only async.
             return run_async(call)
 
@@ -153,7 +148,7 @@ def _openai_agents(given: Any) -> Declaration:
         text = json.dumps(arguments)
         context = ToolContext(state, tool_name=tool.name, tool_call_id=_CALL_ID, tool_arguments=text)
         with _blaming_the_setup(tool.name, key, is_missing=takes_context and state is None):
-            return await tool.on_invoke_tool(context, text)
+            return readable(await tool.on_invoke_tool(context, text), has_dict_blocks=True)
 
     return _declare(tool, tool.params_json_schema, run, takes=[key] if takes_context else [])
 

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.tools.adapters.dialects import as_object, modernise
+from corral_nb.tools.adapters.listed_arguments import listed_parameters
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.schemas import (
     LISTS,
@@ -34,7 +35,10 @@ from corral_nb.tools.signature import visible_parameters
 
 MOST_DEPTH = 40
 _TOO_DEEP = f"It is nested over {MOST_DEPTH} deep. Make it flatter."
-_PARAMETER_KEYS = ("parameters", "inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+_PARAMETER_KEYS = (
+    "parameters", "inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema", "arguments", "args",
+    "params", "inputs",
+)  # fmt: skip
 _FLAT_KEYS = ("properties", "required", "$defs", "definitions", *LISTS)
 
 
@@ -75,8 +79,13 @@ def _hidden_arguments(function: Callable[..., Any], name: str, parameters: Schem
 
 
 def _read_parameters(given: Any) -> Schema:
+    if isinstance(given, list):
+        given = listed_parameters(given)
     if not isinstance(given, Mapping):
         raise ValueError(f"They are {str(given)[:80]}, and must be an object with a schema for each property.")
+    strays = [name for name, value in given.items() if isinstance(value, Mapping) and "type" in value]
+    if strays and not structure(dict(given)):
+        raise ValueError(f'Put {strays[0]!r} and the other arguments under "properties".')
     root = _Reader(json.loads(json.dumps(given, default=dict))).read()
     for _, node in walk(root):
         if "$ref" in node and written_size(node, root, in_place=True) > MOST_PARTS:
