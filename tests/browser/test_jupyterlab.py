@@ -102,6 +102,27 @@ cn.preview([get_user, get_users])''')
     expect(view.locator(".cn-lint .cn-mistake")).to_have_text([re.compile("get_user, .*DETIALED")])
 
 
+def test_undo_takes_back_the_typing_and_never_the_cell_s_code(notebook):
+    keys, code = notebook.page.keyboard, "cn.workbench(cn.Study(suite, mock(), path=None))"
+    notebook.run("", cell=0)
+    cell = notebook.page.locator(".jp-Notebook:visible .cm-content").first
+    cell.click()
+    keys.insert_text(code)
+    keys.press("Control+Enter")
+    view = notebook.view
+    tab(view, "Launch")
+    repeats = view.get_by_label("Repeats")
+    repeats.press_sequentially("12")
+    for _ in range(4):  # More often than there is typing to undo.
+        keys.press("Control+z")
+    expect(repeats).to_have_value("3")
+    view.get_by_text("Formats").first.click()
+    keys.press("Control+z")
+    keys.press("Escape")
+    expect(notebook.page.locator(".jp-Notebook:visible .jp-Cell").first).to_be_focused()
+    expect(cell).to_have_text(code)
+
+
 def test_a_study_is_made_run_and_explored_by_keyboard(notebook):
     view = notebook.show(
         "bench = cn.workbench(cn.Study(suite, mock(), levels=['minimal', 'detailed'], path=None)); bench"

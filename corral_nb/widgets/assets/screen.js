@@ -58,7 +58,7 @@ function morph(old, fresh) {
 function reveal(box) {
   const target = box.querySelector("[data-reveal]");
   if (!target) return;
-  const [outer, inner] = [box, target].map((each) => each.getBoundingClientRect());
+  const [outer, inner] = [box, target].map((element) => element.getBoundingClientRect());
   const top = outer.top + (box.querySelector("thead")?.offsetHeight ?? 0);
   if (inner.top < top || inner.bottom > outer.bottom) box.scrollTop += inner.top - top - outer.height / 3;
   if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - outer.width / 2;
@@ -95,27 +95,28 @@ function render({ model, el }) {
   const still = `.cn-still-${model.get("name")}`;
   hideStill.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
   el.classList.add("cn-screen", "mathjax_ignore", "tex2jax_ignore");
+  page.tabIndex = -1; // A click beside a control must not hand the keyboard to the notebook.
   el.append(page, trouble, hideStill);
 
-  let unanswered = 0;
+  const unanswered = []; // The control behind each action that was sent, in order.
   let patience, typing, typed;
   const revealed = new WeakMap();
 
-  function send(action, ...values) {
+  function send(control, action, ...values) {
     if (typed) sendTyped(); // What was typed comes before the click that followed it.
-    if (unanswered++ === 0) patience = setTimeout(() => (trouble.textContent = NO_ANSWER), PATIENCE_MS);
+    if (unanswered.push(control) === 1) patience = setTimeout(() => (trouble.textContent = NO_ANSWER), PATIENCE_MS);
     model.send({ action, values });
   }
 
   function answered(fault) {
-    unanswered = Math.max(0, unanswered - 1);
+    unanswered.shift();
     trouble.textContent = fault;
     clearTimeout(patience);
-    if (unanswered === 0) page.querySelectorAll("[data-rows]").forEach(fetchRows);
+    if (!unanswered.length) page.querySelectorAll("[data-rows]").forEach(fetchRows);
   }
 
   function act(control, ...more) {
-    send(control.dataset.action, ...JSON.parse(control.dataset.values ?? "[]"), ...more);
+    send(control, control.dataset.action, ...JSON.parse(control.dataset.values ?? "[]"), ...more);
   }
 
   function sendTyped() {
@@ -126,13 +127,13 @@ function render({ model, el }) {
   }
 
   function fetchRows(grid) {
-    if (unanswered || !grid.clientHeight) return;
+    if (unanswered.length || !grid.clientHeight) return;
     const { rows, first, last } = grid.dataset;
     const height = grid.querySelector("tr[aria-rowindex]")?.offsetHeight;
     if (!height) return;
     const top = Math.floor(grid.scrollTop / height);
     const bottom = Math.min(Number(rows), top + Math.ceil(grid.clientHeight / height));
-    if (top < Number(first) || bottom > Number(last)) send("scroll", top);
+    if (top < Number(first) || bottom > Number(last)) send(grid, "scroll", top);
   }
 
   /** A box scrolls when what its data-scrolls names has changed, so that a run's updates leave the reader in place. */
@@ -173,14 +174,16 @@ function render({ model, el }) {
     morphChildren(page, fresh.content);
     // The control that was used may be gone. The keyboard must not fall back to the notebook.
     if (hadFocus && !page.contains(document.activeElement)) {
-      page.querySelector("[data-home]")?.focus({ preventScroll: true });
+      (page.querySelector("[data-home]") ?? page).focus({ preventScroll: true });
     }
     showChoice();
   }
 
   page.addEventListener("click", (event) => {
     const control = event.target.closest("button, td[data-action]");
-    if (control?.dataset.choice) choose(control.dataset.choice);
+    // A button does its work once, however impatient the hand: the second click of "Run" would land on "Stop".
+    if (control?.matches(".cn-button") && (event.detail > 1 || unanswered.includes(control))) event.preventDefault();
+    else if (control?.dataset.choice) choose(control.dataset.choice);
     else if (control?.nodeName === "TD") act(control, event.shiftKey);
     else if (control?.dataset.action) act(control);
   });
@@ -197,14 +200,17 @@ function render({ model, el }) {
   });
   page.addEventListener("submit", (event) => {
     event.preventDefault();
-    act(event.target, ...new FormData(event.target).values());
+    if (!unanswered.includes(event.target)) act(event.target, ...new FormData(event.target).values());
   });
   page.addEventListener("keydown", (event) => {
     const { target, key } = event;
-    if (event.ctrlKey || event.metaKey || key === "Escape") return;
-    event.stopPropagation(); // Or JupyterLab takes Enter and the arrow keys, and "dd" deletes the cell.
+    const isShortcut = event.ctrlKey || event.metaKey;
+    if (key === "Escape") return el.closest(".jp-Cell")?.focus({ preventScroll: true });
+    if (isShortcut && key === "s") return;
+    event.stopPropagation(); // Or "dd" would delete the cell, and Ctrl+Z its code.
+    if (isShortcut) return;
     if (target.dataset.rows && key in GRID_KEYS) {
-      send("move", ...GRID_KEYS[key]);
+      send(target, "move", ...GRID_KEYS[key]);
     } else if (target.role === "tab" && ARROWS[key]?.[1]) {
       const tabs = [...target.parentNode.children];
       const tab = tabs.at((tabs.indexOf(target) + ARROWS[key][1]) % tabs.length);
@@ -215,11 +221,19 @@ function render({ model, el }) {
     }
     event.preventDefault();
   });
+  // The browser has one history for the whole page. Past what was typed here, it would undo the cell's code.
+  function keepUndoHere(event) {
+    if (event.inputType.startsWith("history") && page.contains(document.activeElement) && !page.contains(event.target)) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  }
+  document.addEventListener("beforeinput", keepUndoHere, { capture: true });
   page.addEventListener("scroll", ({ target }) => target.dataset.rows && fetchRows(target), { capture: true });
 
   const poll = setInterval(() => {
     const control = page.querySelector("[data-poll]");
-    if (control && !unanswered && page.clientHeight) act(control);
+    if (control && !unanswered.length && page.clientHeight) act(control);
   }, POLL_MS);
   // Nothing can scroll, or be laid out, in a tab that is hidden.
   const whenShown = new ResizeObserver(() => {
@@ -234,6 +248,7 @@ function render({ model, el }) {
   return () => {
     clearInterval(poll);
     whenShown.disconnect();
+    document.removeEventListener("beforeinput", keepUndoHere, { capture: true });
   };
 }
 
