@@ -1,8 +1,7 @@
-"""Plots for a paper. Each takes `ax=` and returns it, and leaves matplotlib's settings alone."""
+"""Plots for a paper. Each takes `ax=` and returns it, fits its size, and leaves matplotlib's settings alone."""
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,89 +11,82 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from corral_nb.reporting import canvas
-from corral_nb.reporting.canvas import plain
-from corral_nb.reporting.comparison import comparison_of
-from corral_nb.results.frame import CONDITION, LEVELS, tokens_of
-from corral_nb.results.stats import ALPHA
+from corral_nb.reporting import canvas, ticks, variants
+from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
+from corral_nb.reporting.comparison import Comparison, comparison_of
+from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of
+from corral_nb.results.inference import axes_to_pool
+from corral_nb.results.summary import summarize
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
 __all__ = ["curve", "failures", "forest", "heatmap", "pareto"]
 
-_SCORE_LABEL = "Score (mean over tasks, 95% interval)"
 _MOST_TASKS_NAMED = 60
+_MOST_LEVELS_NUMBERED = 12
 
 
-def curve(results: Results, *, ax: Any = None, facet: str | None = None, strict: bool = False) -> Any:
-    """Score against level, with a line for each model and format. Each level's tokens stand under its name.
+def curve(
+    results: Results,
+    *,
+    ax: Any = None,
+    facet: str | None = None,
+    pool: str | Sequence[str] | None = None,
+    strict: bool = False,
+) -> Any:
+    """Score against level, with a line for each model and format. Each level's tokens stand by its name.
 
-    Variants have no order, so no line joins them. With `facet="model"` or `"format"`, each gets its own
-    axes: `ax` and the value returned are then arrays.
+    Variants have no order, so no line joins them. Twenty or more are drawn as rows of differences from the baseline.
+
+    Args:
+        facet: "model", "format" or "suite". Each gets its own axes, so `ax` and the value returned are arrays.
+        pool: "model", "format" or both, to average over with equal weights, on the tasks that all of them have.
     """
-    if facet not in (None, "model", "format"):
-        raise ValueError(f"Cannot facet by {facet!r}. Choose from: model, format.")
-    summary = _summary(results, strict)
-    levels, by = list(dict.fromkeys(summary["level"])), [name for name in ("model", "format") if name != facet]
-    panels = [panel for _, panel in summary.groupby(facet, sort=False)] if facet else [summary]
-    labels = [line.label for line in canvas.lines(summary, by)]
-    width = min(max(6.0, 1.2 * len(levels), 0.1 * len(levels) * len(labels) + 3), 6.4 if facet else 11)
-    height = 4 + 0.18 * canvas.legend_rows(labels, width * 0.77)
-    if width < 1.15 * len(levels):  # The levels' names will be slanted.
-        height += 1.2
-    axes = canvas.axes(ax, len(panels), width, height)
-    for each, panel in zip(axes, panels, strict=True):
-        handles = _draw_lines(each, panel, levels, by)
-        _name_levels(each, panel, levels, with_tasks=summary["tasks"].nunique() > 1)
-        each.set(ylim=(-0.03, 1.03), ylabel="Strict s" + _SCORE_LABEL[1:] if strict else _SCORE_LABEL)
-        canvas.finish(each, results, handles, title=panel[facet].iloc[0] if facet else "")
-    return axes if facet else axes[0]
+    if facet not in (None, "model", "format", "suite"):
+        raise ValueError(f"Cannot facet by {facet!r}. Choose from: model, format, suite.")
+    _require_scores(results)
+    pooled = axes_to_pool(pool, ["level", facet or ""])
+    if variants.has_many_variants(results.conditions):
+        comparison = comparison_of(results, strict=strict, pool=pooled, within="suite" if facet == "suite" else None)
+        axes = _draw_comparison(results, comparison, ax, facet=facet, folded=True)
+        return axes if facet else axes[0]
 
-
-def _draw_lines(ax: Axes, summary: pd.DataFrame, levels: list[str], by: list[str]) -> list[Line2D]:
-    lines, handles = list(canvas.lines(summary, by)), []
-    is_crowded = len(lines) > 4
-    for rows, label, look, dashes, offset in lines:
-        x = np.array([levels.index(level) for level in rows["level"]]) + offset * min(0.08 * len(lines), 0.45)
-        ordered, colour = rows["level"].isin(LEVELS).to_numpy(), look["color"]
-        ax.plot(x[ordered], rows["score"][ordered], color=colour, ls=dashes, label=label, lw=1.2 if is_crowded else 1.8)
-        ax.vlines(x, rows["low"], rows["high"], color=colour, linewidth=1, alpha=0.3 if is_crowded else 0.7)
-        fill = [colour if pd.isna(twin) else "white" for twin in rows["same_as"]]
-        size = 18 if is_crowded else 36
-        ax.scatter(x, rows["score"], size, fill, marker=look["marker"], edgecolors=[colour], zorder=3)
-        handles.append(Line2D([], [], label=label, ls=dashes, **look))
+    suites = results.grid.groups("suite") if facet == "suite" else {"": slice(None)}
+    parts = [summarize(results.grid, strict=strict, pool=pooled, tasks=tasks) for tasks in suites.values()]
+    summary = pd.concat(parts, keys=list(suites), names=["suite"]).reset_index("suite")
+    if summary["score"].isna().all():
+        raise ValueError(f"No task has a score for every {' and '.join(pooled)}, so there is nothing to pool.")
+    summary = canvas.with_short_model_names(summary).assign(tokens=tokens_of)
+    levels = list(dict.fromkeys(summary["level"]))
+    styles = Styles(summary, [name for name in ("model", "format") if name != facet and name not in pooled])
+    handles = styles.legend(joined=True)
     if summary["same_as"].notna().any():
         handles.append(_hollow("same trials as an earlier level"))
+    panels = _panels(summary, facet)
+    width = min(max(6.0, 1.2 * len(levels)), 6.4 if facet else 11)
+    axes = canvas.axes(ax, len(panels), width, 4 + 0.15 * len(handles))
+    for axis, panel in zip(axes, panels.values(), strict=True):
+        _draw_curve(axis, panel, levels, styles)
+        ticks.name_levels(axis, panel, levels, with_tasks=panel["tasks"][panel["trials"] > 0].nunique() > 1)
+        _label_scores(axis, strict)
+    _name_panels(axes, list(panels))
+    title = f"Mean over {' and '.join(f'{name}s' for name in pooled)}." if pooled else ""
+    return canvas.finish(axes if facet else axes[0], results, handles, title=title)
+
+
+def _draw_curve(ax: Axes, summary: pd.DataFrame, levels: list[str], styles: Styles) -> None:
+    is_crowded = len(styles) > 4
+    scale = (0.7 if is_crowded else 1) * (0.6 if Room.of(ax).is_small else 1)
+    for rows, label, colour, marker, dashes, offset in styles.series(summary):
+        x = np.array([levels.index(level) for level in rows["level"]]) + offset * min(0.08 * len(styles), 0.45)
+        ordered = rows["level"].isin(LEVELS).to_numpy()
+        ax.plot(x[ordered], rows["score"][ordered], color=colour, ls=dashes, label=label, lw=1.8 * scale)
+        ax.vlines(x, rows["low"], rows["high"], color=colour, lw=1.2 * scale, alpha=0.35 if is_crowded else 0.7)
+        fill = [colour if pd.isna(twin) else "white" for twin in rows["same_as"]]
+        ax.scatter(x, rows["score"], 36 * scale**2, fill, marker=marker, edgecolors=[colour], lw=scale, zorder=3)
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
-    return handles
-
-
-def _name_levels(ax: Axes, summary: pd.DataFrame, levels: list[str], *, with_tasks: bool) -> None:
-    room = int(canvas.width_of(ax) / len(levels) / canvas.LETTER)
-    names = [textwrap.wrap(plain(level), max(room, 13), break_on_hyphens=False) for level in levels]
-    is_upright = all(len(name) <= 3 and max(map(len, name), default=0) <= room for name in names)
-    labels = []
-    for level, name in zip(levels, names, strict=True):
-        rows = summary[summary["level"] == level]
-        facts = [_span(rows["tokens"]), f"{_span(rows['tasks'])} tasks" if with_tasks else ""]
-        if is_upright:
-            labels.append("\n".join(filter(None, [*name, *facts])))
-        else:
-            labels.append(f"{plain(level)} ({', '.join(filter(None, facts))})" if any(facts) else plain(level))
-    slant: dict[str, Any] = {} if is_upright else {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(levels)), labels, size="small", **slant)
-    has_tokens = summary["tokens"].notna().any()
-    ax.set(xlim=(-0.5, len(levels) - 0.5), xlabel="Level, with a trial's tokens" if has_tokens else "Level")
-
-
-def _span(values: pd.Series) -> str:
-    return "\N{EN DASH}".join(dict.fromkeys(f"{each:,.0f}" for each in values.agg(["min", "max"]).dropna()))
-
-
-def _hollow(label: str) -> Line2D:
-    return Line2D([], [], color="0.3", marker="o", mfc="white", ls="", label=label)
 
 
 def forest(
@@ -112,125 +104,192 @@ def forest(
     """Each difference from the baseline with its 95% interval. Filled marks are findings.
 
     The options are those of `results.compare`. With `interaction="model"` or `"format"` it draws
-    `results.interaction` instead.
+    `results.interaction` instead. If `ax` has no room for every row, findings come first and the rest share a row.
     """
-    _summary(results, strict)
+    _require_scores(results)
     comparison = comparison_of(
         results, baseline, by=by, strict=strict, metric=metric, within=within, pool=pool, interaction=interaction
     )
     if comparison.rows.empty:
         raise ValueError(f"There is no other {by} to compare with {comparison.baseline}. Run two or more.")
-    compared = comparison.rows.assign(_name=[", ".join(row) for row in comparison.rows[comparison.names].to_numpy()])
-    if "decision" in compared:
-        compared["_found"] = compared["decision"].isin(["better", "worse"])
+    return _draw_comparison(results, comparison, ax, facet=None, folded=False)[0]
+
+
+def _draw_comparison(results: Results, comparison: Comparison, ax: Any, *, facet: str | None, folded: bool) -> Any:
+    rows = canvas.with_short_model_names(comparison.rows)
+    naming = [name for name in comparison.names if name != facet]
+    rows = rows.assign(_name=[", ".join(names) for names in rows[naming].to_numpy()], _found=comparison.is_found)
+    styles, panels = Styles(rows, [name for name in comparison.lines if name != facet]), _panels(rows, facet)
+    names = list(dict.fromkeys(rows["_name"]))
+    ranking = rows["_name"], rows["difference"], rows["_found"]
+    count = len(variants.fold(*ranking).shown) + 1 if folded else len(names)
+    longest = max(map(len, names))
+    row_height = max(0.35 if longest <= 56 else 0.5, 0.2 + 0.1 * len(styles))
+    height = min(1.9 + 0.1 * len(styles) + row_height * count, 40)
+    axes = canvas.axes(ax, len(panels), 6.6 + canvas.LETTER * min(longest, 56), height)
+
+    room = Room.of(axes[0])
+    fitting = room.lines(room.height - 0.9)
+    if longest > room.letters(0.5 * room.width):  # A name takes two lines.
+        fitting //= 2
+    most = max(1, fitting - 1)
+    if folded:
+        fold = variants.fold(*ranking, most=min(most, variants.MOST_SHOWN))
+    elif len(names) > fitting:
+        fold = variants.fold(*ranking, fewest=most, most=most)
     else:
-        compared["_found"] = (compared["p_adjusted"] < ALPHA) & (not results.interim)
-    names, lines = list(dict.fromkeys(compared["_name"])), list(canvas.lines(compared, comparison.lines))
-    ticks = [textwrap.wrap(plain(name, most=160), 56, break_on_hyphens=False) or [""] for name in names]
-    row_height = max(0.15 + 0.18 * max(map(len, ticks)), 0.2 + 0.12 * len(lines))
-    height = 1.8 + row_height * len(names) + 0.18 * canvas.legend_rows([line.label for line in lines], 5)
-    (ax,) = canvas.axes(ax, 1, 6.6 + canvas.LETTER * max(len(tick[0]) for tick in ticks), min(height, 40))
-    handles = []
-    for rows, label, look, _, offset in lines:
-        y = np.array([names.index(name) for name in rows["_name"]]) + offset * min(0.2 * len(lines), 0.8)
-        ax.hlines(y, rows["low"], rows["high"], color=look["color"])
-        fill = [look["color"] if is_found else "white" for is_found in rows["_found"]]
-        ax.scatter(rows["difference"], y, c=fill, edgecolors=[look["color"]], marker=look["marker"], zorder=3)
-        handles.append(Line2D([], [], label=label, **look))
-    if not compared["_found"].all():
+        fold = variants.Fold(names, [], "")
+    handles: list[Any] = styles.legend(joined=False)
+    if not rows["_found"].all():
         handles.append(_hollow("no difference shown"))
+    for axis, panel in zip(axes, panels.values(), strict=True):
+        _draw_differences(axis, panel, fold, styles)
+        axis.set_xlabel(wrapped(f"{comparison.subject} (95% interval)", room.letters(0.55 * room.width)))
+        if comparison.margin:
+            band = axis.axvspan(-comparison.margin, comparison.margin, color="0.93", zorder=0)
+    limits = [axis.get_xlim() for axis in axes]
+    for axis in axes:
+        axis.set_xlim(np.min(limits), np.max(limits))
+    if comparison.margin:
+        band.set_label("too small to matter")
+        handles.append(band)
+    _name_panels(axes, list(panels))
+    exploratory = "Exploratory: the study stopped early." if "exploratory" in rows else ""
+    return canvas.finish(axes, results, handles, title=f"{comparison.pooling} {exploratory}".strip())
+
+
+def _draw_differences(ax: Axes, compared: pd.DataFrame, fold: variants.Fold, styles: Styles) -> None:
+    """The folded rows share the last place, where they are faint."""
+    names, room = [*fold.shown, *filter(None, [fold.label])], Room.of(ax)
+    places = {name: place for place, name in enumerate(fold.shown)} | dict.fromkeys(fold.rest, len(fold.shown))
+    spread = min(0.2 * len(styles), 0.8)
+    size = np.clip(72 * (room.height - 0.9) / len(names) * spread / len(styles), 2.5, 0.7 * room.font)  # Points.
+    for rows, _, colour, marker, _, offset in styles.series(compared):
+        y = rows["_name"].map(places) + offset * spread
+        faint = sns.set_hls_values(colour, l=0.8)
+        colours = [colour if name in fold.shown else faint for name in rows["_name"]]
+        ax.hlines(y, rows["low"], rows["high"], color=colours, lw=size / 4)
+        fill = [colour if is_found else "white" for is_found in rows["_found"]]
+        ax.scatter(rows["difference"], y, size**2, fill, marker=marker, edgecolors=[colour], lw=size / 5, zorder=3)
     ax.axvline(0, color="0.4", linewidth=0.8)
-    title = [comparison.pooling]
-    if "exploratory" in compared:
-        title.append("Exploratory: the study stopped early.")
-    elif results.outcomes and results.design and results.design.early_stop and not interaction:
-        margin = results.design.early_stop
-        handles.append(ax.axvspan(-margin, margin, color="0.93", zorder=0, label="too small to matter"))
-    ax.set_yticks(range(len(names)), map("\n".join, ticks))
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=canvas.wrapped(f"{comparison.subject} (95% interval)"))
-    return canvas.finish(ax, results, handles, title=" ".join(filter(None, title)))
+    ticks.name_rows(ax, names)
 
 
 def pareto(results: Results, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
-    """Score against `tokens` or `cost`. The dashed front joins the conditions that none beats on both."""
+    """Score against `tokens` or `cost`. A dashed front joins the conditions that none beats on both.
+
+    Models' tokens differ in price, so against tokens each model has a front of its own.
+    """
     if x not in ("tokens", "cost"):
         raise ValueError(f"Cannot plot against {x!r}. Choose from: tokens, cost.")
     summary = _summary(results, strict)
     summary = summary[summary["same_as"].isna()].dropna(subset=[x, "score"])
     if summary.empty:
         raise ValueError(f"These results have no {x}. Plot against tokens, or give the model a price.")
-    levels = list(dict.fromkeys(summary["level"]))
-    (ax,) = canvas.axes(ax, 1, 7 + canvas.LETTER * max(map(len, _condition_names(summary))), 4.8)
-    ranked = summary.sort_values([x, "score"], ascending=[True, False])
-    front = ranked[ranked["score"] > ranked["score"].cummax().shift(fill_value=-1)]
-    handles = ax.step(front[x], front["score"], where="post", color="0.3", ls="--", lw=1, label="Pareto front")
-    for line, label, style, _, _ in canvas.lines(summary, ["model", "format"]):
-        ax.vlines(line[x], line["low"], line["high"], color=style["color"], alpha=0.4, linewidth=1)
-        ax.scatter(line[x], line["score"], zorder=3, **style)
-        handles.append(Line2D([], [], ls="", label=label or "score", **style))
-    # Names would collide, so points carry numbers; where even those would, the front has first claim.
-    span, taken = max(summary[x].max() - summary[x].min(), 1e-12), list[tuple[float, float]]()
-    for _, row in pd.concat([front, summary.drop(front.index)]).iterrows():
-        if all(abs(row[x] - left) > 0.05 * span or abs(row["score"] - height) > 0.05 for left, height in taken):
-            taken.append((row[x], row["score"]))
-            ax.annotate(str(levels.index(row["level"]) + 1), taken[-1], (4, 4), textcoords="offset points", size=9)
-    handles += [Line2D([], [], ls="", label=f"{number}  {plain(name)}") for number, name in enumerate(levels, 1)]
-    ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-    ax.set(
-        xlabel="Tokens in a trial" if x == "tokens" else "Dollars for a trial", ylabel=_SCORE_LABEL, ylim=(-0.03, 1.06)
-    )
-    return canvas.finish(ax, results)
+    (ax,) = canvas.axes(ax, 1, 7.5, 5.2)
+    styles, scale = Styles(summary, ["model", "format"]), 0.6 if Room.of(ax).is_small else 1
+    colours = {}
+    for rows, _, colour, marker, _, _ in styles.series(summary):
+        ax.vlines(rows[x], rows["low"], rows["high"], color=colour, alpha=0.3, linewidth=scale)
+        ax.scatter(rows[x], rows["score"], 36 * scale**2, color=colour, marker=marker, lw=0, zorder=3)
+        colours[rows["model"].iloc[0]] = colour
+    rivals = _panels(summary, "model" if x == "tokens" and len(colours) > 1 else None)
+    on_a_front = []
+    for model, rows in rivals.items():
+        ranked = rows.sort_values([x, "score"], ascending=[True, False])
+        front = ranked[ranked["score"] > ranked["score"].cummax().shift(fill_value=-1)]
+        ax.step(front[x], front["score"], where="post", color=colours.get(model, "0.3"), ls="--", lw=1.2 * scale)
+        on_a_front += list(front.index)
+    others = summary.index.difference(on_a_front) if summary["level"].nunique() <= _MOST_LEVELS_NUMBERED else []
+    key = _number_points(ax, summary.loc[[*on_a_front, *others]], x, names_of(results.conditions, "level"))
+    ax.set_xlabel(f"{'Tokens in a trial' if x == 'tokens' else 'Dollars for a trial'}\n{key}")
+    _label_scores(ax, strict)
+    front_name = "each model's Pareto front" if len(rivals) > 1 else "Pareto front"
+    handles = [*styles.legend(joined=False), Line2D([], [], color="0.3", ls="--", lw=1, label=front_name)]
+    return canvas.finish(ax, results, handles)
+
+
+def _number_points(ax: Axes, points: pd.DataFrame, x: str, levels: list[str]) -> str:
+    """Names would collide, so points carry numbers, and this returns their key. Earlier points have first claim."""
+    room, (left, right) = Room.of(ax), ax.get_xlim()
+    x_gap, y_gap = 3.5 * (right - left) / room.letters(room.width - 0.5), 1.3 / room.lines(room.height - 1.2)
+    taken: list[tuple[float, float]] = []
+    numbered: dict[int, str] = {}
+    for place, score, level in zip(points[x], points["score"], points["level"], strict=True):
+        if all(abs(place - other) > x_gap or abs(score - height) > y_gap for other, height in taken):
+            taken.append((place, score))
+            numbered[number := levels.index(level) + 1] = level
+            ax.annotate(str(number), (place, score), (-2, 2), textcoords="offset points", ha="right", size=room.font)
+    key = ", ".join(f"{number}\N{NO-BREAK SPACE}{level}" for number, level in sorted(numbered.items()))
+    return wrapped(key, room.letters(0.8 * room.width))
 
 
 def heatmap(results: Results, *, ax: Axes | None = None, strict: bool = False) -> Axes:
     """Each task's mean score in each condition, easiest first. Grey has no score."""
-    names = _condition_names(_summary(results, strict))
-    table = results.by_task(strict=strict)
-    table = table.iloc[np.argsort(-table.mean(axis=1).to_numpy(), kind="stable")]
-    (ax,) = canvas.axes(ax, 1, 3.5 + 0.32 * len(names), 2.4 + 0.17 * min(len(table), _MOST_TASKS_NAMED))
-    legend = {"label": "Mean score", "shrink": 0.5}
-    sns.heatmap(
-        table.to_numpy(), ax=ax, vmin=0, vmax=1, cmap="cividis", cbar_kws=legend, xticklabels=True, yticklabels=False
-    )
-    if len(table) <= _MOST_TASKS_NAMED:
+    summary, scores = _summary(results, strict), results.by_task(strict=strict)
+    scores = scores.iloc[np.argsort(-scores.mean(axis=1).to_numpy(), kind="stable")]
+    (ax,) = canvas.axes(ax, 1, 4.6 + 0.25 * len(summary), 3 + 0.17 * min(len(scores), _MOST_TASKS_NAMED))
+    room, bar = Room.of(ax), ax.inset_axes((1.03, 0.1, 0.025, 0.8))
+    unlabelled = {"xticklabels": False, "yticklabels": False}
+    sns.heatmap(scores.to_numpy(), ax=ax, vmin=0, vmax=1, cmap="cividis", cbar_ax=bar, **unlabelled)
+    bar.set_ylabel("Mean score", size=room.font)
+    bar.tick_params(labelsize=room.font)
+    if len(scores) <= min(_MOST_TASKS_NAMED, room.lines(room.height - 1.2)):
         has_suites = results.trials["suite"].nunique() > 1
-        tasks = [plain(f"{suite} / {task}" if has_suites else task) for suite, task in table.index]
-        ax.set_yticks(np.arange(len(tasks)) + 0.5, tasks)
-    ax.set_xticks(ax.get_xticks(), names, rotation=50, ha="right", rotation_mode="anchor")
-    ax.tick_params(labelsize="small")
-    ax.tick_params(axis="y", rotation=0)
-    ax.set(facecolor="0.88", xlabel="", ylabel="Task")
+        names = [f"{suite} / {task}" if has_suites else task for suite, task in scores.index]
+        tasks = [plain(name, most=room.letters(0.3 * room.width)) for name in names]
+        ax.set_yticks(np.arange(len(tasks)) + 0.5, tasks, size=room.font)
+    ticks.name_conditions(ax.xaxis, summary, first=0.5)
+    ax.set(facecolor="0.88", ylabel="Tasks, easiest first")
     return canvas.finish(ax, results)
 
 
 def failures(results: Results, *, ax: Axes | None = None) -> Axes:
     """The share of each condition's trials that fell short, by first cause."""
     summary = _summary(results, False)
-    names = _condition_names(summary)
-    counts = results.failures().set_index([*CONDITION, "kind"])["trials"]
-    (ax,) = canvas.axes(ax, 1, 6.6 + canvas.LETTER * max(map(len, names)), 2 + 0.26 * len(summary))
+    counts = results.failures().pivot(index=CONDITION, columns="kind", values="trials").astype(float)
+    counts = counts.reindex(pd.MultiIndex.from_tuples(results.conditions)).fillna(0)
+    (ax,) = canvas.axes(ax, 1, 9, 2 + 0.26 * len(summary))
     left, handles = np.zeros(len(summary)), []
-    for index, kind in enumerate(sorted({each[3] for each in counts[counts > 0].index}, reverse=True)):
-        share = [counts.get((*row[:3], kind), 0) / max(row.trials, 1) for row in summary.itertuples(index=False)]
-        hatch = "///" if index % 2 else None
-        colour = canvas.COLOURS[index % len(canvas.COLOURS)]
-        handles.append(
-            ax.barh(range(len(summary)), share, left=left, color=colour, hatch=hatch, edgecolor="white", label=kind)
-        )
+    for index, kind in enumerate(sorted(counts.columns[counts.any()], reverse=True)):
+        share = counts[kind].to_numpy() / np.maximum(summary["trials"].to_numpy(), 1)
+        look: dict[str, Any] = {"color": canvas.COLOURS[index % len(canvas.COLOURS)], "edgecolor": "white", "lw": 0}
+        handles.append(ax.barh(range(len(summary)), share, left=left, hatch="////" * (index % 2), label=kind, **look))
         left += share
-    ax.set_yticks(range(len(summary)), names, size="small")
+    ticks.name_conditions(ax.yaxis, summary, first=0)
     ax.set(xlim=(0, 1), ylim=(len(summary) - 0.5, -0.5), xlabel="Share of trials that fell short")
     return canvas.finish(ax, results, handles)
 
 
-def _summary(results: Results, strict: bool) -> pd.DataFrame:
+def _require_scores(results: Results) -> None:
     if not hasattr(results, "verdict"):
         raise TypeError(f"A plot takes results, not a {type(results).__name__}. For a frame, use cn.Results(frame).")
     if results.trials["score"].isna().all():
         raise ValueError("No trial has a score, so there is nothing to plot. Print the results to see why.")
-    return results.summary(strict=strict).assign(tokens=tokens_of)
 
 
-def _condition_names(summary: pd.DataFrame) -> list[str]:
-    varying = [name for name in CONDITION if name == "level" or summary[name].nunique() > 1]
-    return [plain(" / ".join(row)) for row in summary[varying].to_numpy()]
+def _summary(results: Results, strict: bool) -> pd.DataFrame:
+    _require_scores(results)
+    return canvas.with_short_model_names(results.summary(strict=strict)).assign(tokens=tokens_of)
+
+
+def _panels(frame: pd.DataFrame, facet: str | None) -> dict[str, pd.DataFrame]:
+    return {str(name): rows for name, rows in frame.groupby(facet, sort=False)} if facet else {"": frame}
+
+
+def _name_panels(axes: Sequence[Axes], names: Sequence[str]) -> None:
+    """Panels have one scale, so only the first of a row needs to show it."""
+    for ax, name in zip(axes, names, strict=True):
+        room, place = Room.of(ax), ax.get_subplotspec()
+        ax.set_title(wrapped(name, room.letters(0.8 * room.width), most_lines=2), loc="left", size=1.1 * room.font)
+        if ax is not axes[0] and place and not place.is_first_col():
+            ax.tick_params(labelleft=False)
+            ax.set_ylabel("")
+
+
+def _label_scores(ax: Axes, strict: bool) -> None:
+    ax.set(ylim=(-0.03, 1.05), ylabel=f"{'Strict score' if strict else 'Score'} (95% interval)")
+
+
+def _hollow(label: str) -> Line2D:
+    return Line2D([], [], color="0.3", marker="o", mfc="white", ls="", label=label)

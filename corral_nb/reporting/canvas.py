@@ -1,19 +1,23 @@
-"""What the plots share: their axes, a look for each line, a legend that fits, and fonts for any script."""
+"""What the plots share: their axes, a look for each line, text that fits any size, and fonts for any script."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib import font_manager, rcParams
+from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
+from corral_nb.results.formatting import short_model_names
 from corral_nb.results.frame import UNKNOWN
 
 if TYPE_CHECKING:
@@ -23,45 +27,126 @@ COLOURS = [sns.color_palette("colorblind")[index] for index in (0, 1, 2, 4, 3, 9
 _MARKERS = "osD^vP*Xph"  # So that lines differ in print too.
 _DASHES = ["-", "--", ":", "-."]
 LETTER = 0.068  # Inches, about, in a small font.
+SMALL_WIDTH = 4.5  # Inches. A journal's column has about 3.4.
+SMALL_FONT = 6.5  # Points.
+_DEFAULT_SHARE = 0.775  # Of a figure's width and height, that which axes have before any layout.
 
 
-class Line(NamedTuple):
+class Room(NamedTuple):
+    """The inches that a plot has, with its labels, and the size in points of its smaller text."""
+
+    width: float
+    height: float
+    font: float
+
+    @classmethod
+    def of(cls, ax: Axes) -> Room:
+        figure: Any = ax.figure
+        place = ax.get_subplotspec()
+        share = place.get_position(figure) if place else ax.get_position()
+        width, height = figure.bbox.size / figure.dpi * share.size / _DEFAULT_SHARE
+        font = rcParams["font.size"] / 1.2
+        return cls(width, height, min(font, SMALL_FONT) if width < SMALL_WIDTH else font)
+
+    @property
+    def is_small(self) -> bool:
+        return self.width < SMALL_WIDTH
+
+    def letters(self, inches: float) -> int:
+        return max(1, int(inches * 72 / (0.58 * self.font)))
+
+    def lines(self, inches: float) -> int:
+        return max(1, int(inches * 72 / (1.25 * self.font)))
+
+
+class Series(NamedTuple):
+    """The rows of one model and format, and how to draw them."""
+
     rows: pd.DataFrame
     label: str
-    look: dict[str, Any]  # Its colour and marker.
+    colour: Any
+    marker: str
     dashes: str
     offset: float  # From -0.5 to 0.5, to keep it clear of the others.
 
 
-def lines(frame: pd.DataFrame, by: Sequence[str]) -> Iterator[Line]:
+class Styles:
     """The first of `by` that varies sets the colour, and the second the marker and dashes. No two look alike."""
-    by = [name for name in by if frame[name].nunique() > 1] or by
-    groups = list(frame.groupby(list(by), sort=False)) if by else [((), frame)]
-    firsts, seconds = (list(dict.fromkeys(names[part] for names, _ in groups)) for part in (slice(1), slice(1, None)))
-    for index, (names, rows) in enumerate(groups):
-        first, second = firsts.index(names[:1]), seconds.index(names[1:])
-        marker = first if len(seconds) == 1 else second + len(seconds) * (first // len(COLOURS))
-        look = {"color": COLOURS[first % len(COLOURS)], "marker": _MARKERS[marker % len(_MARKERS)]}
-        label = " / ".join(plain(name) for name in names if name != UNKNOWN)
-        if label.startswith("_"):  # A legend would leave it out.
-            label = f" {label}"
-        yield Line(rows, label, look, _DASHES[second % len(_DASHES)], (index + 0.5) / len(groups) - 0.5)
+
+    def __init__(self, frame: pd.DataFrame, by: Sequence[str]) -> None:
+        self._by = [name for name in by if frame[name].nunique() > 1] or list(by)
+        self._names = [names for names, _ in self._groups(frame)]
+        self._firsts = list(dict.fromkeys(names[:1] for names in self._names))
+        self._seconds = list(dict.fromkeys(names[1:] for names in self._names))
+        self._is_crossed = len(self._firsts) > 1 and len(self._seconds) > 1
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def series(self, frame: pd.DataFrame) -> list[Series]:
+        """`frame` may be a part of the whole, so that a model looks the same in every panel."""
+        return [self._series(names, rows) for names, rows in self._groups(frame)]
+
+    def legend(self, *, joined: bool) -> list[Line2D]:
+        """An entry for each model and each format, if colours suffice for the models. Else one for each pair."""
+        if self._is_crossed and len(self._firsts) <= len(COLOURS):
+            firsts = zip(self._firsts, COLOURS, strict=False)
+            handles = [Line2D([], [], label=_label(names), color=colour, lw=4) for names, colour in firsts]
+            for index, names in enumerate(self._seconds):
+                dashes = _DASHES[index % len(_DASHES)] if joined else ""
+                marker = _MARKERS[index % len(_MARKERS)]
+                handles.append(Line2D([], [], label=_label(names), color="0.3", marker=marker, ls=dashes))
+            return handles
+        return [
+            Line2D([], [], label=line.label, color=line.colour, marker=line.marker, ls=line.dashes if joined else "")
+            for line in (self._series(names, pd.DataFrame()) for names in self._names)
+        ]
+
+    def _groups(self, frame: pd.DataFrame) -> list[Any]:
+        return list(frame.groupby(self._by, sort=False)) if self._by else [((), frame)]
+
+    def _series(self, names: tuple[str, ...], rows: pd.DataFrame) -> Series:
+        first, second = self._firsts.index(names[:1]), self._seconds.index(names[1:])
+        marker = second + len(self._seconds) * (first // len(COLOURS)) if self._is_crossed else first + second
+        return Series(
+            rows=rows,
+            label=_label(names),
+            colour=COLOURS[first % len(COLOURS)],
+            marker=_MARKERS[marker % len(_MARKERS)],
+            dashes=_DASHES[second % len(_DASHES)],
+            offset=(self._names.index(names) + 0.5) / len(self) - 0.5,
+        )
+
+
+def _label(names: Sequence[str]) -> str:
+    label = " / ".join(plain(name) for name in names if name != UNKNOWN)
+    return f" {label}" if label.startswith("_") else label  # A legend would leave it out.
+
+
+def with_short_model_names(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
 
 
 def plain(text: str, *, most: int = 60) -> str:
     """Text that matplotlib will not take for mathematics, shortened if it would crowd out the plot."""
-    return (text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[2 - most // 2 :]}").replace("$", r"\$")
+    return _shortened(text, most).replace("$", r"\$")
 
 
-def wrapped(text: str) -> str:
-    return textwrap.fill(text, 58).replace("$", r"\$")
+def wrapped(text: str, letters: int = 58, *, most_lines: int = 4) -> str:
+    """Plain text in lines of this many letters. What does not fit is taken from the middle."""
+    for most in range(letters * most_lines, 0, -1):
+        lines = textwrap.wrap(_shortened(text, most), letters)
+        if len(lines) <= most_lines:
+            break
+    return "\n".join(lines).replace("$", r"\$")
 
 
-def width_of(ax: Axes) -> float:
-    return ax.bbox.width / ax.figure.dpi
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
 
 
 def axes(given: Any, count: int, width: float, height: float) -> Any:
+    """The user's axes as a flat array, or else a new figure's, each of this size."""
     if given is None:
         from matplotlib import pyplot
 
@@ -71,33 +156,75 @@ def axes(given: Any, count: int, width: float, height: float) -> Any:
         return np.array([figure.add_subplot(rows, columns, index + 1) for index in range(count)])
     if len(flat := np.ravel(given)) != count:
         raise ValueError(f"This plot needs {count} axes, and was given {len(flat)}.")
+    figure = _figure_of(flat[0])
+    if figure.get_layout_engine() is None and len(figure.axes) == count and Room.of(flat[0]).is_small:
+        figure.set_layout_engine("constrained")  # Or the labels would fall off the page.
     return flat
 
 
-def legend_rows(labels: Sequence[str], width: float) -> int:
-    """The rows of a legend that is no wider than this many inches. A wider one would crush the axes."""
-    columns = max(1, int(1.15 * width / (0.55 + LETTER * max(map(len, labels), default=0))))
-    return -(-len(labels) // columns)
+def finish(ax: Any, results: Results, handles: Sequence[Any] = (), *, title: str = "") -> Any:
+    """Fit the text to the room, and put the legend above the axes. An array of axes shares one legend if it can."""
+    panels: list[Axes] = list(np.ravel(ax))
+    figure, room = _figure_of(panels[0]), Room.of(panels[0])
+    handles = [handle for handle in handles if handle.get_label() and not handle.get_label().startswith("_")]
+    legend_height = 0.0
+    if handles and len(figure.axes) == len(panels) > 1 and figure.get_constrained_layout():
+        figure.legend(loc="outside upper center", **_legend_options(handles, room, figure.get_figwidth()))
+    elif handles:
+        options = _legend_options(handles, room, 0.9 * room.width)
+        legend = panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), **options)
+        legend_height = legend.get_window_extent().height * 72 / figure.dpi
+    interim = f"Interim: {len(results.trials):,} of {results.planned:,} trials." if results.interim else ""
+    text = wrapped(f"{title} {interim}".strip(), room.letters(0.8 * room.width))
+    if text:  # Above the panel's own name.
+        text += "\n" * len(panels[-1].get_title("left").splitlines())
+    for panel in panels:
+        panel.set_title(text if panel is panels[-1] else "", loc="right", size=1.1 * room.font, pad=4 + legend_height)
+        panel.spines[["top", "right"]].set_visible(False)
+        if room.is_small:
+            panel.tick_params(labelsize=room.font, length=2, pad=1.5)
+            for axis in (panel.xaxis, panel.yaxis):
+                axis.label.set_fontsize(1.05 * room.font)
+                axis.labelpad = 2
+    _use_fonts_for_any_script(figure)
+    figure.savefig = partial(_save, figure)  # type: ignore[method-assign]
+    return ax
 
 
-def finish(ax: Axes, results: Results, handles: Sequence[Any] = (), *, title: str = "") -> Axes:
-    """Put the legend above the axes, and the title above that."""
-    handles = [each for each in handles if each.get_label() and not each.get_label().startswith("_")]
-    rows = legend_rows([each.get_label() for each in handles], width_of(ax))
-    if handles:
-        place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": -(-len(handles) // rows)}
-        ax.legend(handles=handles, frameon=False, fontsize="small", handlelength=2.6, borderaxespad=0.2, **place)
-    titles = [wrapped(title)]
-    if results.interim:
-        titles.append(f"interim: {len(results.trials):,} of {results.planned:,} trials")
-    pad = 8 + rows * 1.25 * rcParams["font.size"]
-    ax.set_title("\n".join(filter(None, titles)), loc="right", size="medium", pad=pad)
-    ax.spines[["top", "right"]].set_visible(False)
-    for text in ax.findobj(Text):
+def _figure_of(ax: Axes) -> Figure:
+    figure: Any = ax.figure
+    return figure.figure  # Axes may stand in a subfigure.
+
+
+def _legend_options(handles: Sequence[Any], room: Room, inches: float) -> dict[str, Any]:
+    """As many columns as fit. A wider legend would crush the axes."""
+    letters, beside = room.letters(inches), 6  # The handle and the gaps take about six letters.
+    labels = [textwrap.fill(handle.get_label(), max(8, letters - beside)) for handle in handles]
+    widths = np.array([beside + max(map(len, label.splitlines())) for label in labels])
+
+    def fits(columns: int) -> bool:
+        return sum(column.max() for column in np.array_split(widths, columns)) <= letters
+
+    columns = max(filter(fits, range(1, len(labels) + 1)), default=1)
+    spacing = {"handlelength": 2.4, "handletextpad": 0.4, "columnspacing": 0.9, "labelspacing": 0.25, "borderpad": 0.1}
+    look = {"frameon": False, "fontsize": room.font, "markerscale": room.font / 12, "borderaxespad": 0.2}
+    return {"handles": handles, "labels": labels, "ncols": columns, **spacing, **look}
+
+
+def _save(figure: Figure, fname: Any, **options: Any) -> None:
+    """Embed TrueType fonts, since journals refuse matplotlib's default, Type 3. That is a global setting.
+
+    `PdfPages` writes its fonts later, under the setting of that time, so its pages must be left to it.
+    """
+    with rc_context({} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def _use_fonts_for_any_script(figure: Figure) -> None:
+    for text in figure.findobj(Text):
         if not text.get_text().isascii():
             fonts = filter(None, map(_font_for, text.get_text()))
             text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *fonts])))
-    return ax
 
 
 @cache

@@ -13,6 +13,7 @@ from corral_nb.reporting.table import Table
 from corral_nb.results.formatting import interval, number
 from corral_nb.results.frame import CONDITION, name_of, varying
 from corral_nb.results.inference import group_column
+from corral_nb.results.stats import ALPHA
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
@@ -27,6 +28,8 @@ class Comparison:
     names: list[str]  # The columns that say what a row compares.
     lines: list[str]  # The columns that say for which model or format.
     pooling: str  # A sentence, if the rows are pooled.
+    is_found: pd.Series  # For each row, whether it is shown to differ.
+    margin: float | None  # The difference too small to matter, if the rows are those of the planned looks.
 
 
 def comparison_of(
@@ -60,7 +63,13 @@ def comparison_of(
         over = " and ".join(f"{name}s" for name in CONDITION if name in pool)
         is_equal = rows["weights"].str.endswith(" each").all()
         pooling = f"Pooled over {over}, with equal weights{'' if is_equal else ' within each task that has them'}."
-    return Comparison(rows, baseline, metric, subject, names, lines, pooling)
+    if interaction:
+        is_found = (rows["p_adjusted"] < ALPHA) & (not results.interim)
+    else:
+        is_found = rows["decision"].isin(["better", "worse"])
+    is_planned = results.outcomes and "exploratory" not in rows and not interaction
+    margin = results.design.early_stop if is_planned and results.design else None
+    return Comparison(rows, baseline, metric, subject, names, lines, pooling, is_found, margin)
 
 
 def table_of(results: Results, baseline: Any = None, **question: Any) -> Table:

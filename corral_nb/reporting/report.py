@@ -92,7 +92,7 @@ def _questions(results: Results, by: str) -> Iterator[dict[str, Any]]:
 def _plots(results: Results, questions: list[dict[str, Any]]) -> Iterator[tuple[str, int, str]]:
     if len(results.conditions) > MOST_PLOTTED:
         return
-    plots: list[tuple[str, Callable[..., Any]]] = [("Score at each level", plot.curve)]
+    plots: list[tuple[str, Callable[..., Any]]] = [("How each level scores", plot.curve)]
     if len(results.compare(results.baseline(by=questions[0]["by"]), by=questions[0]["by"])):
         plots += [("Differences, as in the tables below", partial(plot.forest, **question)) for question in questions]
     if (results.trials["score"] != 1).any():
