@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from corral_nb.reporting.variants import has_many_variants
 from corral_nb.results import stats
 from corral_nb.results.formatting import counted, interval, listed, named, number
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, varying
@@ -71,7 +72,7 @@ def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: 
     if results.outcomes:
         if (tested["decision"] != "undecided").all():
             return _by_plan(results, tested, margin)
-    elif by == "level" and not results.stopped_early:
+    elif by == "level" and not results.stopped_early and not has_many_variants(results.conditions):
         lines = results.cheapest_first()
         enough = _enough(results, lines, found, margin)
         if len(lines) == 1 and (enough or len(found)):

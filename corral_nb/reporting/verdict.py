@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from corral_nb.reporting import findings, notes
+from corral_nb.reporting import findings, notes, variants
 from corral_nb.reporting.table import Cell, Styled, Table
-from corral_nb.results.formatting import counted, interval, named, number
+from corral_nb.results.formatting import counted, interval, named, number, short_model_names
 from corral_nb.results.frame import CONDITION, tokens_of, varying
 from corral_nb.store.records import Condition
 
@@ -45,14 +45,14 @@ class Verdict:
     baseline: str
     columns: list[str]  # Name, score, difference, decision, tokens; and tasks, if the rows differ in them.
     rows: list[Row]
-
-    def table(self) -> Table:
-        return Table(self.columns, [_cells(row)[: len(self.columns)] for row in self.rows])
+    folded: int = 0  # With many variants, this many of the last rows are folded away,
+    fold_label: str = ""  # and these words stand for them.
 
     def __str__(self) -> str:
         blocks = [f"{self.headline}\n{self.detail}".strip()]
         if self.rows:
-            blocks.append(self.table().text())
+            rest = f"And {self.fold_label}. results.compare({self.baseline!r}) has them all." if self.folded else ""
+            blocks.append(self._table(self.rows[: len(self.rows) - self.folded], rest).text())
         if self.notes:
             blocks.append("\n".join(f"- {note}" for note in self.notes))
         return "\n\n".join(blocks)
@@ -60,12 +60,22 @@ class Verdict:
     def html(self) -> str:
         """It needs no style sheet, which an untrusted notebook and GitHub would strip."""
         parts = [f'<p><b style="font-size: 120%">{escape(self.headline)}</b><br>{escape(self.detail)}</p>']
-        if self.rows:
-            parts.append(self.table().html())
+        parts.append(self.table_html())
         if self.notes:
             items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
             parts.append(f"<details><summary>{counted(len(self.notes), 'note')}</summary><ul>{items}</ul></details>")
         return f'<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def table_html(self) -> str:
+        shown = len(self.rows) - self.folded
+        html = self._table(self.rows[:shown]).html() if self.rows else ""
+        if self.folded:
+            rest = self._table(self.rows[shown:]).html()
+            html += f"<details><summary>{escape(self.fold_label)}</summary>{rest}</details>"
+        return html
+
+    def _table(self, rows: list[Row], caption: str = "") -> Table:
+        return Table(self.columns, [_cells(row)[: len(self.columns)] for row in rows], caption=caption)
 
 
 def _cells(row: Row) -> list[Cell]:
@@ -86,16 +96,21 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
     headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
     if results.origin and results.origin.other_suites:
         headline = f"{results.origin.design.suite}: {headline}"
-    detail, *folded = dict.fromkeys([*lines, *notes.notes(results, summary)])
+    detail, *other_notes = dict.fromkeys([*lines, *notes.notes(results, summary)])
+    figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))
+    fold = variants.Fold([], [], "")
+    if variants.has_many_variants(results.conditions):
+        fold = variants.fold(compared["level"], compared["difference"], compared["decision"].isin(list(_FINDINGS)))
+        order = {level: place for place, level in enumerate([baseline, *fold.shown, *fold.rest])}
+        figures = figures.sort_values("level", key=lambda levels: levels.map(order).fillna(0), kind="stable")
+        figures["model"] = figures["model"].map(short_model_names(figures["model"].unique()))
+        axes = ["level", *axes[:-1]]
     columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
     if summary["tasks"].nunique() > 1:
         columns.append("Tasks")
-    summary["tokens"] = tokens_of(summary)
-    rows = [
-        _row(row, axes, is_interim)
-        for _, row in summary.merge(compared, "left", CONDITION, suffixes=("", "_compared")).iterrows()
-    ]
-    return Verdict(headline, detail, folded, is_interim, baseline, columns, rows)
+    rows = [_row(row, axes, is_interim) for _, row in figures.iterrows()]
+    folded = int(figures["level"].isin(fold.rest).sum())
+    return Verdict(headline, detail, other_notes, is_interim, baseline, columns, rows, folded, fold.label)
 
 
 def _sentences(results: Results, summary: pd.DataFrame, compared: pd.DataFrame, by: str, is_interim: bool) -> list[str]:

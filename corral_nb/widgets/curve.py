@@ -10,9 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from corral_nb.results.frame import varying
+from corral_nb.reporting import variants
+from corral_nb.results.formatting import short_model_names
+from corral_nb.results.frame import LEVELS, varying
 from corral_nb.results.results import Results
-from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.widgets.markup import render, shortened
 
 LEFT, TOP, HEIGHT = 34, 10, 190
@@ -20,7 +21,7 @@ WIDTHS = {"wide": 380, "narrow": 230}  # The style sheet shows one. A single dra
 CHARACTER_WIDTH = 5.9
 LONGEST_LABEL = 24
 SLANT = math.radians(40)
-COLOURS, SHAPES = 8, 4  # As base.css has.
+COLOURS, SHAPES = 8, 4  # As results.css has.
 
 
 @dataclass(frozen=True)
@@ -34,30 +35,63 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
+    """One model and format: its rows of a summary or a comparison, and its look."""
+
     name: str
     colour: int
     shape: int
-    points: list[Point]
-    links: list[tuple[Point, Point]]
+    rows: pd.DataFrame
 
 
 def curve(results: Results) -> str:
-    summary = results.summary()
     *apart, across = varying(results.conditions) or ["level"]
-    drawings = {kind: _drawing(summary, across, apart, width) for kind, width in WIDTHS.items()}
+    if variants.has_many_variants(results.conditions):
+        return _differences(results, apart)
+    summary = results.summary()
+    series = list(_series(summary, apart))
+    drawings = {kind: _drawing(series, list(summary[across].unique()), across, width) for kind, width in WIDTHS.items()}
     rules = {score: _y(score) for score in (0, 0.25, 0.5, 0.75, 1)}
-    return render("curve", drawings=drawings, series=drawings["wide"]["series"], across=across, rules=rules, left=LEFT)
+    return render("curve", drawings=drawings, series=series, across=across, rules=rules, left=LEFT)
 
 
-def _drawing(summary: pd.DataFrame, across: str, apart: list[str], width: int) -> dict[str, Any]:
-    names = list(summary[across].unique())
+def _differences(results: Results, apart: list[str]) -> str:
+    """A row for each variant that stands out, and one that all the others share."""
+    compared = results.compare(results.baseline()).dropna(subset="difference")
+    if compared.empty:
+        return ""
+    fold = variants.fold(compared["level"], compared["difference"], compared["decision"].isin(["better", "worse"]))
+    rows = {level: [level] for level in fold.shown}
+    if fold.rest:
+        rows[fold.label] = fold.rest
+    extent = compared[["difference", "low", "high"]]
+    left, right = math.floor(4 * min(extent.min(axis=None), -0.01)), math.ceil(4 * max(extent.max(axis=None), 0.01))
+    step = 1 if right - left <= 5 else 2
+    return render(
+        "differences",
+        baseline=results.baseline(),
+        rows=rows,
+        series=list(_series(compared, apart)),
+        rules=[quarter / 4 for quarter in range(left, right + 1) if quarter % step == 0],
+        x=lambda difference: f"{100 * (4 * difference - left) / (right - left):.1f}%",
+    )
+
+
+def _drawing(series: list[Series], names: list[str], across: str, width: int) -> dict[str, Any]:
     step = width / len(names)
     places = {name: LEFT + step * (index + 0.5) for index, name in enumerate(names)}
     labels = shortened(names, LONGEST_LABEL)
     widths = [len(label) * CHARACTER_WIDTH for label in labels]
     is_slanted = any((one + other) / 2 + CHARACTER_WIDTH > step for one, other in pairwise(widths))
+    lines = []
+    for index, line in enumerate(series):
+        dodge = (index - (len(series) - 1) / 2) * min(7, 0.5 * step / len(series))
+        points = [
+            Point(places[getattr(row, across)] + dodge, _y(row.score), _y(row.low), _y(row.high), row)
+            for row in line.rows.dropna(subset="score").itertuples()
+        ]
+        lines.append((line, points, _links(points, across)))
     return {
-        "series": list(_series(summary, apart, summary[across].map(places), step)),
+        "lines": lines,
         "labels": zip(names, labels, places.values(), strict=True),
         "is_slanted": is_slanted,
         "right": LEFT + width,
@@ -66,23 +100,21 @@ def _drawing(summary: pd.DataFrame, across: str, apart: list[str], width: int) -
     }
 
 
-def _series(summary: pd.DataFrame, apart: list[str], places: pd.Series, step: float) -> Iterator[Series]:
-    groups: list[Any] = list(summary.groupby(apart, sort=False)) if apart else [((), summary)]
-    models, formats = (list(summary[name].unique()) for name in ("model", "format"))
+def _series(frame: pd.DataFrame, apart: list[str]) -> Iterator[Series]:
+    frame = frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
+    groups: list[Any] = list(frame.groupby(apart, sort=False)) if apart else [((), frame)]
+    models, formats = list(frame["model"].unique()), list(frame["format"].unique())
     for index, (names, rows) in enumerate(groups):
-        dodge = (index - (len(groups) - 1) / 2) * min(7, 0.5 * step / len(groups))
-        points = [
-            Point(places[row.Index] + dodge, _y(row.score), _y(row.low), _y(row.high), row)
-            for row in rows.dropna(subset="score").itertuples()
-        ]
         if len(apart) == 2 and len(models) <= COLOURS:
             colour, shape = models.index(names[0]), formats.index(names[1])
         else:
             shape, colour = divmod(index, COLOURS)
-        # Only the nine levels have an order. A line to anything else would suggest a trend.
-        ladder = [point for point in points if point.row.level in list(ToolVerbosity)]
-        links = list(pairwise(ladder)) if rows["level"].is_unique else []
-        yield Series(" / ".join(names), colour, shape % SHAPES, points, links)
+        yield Series(" / ".join(names), colour, shape % SHAPES, rows)
+
+
+def _links(points: list[Point], across: str) -> list[tuple[Point, Point]]:
+    """Only the nine levels have an order. A line to anything else would suggest a trend."""
+    return list(pairwise(point for point in points if point.row.level in LEVELS)) if across == "level" else []
 
 
 def _y(score: float) -> float:

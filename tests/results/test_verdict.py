@@ -10,6 +10,7 @@ from results.frames import frame_of, results_by, results_of
 
 import corral_nb as cn
 from corral_nb.reporting.verdict import Row
+from corral_nb.widgets.curve import curve
 
 from helpers import Scripted, call, make_study, make_suite
 
@@ -167,3 +168,19 @@ def test_a_file_with_two_suites_says_whose_verdict_it_gives():
     verdict = cn.load_results("s.db").verdict()
     assert verdict.headline == f"warehouse: {headline}" and "also holds clinic (plan=1)" in str(verdict)
     assert cn.load_results("s.db", plan=1).verdict().headline == f"clinic: {headline}"
+
+
+def test_its_html_needs_no_style_sheet():
+    html = results_of(minimal=passing(3), full=passing(14))._repr_html_()
+    assert "<style" not in html and "<svg" not in html and "▲ better" in html
+
+
+@pytest.mark.parametrize(("findings", "shown", "label"), [(1, 5, "25 more, none"), (8, 8, "22 more, none"), (23, 20, "10 more, 3")])  # fmt: skip
+def test_with_many_variants_findings_come_first_and_the_rest_are_folded(findings, shown, label):
+    results = results_of(full=[1] * 20, **{f"<v{index}>": [int(index < 30 - findings)] * 20 for index in range(30)})
+    verdict = results.verdict()
+    assert [row.decision for row in verdict.rows] == ["", *["worse"] * findings, *["undecided"] * (30 - findings)]
+    assert (verdict.folded, verdict.fold_label) == (30 - shown, f"{label} shown to differ")
+    assert str(verdict).count(" to ") < 30 and verdict.fold_label in str(verdict)
+    assert [part.count("&lt;v") for part in verdict.table_html().split("<details>")] == [shown, 30 - shown]
+    assert curve(results).count("&lt;v") == shown and verdict.fold_label in curve(results)
