@@ -6,7 +6,6 @@ import ast
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 Schema = dict[str, Any]
 Place = tuple[str | int, ...]  # The keys that lead from a schema to one inside it.
@@ -85,11 +84,13 @@ def structure(node: Schema) -> Schema:
 
 def target_of(reference: str, root: Schema) -> Any:
     """What a `$ref` points at. Only the schema itself is searched: nothing is ever fetched."""
-    address, _, pointer = reference.partition("#")
-    target: Any = None if address or pointer[:1] not in ("", "/") else root
-    for step in unquote(pointer).split("/")[1:]:
-        members = {str(index): item for index, item in enumerate(target)} if isinstance(target, list) else target
-        target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+
+    try:
+        target = Registry().with_resource("", Resource.opaque(root)).resolver().lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):  # The last two are of a pointer that leads through a value.
+        target = None
     if not isinstance(target, dict | bool):
         raise ValueError(f"The schema refers to {reference!r}, which it does not define. Define it under $defs.")
     return target

@@ -90,11 +90,11 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        (one({"type": "text"}), r'#/properties/a, type is "text", but must be one of string'),
-        (one({"minimum": "1"}), "minimum .* a number"),
+        (one({"type": "text"}), r'#/properties/a, type is "text", but .* is not one of .*string'),
+        (one({"minimum": "1"}), "minimum .* not of type 'number'"),
         (one({"pattern": "("}), "regular expression"),
-        (one("string"), "a schema for each name"),
-        (one(INTEGER, required="a"), "list of names"),
+        (one("string"), "properties .* not of type 'object'"),
+        (one(INTEGER, required="a"), "required .* not of type 'array'"),
         ({"type": "array"}, "takes an object"),
         (one(ref("Absent")), "does not define"),
         (one({"if": {"$ref": "other.json#/a"}}), "does not define"),

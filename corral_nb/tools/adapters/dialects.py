@@ -1,17 +1,14 @@
-"""Bring one JSON schema of any draft, or of OpenAPI, to draft 2020-12, and refuse one that is invalid.
-
-The keywords are checked from a table: the metaschema takes milliseconds for each of a benchmark's thousands of tools.
-"""
+"""Bring one JSON schema of any draft, or of OpenAPI, to draft 2020-12, and refuse one that is invalid."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import regex
 
-from corral_nb.tools.schemas import LISTS, MAPS, SINGLES, Schema, type_of
+from corral_nb.tools.schemas import LISTS, MAPS, SINGLES, Schema
 from corral_nb.tools.validation import compile_pattern
 
 JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
@@ -21,54 +18,12 @@ PYTHON_TYPES = {
 }  # fmt: skip
 _UNSHOWN = ("title", "$schema", "$id", "id", "$anchor")
 _STAY_BOOLEAN = ("items", "additionalProperties", "unevaluatedItems", "unevaluatedProperties")
-
-
-def _is_schema(value: Any) -> bool:
-    return isinstance(value, dict | bool)
-
-
-def _is_number(value: Any) -> bool:
-    return type_of(value) in ("integer", "number")
-
-
-def _is_pattern(value: Any) -> bool:
-    try:
-        return isinstance(value, str) and bool(compile_pattern(value))
-    except regex.error:
-        return False
-
-
-def _list_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and all(map(fits, value))
-
-
-def _map_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, dict) and all(map(fits, value.values()))
-
-
-_is_names = _list_of(lambda name: isinstance(name, str))
-_COUNTS = [f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")]
-_RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(MAPS, ("an object with a schema for each name", _map_of(_is_schema))),
-    **dict.fromkeys(LISTS, ("a list of schemas", lambda value: bool(value) and _list_of(_is_schema)(value))),
-    **dict.fromkeys(SINGLES, ("a schema", _is_schema)),
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", *_COUNTS), ("a number", _is_number)),
-    **dict.fromkeys(("$ref", "format"), ("text", lambda value: isinstance(value, str))),
-    **dict.fromkeys(("$dynamicRef", "$recursiveRef"), ("written as a $ref", lambda value: False)),
-    "type": (
-        f"one of {', '.join(JSON_TYPES)}",
-        lambda value: value in JSON_TYPES or _list_of(JSON_TYPES.__contains__)(value),
-    ),
-    "multipleOf": ("a number above 0", lambda value: _is_number(value) and value > 0),
-    "enum": ("a list", lambda value: isinstance(value, list)),
-    "required": ("a list of names", _is_names),
-    "dependentRequired": ("an object with lists of names", _map_of(_is_names)),
-    "pattern": ("a regular expression", _is_pattern),
-    "patternProperties": (
-        "an object with a schema for each regular expression",
-        lambda value: _map_of(_is_schema)(value) and all(map(_is_pattern, value)),
-    ),
-}
+# Prose and extensions may hold anything.
+_CHECKED = {
+    *MAPS, *LISTS, *SINGLES, "$ref", "type", "enum", "format", "pattern", "required", "dependentRequired", "multipleOf",
+    "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "minItems", "maxItems",
+    "minProperties", "maxProperties", "minContains", "maxContains",
+}  # fmt: skip
 
 
 def modernise(given: Schema, place: str) -> Schema:
@@ -83,9 +38,49 @@ def modernise(given: Schema, place: str) -> Schema:
         if kind == "any":
             del node["type"]
     for key, value in node.items():
-        if key in _RULES and not _RULES[key][1](value):
-            raise ValueError(f"At {place}, {key} is {json.dumps(value)[:80]}, but must be {_RULES[key][0]}.")
+        if fault := _fault(key, value):
+            raise ValueError(f"At {place}, {key} is {json.dumps(value)[:80]}, but {fault}.")
     return {key: _without_booleans(key, value) for key, value in node.items()}
+
+
+def _fault(key: str, value: Any) -> str | None:
+    if key in ("$dynamicRef", "$recursiveRef"):
+        return "must be written as a $ref"
+    if key not in _CHECKED:
+        return None
+    if fault := _metaschema_fault(key, json.dumps(_outline(key, value))):
+        return fault
+    for pattern in {"pattern": [value], "patternProperties": value}.get(key, ()):
+        try:
+            compile_pattern(pattern)
+        except regex.error:
+            return f"{pattern!r} is no regular expression"
+    return None
+
+
+def _outline(key: str, value: Any) -> Any:
+    """The value less what cannot make it invalid, such as the schemas inside it, which are checked in their turn."""
+    if isinstance(value, dict) and key in SINGLES:
+        return {}
+    if isinstance(value, dict) and key in MAPS:
+        return {name: inner for name, inner in value.items() if not isinstance(inner, dict)}
+    if isinstance(value, list) and key in LISTS:
+        return [{} if isinstance(inner, dict) else inner for inner in value]
+    if isinstance(value, list) and key in ("enum", "required"):  # A name that is required twice does no harm.
+        return [item for item in value if not isinstance(item, str)]
+    return value
+
+
+@lru_cache(maxsize=4096)
+def _metaschema_fault(key: str, outline: str) -> str | None:
+    """By keyword, since those repeat: checking each whole schema would take seconds for a benchmark's tools."""
+    import jsonschema
+
+    try:  # Its format checker would read patterns with `re`, which lacks much of JavaScript's syntax.
+        jsonschema.Draft202012Validator.check_schema({key: json.loads(outline)}, format_checker=None)
+    except jsonschema.SchemaError as error:
+        return (error.context[0] if error.context else error).message[:200]
+    return None
 
 
 def _rewrite_older_drafts(node: Schema) -> None:
@@ -105,7 +100,7 @@ def _rewrite_older_drafts(node: Schema) -> None:
     if isinstance(node.get("required"), bool):  # Draft 3 says it of a property. Its parent has taken note.
         del node["required"]
     if isinstance(properties := node.get("properties"), dict) and isinstance(node.get("required", []), list):
-        marked = [name for name, each in properties.items() if isinstance(each, dict) and each.get("required") is True]
+        marked = [name for name, own in properties.items() if isinstance(own, dict) and own.get("required") is True]
         if marked := [name for name in marked if name not in node.get("required", [])]:
             node["required"] = [*node.get("required", []), *marked]
 
