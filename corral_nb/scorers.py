@@ -17,7 +17,7 @@ import regex
 from corral_nb.suites.judge import judge
 from corral_nb.suites.matching import all_matched
 from corral_nb.suites.numerals import MINUSES, WORD, numerals
-from corral_nb.suites.read_calls import read_calls
+from corral_nb.suites.targets import accepted_answers, read_calls
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.tool import BadArguments, Tool
 
@@ -37,8 +37,7 @@ def _checked_by(check: Callable[[Task, Sequence[Tool]], object]) -> Callable[[_S
 
 
 def _texts(task: Task, tools: Sequence[Tool] = ()) -> list[str]:
-    target = task.target.tolist() if hasattr(task.target, "tolist") else task.target
-    targets = list(target) if isinstance(target, list | tuple | set | frozenset) else [target]
+    targets = accepted_answers(task.target)
     if not targets or any(map(_is_missing, targets)):
         others = f" Its other fields are: {', '.join(map(str, task.metadata))}." if task.metadata else ""
         raise ValueError(

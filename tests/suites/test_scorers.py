@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corral_nb as cn
+from corral_nb.suites.targets import read_calls, stored_calls, tools_called
 from corral_nb.suites.task import Attempt, Call
 
 from helpers import weigh
@@ -142,3 +143,27 @@ def test_expected_calls_in_any_order_with_defaults(target):
 
     assert score({"item": 1.0}, {"item": "a", "unit": "g"}) == 1
     assert score({"item": "a"}) == score({"item": "a"}, {"item": "a"}) == score({"item": "a"}, {"item": True}) == 0
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        {"type": "function", "function": {"name": "get_tide", "arguments": '{"port": "Ys"}'}},
+        [{"name": "get_tide", "kwargs": {"port": "Ys"}}],
+        '{"name": "get_tide", "input": {"port": "Ys"}}',
+        'get_tide(port="Ys")',
+    ],
+)
+def test_a_stored_target_is_read_as_the_scorer_reads_it(target):
+    assert stored_calls(target, ["get_tide"]) == read_calls(cn.Task(1, "?", target=target), [])
+    assert stored_calls(target, ["get_tide"]) == [Call("get_tide", {"port": "Ys"})]
+    assert tools_called(target, ["get_tide", "name"]) == {"get_tide"}
+
+
+def test_what_is_no_call_of_an_offered_tool_is_not_read_as_one():
+    assert [stored_calls(target, ["f"]) for target in ("g(3)", "Ca(OH)2", 42, None, {"name": "f", "age": 3})] == [
+        []
+    ] * 5
+    assert tools_called([{"math.sum": {"a": [1]}}], ["math_sum", "other"]) == {"math_sum"}
+    with pytest.raises(ValueError, match="no call"):
+        read_calls(cn.Task(1, "?", target={"name": "f", "values": {"a": 1}}), [])
