@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corral_nb.results.formatting import counted
 from corral_nb.results.load import load_results
 from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import TaskRecord
 from corral_nb.widgets.comparison import Side, comparison
-from corral_nb.widgets.grid import Grid
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.task_grid import TaskGrid, first_causes
 from corral_nb.widgets.view import View
 
 ROWS_IN_SIGHT = 16
 SPARE_ROWS = 16  # Sent above and below those in sight.
+UNFOLDED_COLUMNS = 6  # Of a grid with too many levels to show.
 
 
 class Explorer(View):
@@ -25,28 +27,34 @@ class Explorer(View):
     def __init__(self, results: Results, *, polls: bool = False) -> None:
         self._polls = polls
         self._picked: dict[str, Any] = {}
-        self._search, self._only = "", ""
+        self._search = ""
+        self._only_differing = self._shows_all_columns = False
+        self._outcome = ""  # A status, a kind of failure, or "unscored".
+        self._pair: list[str] = []  # Two columns that were chosen. They hold while one moves from task to task.
         self._top = 0  # The first row in sight.
-        self._clicked: tuple[tuple[Any, ...], str, str | None] | None = None  # A row's name, its column, the other.
+        self._clicked: tuple[tuple[Any, ...], str] | None = None  # A row's name, and a column's.
         self._pinned_plan: int | None = None
         super().__init__(
             {
                 "plan": self._pick_plan,
                 "refresh": self._refresh,
                 "pick": self._pick,
-                "search": lambda text: self._filter(text, self._only),
-                "only": lambda kind: self._filter(self._search, "" if kind == self._only else kind),
+                "search": self._set_search,
+                "differing": self._toggle_differing,
+                "outcome": self._set_outcome,
+                "all_columns": lambda: setattr(self, "_shows_all_columns", not self._shows_all_columns),
                 "scroll": lambda top: setattr(self, "_top", top),
                 "cell": self._click,
                 "move": self._move,
                 "side": self._pick_side,
+                "release": lambda: self._set_pair([]),
             }
         )
         self.show(results)
 
     @property
     def trials(self) -> pd.DataFrame:
-        return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows)]
+        return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows) & self._sought]
 
     @property
     def key(self) -> str | None:
@@ -72,10 +80,11 @@ class Explorer(View):
             (design.suite, task.id): task for design in results.designs for task in design.tasks
         }
         self._options = {
-            "model": list(dict.fromkeys(each.model for each in results.conditions)),
-            "format": list(dict.fromkeys(each.format for each in results.conditions)),
+            "model": list(dict.fromkeys(condition.model for condition in results.conditions)),
+            "format": list(dict.fromkeys(condition.format for condition in results.conditions)),
             "repeat": results.trials["repeat"].drop_duplicates().sort_values().tolist(),
         }
+        self._causes = first_causes(results)
         self._picked = {name: value for name, value in self._picked.items() if value in self._options[name]}
         self._make_grid()
 
@@ -96,21 +105,63 @@ class Explorer(View):
         self._make_grid()
 
     def _make_grid(self) -> None:
-        self._grid = Grid(self.results, self._picked)
+        self._grid = TaskGrid(self.results, self._picked)
+        if not set(self._pair) <= set(self._grid.columns):
+            self._pair = []
         self._choose_rows()
 
-    def _filter(self, search: str, only: str) -> None:
-        self._search, self._only, self._top = search, only, 0
+    def _set_search(self, text: str) -> None:
+        self._search, self._top = text, 0
+        self._choose_rows()
+
+    def _toggle_differing(self) -> None:
+        self._only_differing, self._top = not self._only_differing, 0
+        self._choose_rows()
+
+    def _set_outcome(self, outcome: str) -> None:
+        self._outcome, self._top, self._clicked = outcome, 0, None
+        self._choose_rows()
+
+    def _set_pair(self, names: list[str]) -> None:
+        self._pair = names
         self._choose_rows()
 
     def _choose_rows(self) -> None:
         grid = self._grid
-        kept = {"differ": grid.differs, "unscored": grid.lacks_a_score}.get(self._only, np.ones_like(grid.differs))
+        self._compared = sorted(grid.columns.index(name) for name in self._pair or grid.columns)
+        self._differs = grid.differs(self._compared)
+        self._in_compared = np.isin(grid.column_of_trial, self._compared)
+        self._sought = self._in_compared & self._ended_in(self._outcome) if self._outcome else self._in_compared
+        self._sought_cells = grid.add_up(self._sought) > 0
+        kept = np.ones_like(grid.has_run)
+        if self.results.stopped_early and not self.results.interim:  # The other tasks will never run.
+            kept &= grid.has_run
+        if self._only_differing:
+            kept &= self._differs
+        if self._outcome:
+            kept &= self._sought_cells.any(axis=1)
         if words := self._search.strip().casefold():
             found = [words in self._searched_text(task).casefold() for task in grid.tasks]
-            kept = kept & np.repeat(found, len(grid.lines)).astype(bool)
+            kept &= np.repeat(found, len(grid.lines)).astype(bool)
         self._rows = np.flatnonzero(kept)
         self._select()
+
+    def _ended_in(self, outcome: str) -> np.ndarray:
+        trials = self._grid.trials
+        if outcome == "unscored":
+            return trials["score"].isna().to_numpy()
+        return ((trials["status"] == outcome) | (self._causes[trials.index] == outcome)).to_numpy(bool)
+
+    def _count_outcomes(self) -> dict[str, dict[str, int]]:
+        """What the menu offers, under its two headings. A status that is also a kind of failure stands once."""
+        trials = self._grid.trials[self._in_compared]
+        statuses = trials["status"].value_counts().to_dict()
+        kinds = self._causes[trials.index].value_counts().drop(["", *statuses], errors="ignore").to_dict()
+        if unscored := int(trials["score"].isna().sum()):
+            statuses["unscored"] = unscored
+        if self._outcome and self._outcome not in statuses:
+            kinds.setdefault(self._outcome, 0)
+        return {"Status": statuses, "Kind of failure": kinds}
 
     def _searched_text(self, task: tuple[str, str]) -> str:
         messages = self._tasks[task].messages if task in self._tasks else []
@@ -121,42 +172,83 @@ class Explorer(View):
         grid, self._sides = self._grid, list[Side]()
         if not len(self._rows):
             return
-        name, column, other = self._clicked or ((), None, None)
+        name, column = self._clicked or ((), "")
         row = grid.find(name) if name else None
         if row is None or row not in self._rows or column not in grid.columns:
             near = self._rows[:ROWS_IN_SIGHT]
-            telling = [*near[grid.differs[near]], *near[np.isin(near, grid.row_of_trial)], near[0]]
-            row, other = int(telling[0]), None
-            column = grid.columns[grid.most_telling(row)]
-        self._row, self._column = row, grid.columns.index(column)
-        beside = grid.columns.index(other) if other in grid.columns else grid.contrast(row, self._column)
-        columns = sorted({self._column, self._column if beside is None else beside})
-        trials = grid.pair(row, columns)
-        self._sides = [
-            Side.read(self.results, grid.columns[each], trial) for each, trial in zip(columns, trials, strict=True)
-        ]
+            row = int([*near[self._differs[near]], *near[grid.has_run[near]], near[0]][0])
+            self._column = self._nearest_sought(row, grid.most_telling(row))
+        else:
+            self._column = grid.columns.index(column)
+        self._row = row
+        if self._pair:
+            columns = [grid.columns.index(name) for name in self._pair]
+            self._column = _nearest(columns, self._column)
+        else:
+            beside = grid.contrast(row, self._column)
+            columns = [self._column] if beside is None else sorted([self._column, beside])
+        trials = grid.trials_to_compare(row, columns, self._sought)
+        for column_shown, trial in zip(columns, trials, strict=True):
+            self._sides.append(Side.read(self.results, grid.columns[column_shown], trial))
         self._comparison = comparison(self._sides, self._tasks.get(grid.name(row)[:2]), by_level=grid.across == "level")
 
-    def _click(self, row: int, column: int, is_other: bool) -> None:
-        """With the shift key, a click sets a cell beside the one that is selected."""
-        grid = self._grid
-        if is_other and row == self._row:
-            self._clicked = grid.name(row), grid.columns[self._column], grid.columns[column]
+    def _nearest_sought(self, row: int, column: int) -> int:
+        return _nearest(np.flatnonzero(self._sought_cells[row]).tolist(), column) if self._outcome else column
+
+    def _click(self, row: int, column: int, with_shift: bool) -> None:
+        """With the shift key, a click pairs a column with the one that is selected."""
+        names = self._grid.columns
+        if with_shift and column != self._column:
+            self._clicked = self._grid.name(row), names[self._column]
+            self._set_pair(self._grid.names_of(sorted([self._column, column])))
         else:
-            self._clicked = grid.name(row), grid.columns[column], None
-        self._select()
+            self._clicked = self._grid.name(row), names[column]
+            self._select()
 
     def _move(self, down: int, right: int) -> None:
-        if self._sides:
-            position = int(np.clip(np.searchsorted(self._rows, self._row) + down, 0, len(self._rows) - 1))
-            if not self._top - SPARE_ROWS <= position < self._top + ROWS_IN_SIGHT + SPARE_ROWS:
-                self._top = position
-            column = int(np.clip(self._column + right, 0, len(self._grid.columns) - 1))
-            self._click(int(self._rows[position]), column, False)
+        if not self._sides:
+            return
+        position = int(np.clip(np.searchsorted(self._rows, self._row) + down, 0, len(self._rows) - 1))
+        if not self._top - SPARE_ROWS <= position < self._top + ROWS_IN_SIGHT + SPARE_ROWS:
+            self._top = position
+        row, columns = int(self._rows[position]), self._compared
+        column = columns[int(np.clip(columns.index(self._column) + right, 0, len(columns) - 1))]
+        self._click(row, self._nearest_sought(row, column) if down else column, False)
 
     def _pick_side(self, index: int, name: str) -> None:
-        self._clicked = self._grid.name(self._row), name, self._sides[1 - index].name
-        self._select()
+        self._clicked = self._grid.name(self._row), name
+        pair = [side.name for side in self._sides]
+        if name == pair[1 - index]:
+            pair.reverse()
+        pair[index] = name
+        self._set_pair(pair)
+
+    def _shown_columns(self) -> list[int]:
+        grid = self._grid
+        if not grid.is_ranked or self._shows_all_columns:
+            return list(range(len(grid.columns)))
+        return sorted({*range(UNFOLDED_COLUMNS), *(grid.columns.index(side.name) for side in self._sides)})
+
+    def _counts(self) -> str:
+        """What stands under the grid."""
+        grid, results = self._grid, self.results
+        tasks, ran = len(grid.tasks), grid.count_tasks(np.flatnonzero(grid.has_run))
+        sentences = [f"{counted(tasks, 'task')}."]
+        if scored := grid.count_tasks(np.flatnonzero(grid.could_differ(self._compared))):
+            differing = grid.count_tasks(np.flatnonzero(self._differs))
+            between = " and ".join(grid.names_of(self._compared)) if self._pair else f"{grid.across}s"
+            verb = "differs" if differing == 1 else "differ"
+            sentences = [f"{differing:,} of {counted(scored, 'task')} {verb} between {between}."]
+            if scored < ran:
+                sentences.append(f"{ran - scored:,} more cannot be compared, for want of a score.")
+        if results.design and results.stopped_early:
+            whole = results.design.planned_trials
+            sentences.append(f"Stopping early saved {whole - results.planned:,} of {counted(whole, 'trial')}.")
+        if 0 < ran < tasks:
+            sentences.append(f"{ran:,} of the {tasks:,} tasks {'have run so far' if results.interim else 'ran'}.")
+        if self._search or self._only_differing or self._outcome:
+            sentences.append(f"The filters leave {counted(grid.count_tasks(self._rows), 'task')}.")
+        return " ".join(sentences)
 
     def _render(self, template: str, first: int, count: int) -> str:
         grid, rows = self._grid, self._rows
@@ -169,11 +261,15 @@ class Explorer(View):
             options=self._options,
             picked=self._picked,
             search=self._search,
-            only=self._only,
+            only_differing=self._only_differing,
+            outcome=self._outcome,
+            outcomes=self._count_outcomes(),
+            held_pair=self._pair,
+            sought_cells=self._sought_cells,
             grid=grid,
-            differing=grid.count_tasks(np.flatnonzero(grid.differs)),
-            unscored=grid.count_tasks(np.flatnonzero(grid.lacks_a_score)),
-            tasks_shown=grid.count_tasks(rows),
+            columns=self._shown_columns(),
+            shows_all_columns=self._shows_all_columns,
+            counts=self._counts(),
             row_count=len(rows),
             first=first,
             rows=rows[first : first + count].tolist(),
@@ -187,6 +283,10 @@ class Explorer(View):
     def still_html(self) -> str:
         selected = int(np.searchsorted(self._rows, self._row)) if self._sides else 0
         return self._render("still/explorer", selected - selected % ROWS_IN_SIGHT, ROWS_IN_SIGHT)
+
+
+def _nearest(columns: list[int], column: int) -> int:
+    return min(columns, key=lambda other: abs(other - column))
 
 
 def explorer(results: Any) -> Explorer:

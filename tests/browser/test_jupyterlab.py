@@ -241,6 +241,54 @@ cn.explorer(cn.Results(pd.DataFrame(rows)))""")
     expect(view.get_by_role("rowheader")).to_have_text([f"t{task}" for task in range(11)])
 
 
+def test_a_chosen_pair_holds_and_the_filters_follow_it(notebook):
+    view = notebook.show("""import pandas as pd
+def row(level, task, repeat):
+    is_wrong = level == "minimal" or (level == "brief" and task % 10 == 0 and task < 170)
+    status = {("full", 7, 1): "context_overflow", ("full", 9, 1): "context_overflow", ("detailed", 5, 1): "provider_error"}
+    status = status.get((level, task, repeat), "ok")
+    return dict(level=level, task=f"t{task}", repeat=repeat, status=status, score=int(not is_wrong and status == "ok"))
+levels = ["minimal", "brief", "detailed", "full"]
+cn.explorer(cn.Results(pd.DataFrame(row(level, task, repeat) for level in levels for task in range(300) for repeat in (0, 1))))""")
+    left, right, rows = view.get_by_label("Left side"), view.get_by_label("Right side"), view.get_by_role("rowheader")
+    expect(view.locator(".cn-count")).to_have_text("300 of 300 tasks differ between levels.")
+    left.select_option("brief")
+    right.select_option("detailed")
+    button(view, "only tasks that differ").click()
+    expect(view.locator(".cn-count")).to_contain_text("17 of 300 tasks differ between brief and detailed.")
+    expect(rows).to_have_count(17)
+    for key in ("ArrowDown", "ArrowLeft", "ArrowLeft", "ArrowDown"):
+        view.locator(".cn-grid").press(key)
+    expect(view.locator(".cn-prompt")).to_have_text("t20")
+    assert (left.input_value(), right.input_value()) == ("brief", "detailed")
+    notebook.look("explore-pair")
+
+    view.get_by_role("button", name="brief against detailed").click()
+    view.get_by_label("Outcome").select_option("context_overflow")
+    expect(rows).to_have_text(["t7", "t9"])
+    expect(view.locator(".cn-sides").first).to_contain_text("repeat 1 context_overflow")
+    notebook.look("explore-overflow")
+    view.get_by_label("Outcome").select_option(label="no score · 1 trial")
+    expect(rows).to_have_text(["t5"])
+    expect(view.locator(".cn-sides").first).to_contain_text("repeat 1 provider_error")
+
+
+def test_after_an_early_stop_only_the_tasks_that_ran_are_counted(notebook):
+    view = notebook.show("""
+tasks = [cn.Task(f"t{index}", f"Say 42, for the {index}th time.", target="42") for index in range(200)]
+many = cn.Suite("many", tools=suite.tools, tasks=tasks, scorer=cn.scorers.exact)
+def reader(request):
+    return "42" if "in minutes" in str(request) else "no"
+cn.workbench(cn.Study(many, reader, levels=["minimal", "brief"], repeats=1, early_stop=0.1, path=None), tab="launch")""")
+    button(view, "Run").click()
+    expect(view.locator(".cn-status")).to_contain_text("Finished")
+    tab(view, "Explore")
+    counts = "20 of 20 tasks differ between levels. Stopping early saved 360 of 400 trials. 20 of the 200 tasks ran."
+    expect(view.locator(".cn-count")).to_have_text(counts)
+    expect(view.get_by_role("rowheader")).to_have_count(20)
+    notebook.look("explore-stopped-early")
+
+
 def test_text_stays_text_in_every_view(notebook):
     text = f"$5 to $10 {HOSTILE}"
     notebook.llm.script = lambda body: (

@@ -41,12 +41,12 @@ def test_a_file_opens_on_a_task_that_differs_with_the_calls_and_the_documentatio
 def test_filters_leave_their_trials():
     explorer = cn.explorer(weighing_study(repeats=2).run())
     assert len(explorer.trials) == 18
-    explorer.act("only", "differ")
+    explorer.act("differing")
     explorer.act("pick", "repeat", "1")
     assert explorer.trials[["task", "repeat"]].drop_duplicates().to_numpy().tolist() == [["t1", 1]]
     explorer.act("search", "PEAR 2")
     assert explorer.trials.empty and explorer.key is None and "No task fits" in text_of(explorer)
-    explorer.act("only", "differ")
+    explorer.act("differing")
     assert set(explorer.trials["task"]) == {"t2"}
 
 
@@ -54,9 +54,50 @@ def test_any_two_levels_can_be_set_side_by_side():
     explorer = cn.explorer(weighing_study().run())
     explorer.act("side", 1, "detailed")
     assert "The scale reads whole grams." in text_of(explorer).partition("Whole transcripts")[0]
-    explorer.act("cell", 1, 1, True)
+    explorer.act("cell", 1, 1, True)  # With the shift key.
     changes = text_of(explorer).partition("Whole transcripts")[0]
     assert "whole grams" in changes and "Puts an item" not in changes
+
+
+def frame(scores, **columns):
+    """From each level's scores, by task."""
+    rows = [
+        {"level": level, "task": f"t{task}", "score": score}
+        for level, by_task in scores.items()
+        for task, score in enumerate(by_task)
+    ]
+    return cn.Results(pd.DataFrame(rows).assign(**columns))
+
+
+def test_the_menu_of_outcomes_counts_as_failures_does_and_leaves_those_trials():
+    status = ["ok", "context_overflow", "ok", "ok", "provider_error", "ok"]
+    results = frame({"minimal": [0, 0, 0], "brief": [1, None, 0]}, status=status, calls=[0, 0, 1, 1, 0, 2])
+    explorer = cn.explorer(results)
+    for kind, count in results.failures().groupby("kind")["trials"].sum().items():
+        explorer.act("outcome", kind)
+        assert len(explorer.trials) == count and f"{kind} · {count} trial" in text_of(explorer)
+    explorer.act("outcome", "unscored")
+    assert explorer.trials["status"].tolist() == ["provider_error"]
+
+
+def test_tasks_that_have_not_run_are_not_counted_as_alike():
+    run = make_study(cn.Model(Scripted(), price=(1e6, 0)), make_suite(5), max_cost=1, concurrency=1).start()
+    assert "1 of the 5 tasks have run so far" in text_of(cn.explorer(run.wait()))
+    text = text_of(cn.explorer(frame({"minimal": [0, 0, 0], "brief": [1, None, 0]})))
+    assert "1 of 2 tasks differs between levels. 1 more cannot be compared" in text
+
+
+def test_of_many_variants_those_furthest_from_the_baseline_are_shown_and_set_beside_it():
+    scores = {"comprehensive": [1, 1, 1]} | {f"variant {index}": [1, 1, 1] for index in range(30)}
+    explorer = cn.explorer(frame(scores | {"variant 20": [1, 0, 0], "variant 9": [0, 1, 1]}))
+
+    def headings():
+        return re.findall('<th scope="col" title="(.*?)"', explorer.screen.html)
+
+    assert headings()[:3] == ["comprehensive", "variant 20", "variant 9"] and len(headings()) == 6
+    assert re.findall("selected>(.*?)<", explorer.screen.html) == ["comprehensive", "variant 9"]
+    explorer.act("all_columns")
+    assert len(headings()) == 31
 
 
 def test_an_earlier_plan_can_be_picked_and_a_file_that_grows_is_read_again():
