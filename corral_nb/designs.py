@@ -5,37 +5,40 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
-from corral_nb.tools.levels import SECTIONS, Variant
-from corral_nb.tools.prose import Sentence, sentences, without_sentences
+from corral_nb.tools.levels import SECTIONS, ToolVerbosity, Variant, tool_level
+from corral_nb.tools.prose import Sentence, leave_out, sentences
 from corral_nb.tools.tool import as_tools
 
 __all__ = ["add_one", "by_sentence", "filler_control", "leave_one_out", "one_tool_at_a_time"]
 
 
-def _that_matter(tools: Any, level: str, variants: list[Variant]) -> list[Variant]:
-    base, tools = Variant(level), as_tools(tools)
-    return [base, *(each for each in variants if any(tool.schema(each) != tool.schema(base) for tool in tools))]
+def _with_baseline(tools: Any, level: str, variants: list[Variant]) -> list[Variant]:
+    """The level, and those of the variants that read otherwise."""
+    base = Variant(level)
+    at_base = {tool: tool.schema(base) for tool in as_tools(tools)}
+    return [base, *(variant for variant in variants if any(tool.schema(variant) != at_base[tool] for tool in at_base))]
 
 
 def leave_one_out(tools: Any, *, level: str = "comprehensive") -> list[Variant]:
     """The level, then the level without each section that the tools have. It finds what is necessary."""
-    return _that_matter(tools, level, [Variant(level, drop=section) for section in SECTIONS])
+    return _with_baseline(tools, level, [Variant(level, drop=section) for section in SECTIONS])
 
 
 def add_one(tools: Any, *, level: str = "brief") -> list[Variant]:
     """The level, then the level with each further section that the tools have. It finds what is enough."""
-    return _that_matter(tools, level, [Variant(level, add=section) for section in SECTIONS])
+    return _with_baseline(tools, level, [Variant(level, add=section) for section in SECTIONS])
 
 
 def one_tool_at_a_time(tools: Any, *, level: str = "minimal", to: str = "comprehensive") -> list[Variant]:
     """The level, then for each tool a variant in which that tool alone has the sections of `to`."""
-    have, want = (set(SECTIONS) & Variant(each).shown for each in (level, to))
-    add, drop = ([section for section in SECTIONS if section in group] for group in (want - have, have - want))
+    have, want = tool_level(ToolVerbosity(level)).shown, tool_level(ToolVerbosity(to)).shown
+    add = [section for section in SECTIONS if section in want - have]
+    drop = [section for section in SECTIONS if section in have - want]
     variants = [
         Variant(level, add=add, drop=drop, only=tool.name, name=f"{tool.name} at {Variant(to).name}")
         for tool in as_tools(tools)
     ]
-    return _that_matter(tools, level, variants)
+    return _with_baseline(tools, level, variants)
 
 
 def filler_control(*, level: str = "minimal", to: str = "comprehensive") -> list[Variant]:
@@ -53,17 +56,14 @@ def by_sentence(tools: Any, *, level: str = "comprehensive") -> list[Variant]:
     if len({tool.name for tool in tools}) < len(tools):
         raise ValueError("These tasks have different tools of one name. Give by_sentence one set of tools.")
     for tool in tools:
-        shown, whole = sentences(tool, base), tool.render(base)
-        # Text that the level hides goes too, or it would take the place of a summary that is left out.
-        hidden = set(sentences(tool)) - set(shown)
+        whole = tool.render(base)
         groups: dict[tuple[str, tuple[str, ...]], list[Sentence]] = {}
-        for sentence in shown:
+        for sentence in sentences(tool, base):
             groups.setdefault((sentence.text, sentence.arguments), []).append(sentence)
         for number, ((text, arguments), group) in enumerate(groups.items(), 1):
             about = ".".join([tool.name, *arguments[:1]])
             excerpt = text if len(text) <= 40 else textwrap.shorten(text, 40, placeholder="...")
-            shorter = without_sentences(tool, [*hidden, *group])
-            variant = Variant(level, replace=shorter, name=f'-{about} {number}: "{excerpt}"')
+            variant = leave_out([tool], base, group, name=f'-{about} {number}: "{excerpt}"')
             if tool.render(variant) != whole:
                 variants.append(variant)
     return variants

@@ -97,11 +97,6 @@ class Docstring:
         lines = [line.rstrip() for line in (first, *textwrap.dedent(rest).split("\n"))]
         return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 
-    def without(self, pieces: Iterable[Piece]) -> str:
-        """The original text, less some pieces."""
-        gone = set(pieces)
-        return "".join(self.text[piece.start : piece.end] for piece in self.pieces if piece not in gone).strip()
-
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
@@ -141,7 +136,7 @@ class _Parser:
             line_end = text.find("\n", position) + 1 or len(text)
             line = text[position:line_end].rstrip()
             first_tag = tags[-1] if tags and tags[-1].start == position + _indent(line) else None
-            is_quoted = any(tag.closed for tag, _, _ in self.open) or any(position in each for each in self.fences)
+            is_quoted = any(tag.closed for tag, _, _ in self.open) or any(position in fence for fence in self.fences)
             if line and with_layout and not is_quoted:
                 position = self.read_layout(line, position, first_tag)
                 line_end = text.find("\n", position) + 1 or len(text)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from corral_nb.tools.adapters.json_schema import declare_schema
 from corral_nb.tools.adapters.objects import declare, each_tool
@@ -31,6 +32,8 @@ class ToolVerbosity(StrEnum):
         raise ValueError(f"No verbosity level {value!r}. Choose from: {', '.join(cls)}.")
 
 
+Sections = tuple[str, ...]
+
 # A tool's sections, in the order they are shown.
 SECTIONS = (
     "brief", "detailed", "procedural", "contextual", "workflow", "syntactical", "examples", "raises", "limitations",
@@ -55,20 +58,33 @@ _ADDED_BY = {
 }
 
 
-def sections_of(level: ToolVerbosity) -> list[str]:
-    """The tool sections that a level shows."""
-    levels = list(ToolVerbosity)
-    return [section for lower in levels[1 : levels.index(level) + 1] for section in _ADDED_BY[lower]]
+class ToolLevel(NamedTuple):
+    """What a level or a variant means for one tool. It is all that the renderer needs."""
+
+    verbosity: ToolVerbosity
+    shown: frozenset[str]
+    dropped: frozenset[str]
+    replacement: str | Schema | None = None
+    pad_to: ToolLevel | None = None
 
 
-def expand(sections: Iterable[str]) -> frozenset[str]:
+def _with_parts(sections: Iterable[str]) -> frozenset[str]:
     """Add to each section its parts: `examples` brings `args_examples`, `raises` brings `error_when`."""
     names = set(sections)
     names |= {f"args_{name}" for name in ENTRY_SECTIONS if name in names or "args" in names}
     return frozenset(names | {part for part, whole in SUBSECTIONS.items() if whole in names})
 
 
-def _section_names(names: str | Iterable[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=1024)
+def tool_level(verbosity: ToolVerbosity, drop: Sections = (), add: Sections = ()) -> ToolLevel:
+    levels = list(ToolVerbosity)
+    of_level = [section for lower in levels[1 : levels.index(verbosity) + 1] for section in _ADDED_BY[lower]]
+    # What is named outright wins over what a wider name brings: drop="args" with add="args_brief".
+    dropped = _with_parts(drop) - set(add)
+    return ToolLevel(verbosity, _with_parts([*of_level, *add]) - dropped, dropped)
+
+
+def _section_names(names: str | Iterable[str]) -> Sections:
     choices = (*SECTIONS, "args", *ARG_SECTIONS, *SUBSECTIONS)
     given = [names] if isinstance(names, str) else list(names)
     cleaned = [str(name).lower().replace("workflow_integration", "workflow") for name in given]
@@ -78,25 +94,38 @@ def _section_names(names: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(cleaned))
 
 
+def _changed_sections(given: Any) -> Sections | dict[str, Sections]:
+    """Those of all tools, or each tool's own."""
+    if not isinstance(given, Mapping):
+        return _section_names(given)
+    by_tool = {_tool_name(tool): _section_names(names) for tool, names in given.items()}
+    return {tool: names for tool, names in by_tool.items() if names} or ()
+
+
+def _sections_for(tool: str, sections: Sections | dict[str, Sections]) -> Sections:
+    return sections.get(tool, ()) if isinstance(sections, dict) else sections
+
+
+def _as_json(sections: Sections | dict[str, Sections]) -> list[str] | dict[str, list[str]]:
+    return {tool: list(names) for tool, names in sections.items()} if isinstance(sections, dict) else list(sections)
+
+
 def _tool_name(tool: Any) -> str:
     return tool if isinstance(tool, str) else declare(tool).name
 
 
 def _version(name: str, other: Any) -> Schema:
-    if not isinstance(other, Mapping):
-        try:
-            declared = declare(other)
-        except TypeError as error:
-            message = f"replace gives {name} a {type(other).__name__}. Give it a docstring, as text, or a tool."
-            raise TypeError(message) from error
-        other = {"description": declared.docstring, "parameters": declared.parameters}
-    declared = declare_schema({**other, "name": name})
+    try:
+        declared = declare_schema({**other, "name": name}) if isinstance(other, Mapping) else declare(other)
+    except TypeError as error:
+        message = f"replace gives {name} a {type(other).__name__}. Give it a docstring, as text, or a tool."
+        raise TypeError(message) from error
     return {"description": declared.docstring, "parameters": declared.parameters}
 
 
 def _replacements(given: Any) -> dict[str, str | Schema]:
     """For each tool's name, a docstring or another version of the tool."""
-    pairs = given.items() if isinstance(given, Mapping) else [(each, each) for each in map(declare, each_tool(given))]
+    pairs = given.items() if isinstance(given, Mapping) else [(tool, tool) for tool in map(declare, each_tool(given))]
     replacements: dict[str, str | Schema] = {}
     for tool, other in pairs:
         name = _tool_name(tool)
@@ -111,8 +140,8 @@ class Variant:
 
     Args:
         level: The level to start from.
-        drop: Sections to leave out.
-        add: Sections to put in.
+        drop: Sections to leave out, or a mapping from a tool to its own.
+        add: Sections to put in, or a mapping from a tool to its own.
         only: The tools to change; the others stay at `level`.
         replace: Another version of the tools, whose prose is shown in place of theirs; or a mapping from a tool
             to another docstring or version.
@@ -124,20 +153,21 @@ class Variant:
         self,
         level: str,
         *,
-        drop: str | Iterable[str] = (),
-        add: str | Iterable[str] = (),
+        drop: str | Iterable[str] | Mapping[Any, Any] = (),
+        add: str | Iterable[str] | Mapping[Any, Any] = (),
         only: Any = None,
         replace: Any = None,
         pad_to: str | Variant | Mapping[str, Any] | None = None,
         name: str | None = None,
     ) -> None:
         self.level = ToolVerbosity(level)
-        self.drop, self.add = _section_names(drop), _section_names(add)
-        if both := set(self.drop) & set(self.add):
-            raise ValueError(f"A variant cannot both drop and add {', '.join(sorted(both))}. Keep one of the two.")
-        self.only = (
-            None if only is None else tuple(map(_tool_name, [only] if isinstance(only, str) else each_tool(only)))
-        )
+        self.drop, self.add = _changed_sections(drop), _changed_sections(add)
+        for tool in ["", *self._tools_with_own_sections]:
+            if both := sorted(set(_sections_for(tool, self.drop)) & set(_sections_for(tool, self.add))):
+                raise ValueError(f"A variant cannot both drop and add {', '.join(both)}. Keep one of the two.")
+        self.only: tuple[str, ...] | None = None
+        if only is not None:
+            self.only = (only,) if isinstance(only, str) else tuple(map(_tool_name, each_tool(only)))
         self.replace = _replacements({} if replace is None else replace)
         if isinstance(pad_to, Mapping):
             pad_to = Variant(**pad_to)
@@ -145,9 +175,20 @@ class Variant:
         self.name = name or self._describe()
         if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
             raise ValueError(f"A variant cannot be named {self.name!r}, as a level is. Give it another name.")
-        # What is named outright wins over what a wider name brings: drop="args" with add="args_brief".
-        self.dropped = expand(self.drop) - set(self.add)
-        self.shown = (expand(sections_of(self.level)) | expand(self.add)) - self.dropped
+
+    def for_tool(self, name: str) -> ToolLevel:
+        if self.only is not None and name not in self.only:
+            return tool_level(self.level)
+        level = tool_level(self.level, _sections_for(name, self.drop), _sections_for(name, self.add))
+        if name not in self.replace and not self.pad_to:
+            return level
+        pad_to = self.pad_to.for_tool(name) if self.pad_to else None
+        return level._replace(replacement=self.replace.get(name), pad_to=pad_to)
+
+    @property
+    def _tools_with_own_sections(self) -> list[str]:
+        by_tool = [sections for sections in (self.drop, self.add) if isinstance(sections, dict)]
+        return list(dict.fromkeys(tool for sections in by_tool for tool in sections))
 
     @property
     def has_changes(self) -> bool:
@@ -157,15 +198,21 @@ class Variant:
         """Raise if the variant names a tool that is not among these. Another version may have some that are gone."""
         shares_any = any(name in names for name in self.replace)
         replaced = [name for name, other in self.replace.items() if isinstance(other, str) or not shares_any]
-        if unknown := [name for name in (*(self.only or ()), *replaced) if name not in names]:
+        named = [*(self.only or ()), *self._tools_with_own_sections, *replaced]
+        if unknown := [name for name in named if name not in names]:
             raise ValueError(
                 f"The variant {self.name!r} names no tool {unknown[0]!r}. Choose from: {', '.join(names)}."
             )
 
     def _describe(self) -> str:
-        words = [self.level.value, *(f"-{name}" for name in self.drop), *(f"+{name}" for name in self.add)]
+        words = [self.level.value]
+        for sign, sections in (("-", self.drop), ("+", self.add)):
+            if isinstance(sections, dict):
+                words += [f"{sign}{tool}.{name}" for tool, names in sections.items() for name in names]
+            else:
+                words += [f"{sign}{name}" for name in sections]
         if self.replace:
-            is_many = len(self.replace) > 3 and not any(isinstance(each, str) for each in self.replace.values())
+            is_many = len(self.replace) > 3 and not any(isinstance(other, str) for other in self.replace.values())
             words.append(f"with {f'{len(self.replace)} tools' if is_many else ', '.join(self.replace)} rewritten")
         if self.pad_to:
             words.append(f"padded to {self.pad_to.name}")
@@ -174,7 +221,7 @@ class Variant:
         return " ".join(words)
 
     def __repr__(self) -> str:
-        options = {"drop": list(self.drop), "add": list(self.add), "replace": self.replace}
+        options = {"drop": _as_json(self.drop), "add": _as_json(self.add), "replace": self.replace}
         arguments = [repr(self.level.value), *(f"{key}={value!r}" for key, value in options.items() if value)]
         if self.only is not None:
             arguments.append(f"only={list(self.only)!r}")
@@ -192,8 +239,8 @@ class Variant:
         """The variant as JSON data, from which `Variant(**arguments)` builds an equal one."""
         return {
             "level": self.level.value,
-            "drop": list(self.drop),
-            "add": list(self.add),
+            "drop": _as_json(self.drop),
+            "add": _as_json(self.add),
             "only": None if self.only is None else list(self.only),
             "replace": dict(self.replace),
             "pad_to": self.pad_to and self.pad_to.arguments(),

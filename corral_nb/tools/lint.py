@@ -13,7 +13,8 @@ from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.lines import line_at
 from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
-from corral_nb.tools.prose import DOCSTRING, argument_at, documents
+from corral_nb.tools.prose import documents
+from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, json_literal, walk
 from corral_nb.tools.tags import Issue
 from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools
@@ -53,16 +54,16 @@ def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Iterable[Any] 
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if unknown := ignored - {*MISTAKES, *NOTES}:
         raise ValueError(f"No lint code {min(unknown)!r}. Choose from: {', '.join(sorted(MISTAKES + NOTES))}.")
-    others, checked = [as_tool(each) for each in beside], as_tools(tools)
+    others, checked = list(map(as_tool, beside)), as_tools(tools)
     offers = [tools.tools_for(task) for task in tools.tasks] if hasattr(tools, "tools_for") else [checked]
-    companies: dict[Tool, _Company] = {}
+    tool_sets: dict[Tool, _ToolSet] = {}
     for offer in dict.fromkeys(map(tuple, offers)):
-        companies.update(dict.fromkeys(offer, _Company([*others, *offer])))
-    findings = [sorted(_findings(tool, companies[tool]), key=lambda each: each.line) for tool in checked]
-    return [each for found in findings for each in found if each.code not in ignored]
+        tool_sets.update(dict.fromkeys(offer, _ToolSet([*others, *offer])))
+    findings = [sorted(_findings(tool, tool_sets[tool]), key=lambda finding: finding.line) for tool in checked]
+    return [finding for of_tool in findings for finding in of_tool if finding.code not in ignored]
 
 
-class _Company:
+class _ToolSet:
     """Tools that a model is offered together."""
 
     def __init__(self, tools: list[Tool]) -> None:
@@ -78,37 +79,42 @@ def _summary(tool: Tool) -> str:
     return " ".join(tool.schema("minimal")["description"].lower().split()).rstrip(".")
 
 
-def _findings(tool: Tool, company: _Company) -> Iterator[Finding]:
+def _findings(tool: Tool, tool_set: _ToolSet) -> Iterator[Finding]:
     descriptions = {
         (*place, "description"): node.get("description") for place, node in walk(tool.parameters, ("parameters",))
     }
     for place, doc in documents(tool).items():
-        issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, company.names, company.words)]
-        issues += _defaults(tool, place, doc)
+        issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, tool_set.names, tool_set.words)]
+        issues += _wrong_defaults(tool, place, doc)
         if place == DOCSTRING:
-            issues += [*_ghosts(tool), *_examples(tool, company.names), *_levels(tool), *_twin(tool, company)]
+            issues += [
+                *_ghost_arguments(tool),
+                *_bad_examples(tool, tool_set.names),
+                *_level_notes(tool),
+                *_same_summary(tool, tool_set),
+            ]
         for issue in sorted(issues, key=lambda issue: issue.offset):
             if place == DOCSTRING:
                 yield Finding(tool.name, line_at(tool, issue.offset), issue.code, issue.message)
             else:
                 line = tool.text_lines.get(descriptions[place] or "") or line_at(tool, 0)
-                about = ".".join(argument_at(place)) or "the parameters"
+                about = argument_at(place) or "the parameters"
                 yield Finding(tool.name, line, issue.code, f"In the description of {about}: {issue.message}")
     for name, node in tool.schema("comprehensive")["parameters"]["properties"].items():
-        if not any(each.get("description") for each in (node, *node.get("anyOf", ()))):
+        if not any(option.get("description") for option in (node, *node.get("anyOf", ()))):
             line = tool.text_lines.get(name) or line_at(tool, tool.doc.entries.get(name, 0))
             cure = "Describe it under Args, or in its schema."
             yield Finding(tool.name, line, "undocumented-argument", f"The argument {name} is not documented. {cure}")
 
 
-def _ghosts(tool: Tool) -> Iterator[Issue]:
+def _ghost_arguments(tool: Tool) -> Iterator[Issue]:
     for name, offset in tool.doc.entries.items():
         if name not in (*tool.parameter_names, "args", "kwargs"):
             message = f"{name} is documented but is no argument. Rename or remove its entry."
             yield Issue(offset, "ghost-argument", message)
 
 
-def _defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]:
+def _wrong_defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]:
     for name in tool.parameters["properties"]:
         if place == DOCSTRING:
             yield from wrong_default(doc, name, name, tool.parameters)
@@ -116,12 +122,12 @@ def _defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]:
             yield from wrong_default(doc, THE_ARGUMENT, name, tool.parameters)
 
 
-def _twin(tool: Tool, company: _Company) -> Iterator[Issue]:
-    if (summary := company.summaries[tool]) and (twin := company.first_with_summary[summary]) != tool.name:
+def _same_summary(tool: Tool, tool_set: _ToolSet) -> Iterator[Issue]:
+    if (summary := tool_set.summaries[tool]) and (twin := tool_set.first_with_summary[summary]) != tool.name:
         yield Issue(0, "same-summary", f"Its summary is that of {twin}. Say what sets them apart.")
 
 
-def _levels(tool: Tool) -> Iterator[Issue]:
+def _level_notes(tool: Tool) -> Iterator[Issue]:
     if tool.schema("brief") == tool.schema("comprehensive"):
         message = "Nothing changes from brief to comprehensive. Add sections such as [DETAILED] or [EXAMPLES]."
         yield Issue(0, "flat-levels", message)
@@ -134,7 +140,7 @@ def _levels(tool: Tool) -> Iterator[Issue]:
         yield Issue(0, "long-description", message)
 
 
-def _examples(tool: Tool, names: Collection[str]) -> Iterator[Issue]:
+def _bad_examples(tool: Tool, names: Collection[str]) -> Iterator[Issue]:
     text = tool.doc.text
     for piece in tool.doc.pieces:
         if piece.section not in ("examples", "syntactical"):
@@ -144,7 +150,7 @@ def _examples(tool: Tool, names: Collection[str]) -> Iterator[Issue]:
             if call is None:
                 continue
             if match[1] == tool.name:
-                fault = _misfit(call, tool)
+                fault = _call_fault(call, tool)
             elif match[1] not in names and difflib.get_close_matches(match[1], [tool.name], cutoff=0.55):
                 fault = f"this tool is called {tool.name}"
             else:
@@ -163,7 +169,7 @@ def _call_at(text: str, start: int) -> ast.Call | None:
     return None
 
 
-def _misfit(call: ast.Call, tool: Tool) -> str | None:
+def _call_fault(call: ast.Call, tool: Tool) -> str | None:
     names = list(tool.parameters["properties"])
     if any(isinstance(node, ast.Starred) or getattr(node, "value", None) is ... for node in call.args):
         return None

@@ -35,9 +35,8 @@ def wrong_default(doc: Docstring, pieces_of: str, name: str, parameters: Schema)
     pieces = [piece for piece in doc.pieces if piece.arguments == (pieces_of,)]
     node = parameters["properties"][name]
     for match in _STATED_DEFAULT.finditer(doc.text, pieces[0].start, pieces[-1].end) if pieces else ():
-        stated = _stated_value(
-            match, [each for option in alternatives(node, parameters) for each in option.get("enum", ())]
-        )
+        choices = [value for option in alternatives(node, parameters) for value in option.get("enum", ())]
+        stated = _stated_value(match, choices)
         if stated is None:
             continue
         if "default" not in node and name in parameters["required"]:
@@ -62,7 +61,7 @@ def _contradicts(stated: Any, actual: Any, *, has_unit: bool) -> bool:
     """A default of None stands for one that the body works out, which the prose may rightly state."""
     if type_of(actual) in ("integer", "number") and isinstance(stated, float):
         ratios = (1, *_UNIT_RATIOS) if has_unit else (1,)
-        return not any(math.isclose(stated * each, actual) or math.isclose(actual * each, stated) for each in ratios)
+        return not any(math.isclose(stated * ratio, actual) or math.isclose(actual * ratio, stated) for ratio in ratios)
     return type(stated) is type(actual) and str(stated).lower() != str(actual).lower()
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from corral_nb.tools.docstring import FENCE, Docstring, Piece, parse_description
-from corral_nb.tools.levels import Level, as_variant
-from corral_nb.tools.render import shown_pieces
-from corral_nb.tools.schemas import Place, walk
+from corral_nb.tools.levels import Level, Variant, as_variant
+from corral_nb.tools.render import DOCSTRING, argument_at, render_schema, replaced_prose
+from corral_nb.tools.schemas import Place, transform, walk
 from corral_nb.tools.tool import Tool
 
-DOCSTRING: Place = ("description",)  # A place is the path to a text in the tool's schema.
+_READ_ALIKE_AT = ("brief", "comprehensive")  # An empty pair of tags is removed only if these levels stay the same.
 
 _MARKER = r"(?:[-*+•]|\d{1,2}[.)]|>>>)[ ]"
 _ABBREVIATION = r"(?i:\b(?:e\.g|i\.e|vs|cf|approx|incl|fig|eq|et al|dr|mr|mrs)\.)(?= )"
@@ -40,11 +40,12 @@ _BOUNDARY = re.compile(
 class Sentence:
     """A sentence, list item or example, at `start:end` of `texts(tool)[place]`."""
 
+    tool: str
     place: Place
     start: int
     end: int
     text: str  # On one line.
-    section: str
+    section: str  # `prose` if it is the tool's and has no tag.
     arguments: tuple[str, ...]  # Those that it describes; none for the tool itself.
 
 
@@ -62,7 +63,7 @@ def texts(tool: Tool) -> dict[Place, str]:
 
 def with_texts(tool: Tool, changes: Mapping[Place, str]) -> Tool:
     """The tool, with its body, but with other prose at these places. `Variant(replace=[...])` takes it."""
-    parameters = copy.deepcopy(tool.parameters)
+    parameters = transform(tool.parameters, dict)
     nodes = {(*place, "description"): node for place, node in walk(parameters, ("parameters",))}
     for place, text in changes.items():
         if place != DOCSTRING:
@@ -78,57 +79,107 @@ def split_sentences(text: str) -> Iterator[tuple[int, int]]:
             yield end - len(part.lstrip()), start + len(part.rstrip())
 
 
+def as_shown(tool: Tool, level: Level) -> Tool:
+    """The tool with the prose that a variant puts in place of its own."""
+    replacement = as_variant(level).for_tool(tool.name).replacement
+    if replacement is None:
+        return tool
+    docstring = replacement if isinstance(replacement, str) else replacement["description"]
+    return dataclasses.replace(tool, docstring=docstring, parameters=replaced_prose(tool, replacement)[1])
+
+
 def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
-    """The sentences that a level shows, in the order they are written. Tags, headings and names are in none."""
+    """The sentences that a level shows, in the order they are written. Tags, headings and names are in none.
+
+    Where a variant replaces the tool's prose, their offsets are in `as_shown(tool, level)`.
+    """
+    shown: dict[Place, set[Piece]] = {}
+    tool = as_shown(tool, level)
+    schema = render_schema(tool, as_variant(level).for_tool(tool.name)._replace(replacement=None, pad_to=None))
+    for node in (schema, *(node for _, node in walk(schema["parameters"]))):
+        for span in node["description"].spans if "description" in node else ():
+            shown.setdefault(span.place, set()).update(span.pieces)
     found = []
     for place, doc in documents(tool).items():
-        shown = shown_pieces(doc, tool, as_variant(level))
-
-        def kind(piece: Piece, shown: set[Piece] = shown) -> tuple[str, tuple[str, ...]] | None:
-            is_text = piece in shown and not piece.is_tag and not piece.is_heading
-            return (piece.section, piece.arguments) if is_text and piece.section else None
-
-        for key, group in itertools.groupby(doc.pieces, kind):
-            if key:
-                run = list(group)
-                section, arguments = key if place == DOCSTRING else (key[0], argument_at(place))
-                offset, text = run[0].start, doc.text[run[0].start : run[-1].end]
-                found += [
-                    Sentence(place, offset + start, offset + end, " ".join(text[start:end].split()), section, arguments)
-                    for start, end in split_sentences(text)
-                ]
+        for run in _runs_of_text(doc, shown.get(place, set())):
+            offset, section, arguments = run[0].start, str(run[0].section), run[0].arguments
+            if place != DOCSTRING:
+                arguments = (argument_at(place),) if argument_at(place) else ()
+            text = doc.text[offset : run[-1].end]
+            for start, end in split_sentences(text):
+                one_line = " ".join(text[start:end].split())
+                found.append(Sentence(tool.name, place, offset + start, offset + end, one_line, section, arguments))
     return found
 
 
-def argument_at(place: Place) -> tuple[str, ...]:
-    """The argument whose description this is, with dots for a nested one; or none."""
-    names = [str(name) for key, name in itertools.pairwise(place[:-1]) if key == "properties"]
-    return (".".join(names),) if names else ()
+def _runs_of_text(doc: Docstring, shown: set[Piece]) -> Iterator[list[Piece]]:
+    """Neighbouring pieces that are shown, and are of one section and argument."""
+
+    def subject(piece: Piece) -> tuple[str, tuple[str, ...]] | None:
+        is_text = piece in shown and not piece.is_tag and not piece.is_heading
+        return (piece.section, piece.arguments) if is_text and piece.section else None
+
+    return (list(run) for key, run in itertools.groupby(doc.pieces, subject) if key)
 
 
-def without_sentences(tool: Tool, gone: Iterable[Sentence]) -> Tool:
-    """The tool less some of its sentences, and less any heading or pair of tags that is left empty."""
-    spans: dict[Place, list[tuple[int, int]]] = {}
+def leave_out(tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, name: str) -> Variant:
+    """The level less some of the sentences that it shows."""
+    base = as_variant(level)
+    gone_by_tool: dict[str, list[Sentence]] = {}
     for sentence in gone:
-        spans.setdefault(sentence.place, []).append((sentence.start, sentence.end))
+        gone_by_tool.setdefault(sentence.tool, []).append(sentence)
+    if base.only is not None and not gone_by_tool.keys() <= set(base.only):
+        raise ValueError(
+            f"The variant {base.name!r} has only=, so no sentence of another tool can be left out of it. "
+            'Name the tools in drop and add instead, as in drop={"lookup": ["examples"]}.'
+        )
+    keep_tags = base.level in _READ_ALIKE_AT  # There it makes no difference, and it is nine times as quick.
+    shorter: dict[str, Tool] = {}
+    for tool in tools:
+        if tool.name in gone_by_tool:
+            # Text that the level hides goes too, or it would take the place of a summary that is left out.
+            cut = [*_hidden_sentences(tool, base), *gone_by_tool[tool.name]]
+            shorter[tool.name] = without_sentences(as_shown(tool, base), cut, keep_tags=keep_tags)
+    return Variant(**{**base.arguments(), "replace": {**base.replace, **shorter}, "name": name})
+
+
+# An ablation asks for the same ones in each of its draws.
+_hidden: WeakKeyDictionary[Tool, dict[Variant, set[Sentence]]] = WeakKeyDictionary()
+
+
+def _hidden_sentences(tool: Tool, level: Variant) -> set[Sentence]:
+    by_level = _hidden.setdefault(tool, {})
+    if level not in by_level:
+        by_level[level] = set(sentences(as_shown(tool, level))) - set(sentences(tool, level))
+    return by_level[level]
+
+
+def without_sentences(tool: Tool, gone: Iterable[Sentence], *, keep_tags: bool = False) -> Tool:
+    """The tool less some of its sentences, and less any heading or pair of tags that is left empty."""
+    ranges: dict[Place, list[tuple[int, int]]] = {}
+    for sentence in gone:
+        ranges.setdefault(sentence.place, []).append((sentence.start, sentence.end))
     docs = documents(tool)
-    tidy, plain = (
-        with_texts(tool, {place: _cut(docs[place], spans[place], keep_tags=keep_tags) for place in spans})
-        for keep_tags in (False, True)
-    )
+    tagged = with_texts(tool, {place: _cut(docs[place], ranges[place], keep_tags=True) for place in ranges})
+    if keep_tags:
+        return tagged
+    tidy = with_texts(tool, {place: _cut(docs[place], ranges[place], keep_tags=False) for place in ranges})
+    is_untagged = (tidy.docstring, tidy.parameters) == (tagged.docstring, tagged.parameters)
     # Where indentation is lost, a tag may be all that marks an entry or the end of a block.
-    return tidy if all(tidy.schema(level) == plain.schema(level) for level in ("brief", "comprehensive")) else plain
+    reads_alike = is_untagged or all(tidy.schema(level) == tagged.schema(level) for level in _READ_ALIKE_AT)
+    return tidy if reads_alike else tagged
 
 
-def _cut(doc: Docstring, spans: list[tuple[int, int]], *, keep_tags: bool) -> str:
+def _cut(doc: Docstring, ranges: list[tuple[int, int]], *, keep_tags: bool) -> str:
+    """Each character to go is first marked with a NUL, so that offsets hold until all are known."""
     marked = list(doc.text)
-    for start, end in spans:
+    for start, end in ranges:
         marked[start:end] = ["\0"] * (end - start)
-    for index, label in enumerate(doc.pieces):
-        if label.is_heading and label.section:
-            body = itertools.takewhile(partial(_is_under, label), doc.pieces[index + 1 :])
+    for index, heading in enumerate(doc.pieces):
+        if heading.is_heading and heading.section:
+            body = itertools.takewhile(partial(_is_under, heading), doc.pieces[index + 1 :])
             if _is_emptied(mark for piece in body for mark in marked[piece.start : piece.end]):
-                marked[label.start : label.end] = ["\0"] * (label.end - label.start)
+                marked[heading.start : heading.end] = ["\0"] * (heading.end - heading.start)
     openers: list[Piece] = []
     for tag in (piece for piece in doc.pieces if piece.is_tag and not keep_tags):
         if "/" not in doc.text[tag.start : tag.end]:

@@ -1,32 +1,53 @@
-"""Write a rendered schema as text, for the formats that show tools in the prompt."""
+"""Write a rendered schema as text: for the formats that show tools in the prompt, and as JSON for the preview."""
 
 from __future__ import annotations
 
 import json
-import textwrap
 from typing import Any
 
+from corral_nb.tools import spans
 from corral_nb.tools.schemas import IN_PLACE, Schema, alternatives
+from corral_nb.tools.spans import NAME, Span, Text
 
 
-def render_text(schema: Schema) -> str:
+def render_text(schema: Schema) -> Text:
     """A rendered schema as the prompt formats show it. Nothing that the schema says is left out."""
     parameters = schema["parameters"]
-    lines = [f"## {schema['name']}({', '.join(parameters['properties'])})", *filter(None, [schema["description"]])]
+    heading = spans.concat(["## ", Span(schema["name"], section=NAME), f"({', '.join(parameters['properties'])})"])
+    lines: list[str] = [heading, schema["description"]] if schema["description"] else [heading]
     arguments = _fields(parameters)
     lines += ["Arguments:", *arguments] if arguments else ["Arguments: none"]
     if members := parameters.get("anyOf") or parameters.get("oneOf"):
         lines.append(f"Give {'one' if 'anyOf' in parameters else 'exactly one'} of these sets of arguments:")
         for number, member in enumerate(members, 1):
-            needed: Schema = {
-                name: {} for name in member.get("required", []) if name not in member.get("properties", {})
-            }
-            fields = _fields({**member, "properties": {**member.get("properties", {}), **needed}}) or ["- none"]
-            lines += [f"Set {number}: {member.get('description', '')}".rstrip(), *fields, *_conditions(member)]
+            lines += _argument_set(number, member)
     lines += _conditions({key: value for key, value in parameters.items() if key not in ("anyOf", "oneOf")})
     for name, node in {**parameters.get("definitions", {}), **parameters.get("$defs", {})}.items():
         lines += [f"Type {name}:", *_fields(node)] if "properties" in node else [f"Type {name}: {_type(node)}"]
-    return "\n".join(lines)
+    return spans.of_tool(schema["name"], spans.join("\n", lines))
+
+
+def render_json(value: Any, indent: str = "") -> Text:
+    """What `json.dumps(value, indent=2)` writes, with the spans of each `Text` in it."""
+    if isinstance(value, Text):
+        return spans.concat(['"', *(span._replace(text=_json(span.text)[1:-1]) for span in value.spans), '"'])
+    if not isinstance(value, dict | list) or not value:
+        return spans.concat([_json(value)])
+    inner = f"{indent}  "
+    if isinstance(value, list):
+        opener, closer, items = "[", "]", [spans.concat([inner, render_json(item, inner)]) for item in value]
+    else:
+        opener, closer = "{", "}"
+        items = [spans.concat([f"{inner}{_json(str(key))}: ", render_json(item, inner)]) for key, item in value.items()]
+    return spans.concat([f"{opener}\n", spans.join(",\n", items), f"\n{indent}{closer}"])
+
+
+def _argument_set(number: int, member: Schema) -> list[str]:
+    properties = dict(member.get("properties", {}))
+    for name in member.get("required", []):
+        properties.setdefault(name, {})
+    heading = spans.strip(spans.concat([f"Set {number}: ", member.get("description", "")]))
+    return [heading, *(_fields({**member, "properties": properties}) or ["- none"]), *_conditions(member)]
 
 
 def _conditions(node: Schema) -> list[str]:
@@ -50,10 +71,10 @@ def _type(node: Any) -> str:
     elif members := node.get("anyOf") or node.get("oneOf"):
         shared = {"type": node["type"]} if "type" in node else {}
         types = [_type({**shared, **member}) + _needs(member) for member in members]
-        text = " or ".join(f"({each})" if "," in each else each for each in types)
+        text = " or ".join(f"({name})" if "," in name else name for name in types)
     elif isinstance(node.get("type"), list):
-        text = " or ".join(_type({key: option[key] for key in ("type", "items") if key in option})
-                           for option in alternatives(node, {}))  # fmt: skip
+        bare = [{key: option[key] for key in ("type", "items") if key in option} for option in alternatives(node, {})]
+        text = " or ".join(map(_type, bare))
     elif "prefixItems" in node:
         text = f"list [{', '.join(map(_member, node['prefixItems']))}]"
         if isinstance(node.get("items"), dict):
@@ -80,13 +101,14 @@ def _member(node: Any) -> str:
 
 
 def _fields(node: Schema) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for name, field in node.get("properties", {}).items():
         need = "required" if name in node.get("required", []) else "optional"
         default = f", default {_json(field['default'])}" if "default" in field else ""
-        prose = f": {field['description']}" if field.get("description") else ""
-        entry = "\n".join([f"- {name} ({_type(field)}, {need}{default}){prose}", *_nested(field)])
-        lines.append(textwrap.indent(entry, "  ").lstrip())
+        entry = f"- {name} ({_type(field)}, {need}{default})"
+        if field.get("description"):
+            entry = spans.concat([entry, ": ", field["description"]])
+        lines.append(spans.indent_after_first_line(spans.join("\n", [entry, *_nested(field)])))
     return lines
 
 

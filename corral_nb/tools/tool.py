@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import inspect
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any, overload
 
@@ -16,13 +17,30 @@ from corral_nb.tools.adapters.json_schema import declare_schema
 from corral_nb.tools.adapters.objects import declare, each_tool
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, parse_docstring
-from corral_nb.tools.levels import Level, as_variant
+from corral_nb.tools.levels import Level, ToolLevel, as_variant
 from corral_nb.tools.message import ToolMessage, XMLToolMessage
 from corral_nb.tools.render import render_schema
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.signature import visible_parameters
+from corral_nb.tools.spans import Text
 from corral_nb.tools.text import render_text
 from corral_nb.tools.validation import BadArguments, checker
+
+
+@dataclass
+class Rendering:
+    """A tool at a level, with labelled spans. It is shared, so it must not be changed."""
+
+    level: ToolLevel
+    schema: Schema
+
+    @cached_property
+    def text(self) -> Text:
+        return render_text(self.schema)
+
+    @cached_property
+    def schema_json(self) -> str:
+        return json.dumps(self.schema, ensure_ascii=False)
 
 
 class Tool(Declaration):
@@ -41,11 +59,19 @@ class Tool(Declaration):
 
     def schema(self, level: Level) -> Schema:
         """The tool as the native format sends it: name, description and parameters."""
-        return render_schema(self, as_variant(level))
+        return json.loads(self.rendering(level).schema_json)
 
     def render(self, level: Level) -> str:
         """The tool as the json, react and xml formats show it."""
-        return render_text(self.schema(level))
+        return str(self.rendering(level).text)
+
+    def rendering(self, level: Level) -> Rendering:
+        """The last one is kept, since a design's variants leave most tools at one level."""
+        wanted = as_variant(level).for_tool(self.name)
+        last = vars(self).get("_last_rendering")
+        if last is None or last.level != wanted:
+            last = vars(self)["_last_rendering"] = Rendering(wanted, render_schema(self, wanted))
+        return last
 
     @property
     def doc(self) -> Docstring:
@@ -102,7 +128,9 @@ class Tool(Declaration):
     def _defaults(self) -> dict[str, Any]:
         """The schema's defaults for the parameters to which the function gives none."""
         assert self.function
-        needed = [each.name for each in visible_parameters(self.function) if each.default is each.empty]
+        needed = [
+            parameter.name for parameter in visible_parameters(self.function) if parameter.default is parameter.empty
+        ]
         properties = self.parameters["properties"]
         return {name: properties[name].get("default") for name in needed if name in properties}
 
@@ -117,7 +145,7 @@ class Tool(Declaration):
         return vars(self).get("__wrapped__", self.function)(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_checker"}  # It cannot be pickled.
+        return {key: value for key, value in vars(self).items() if key not in ("_checker", "_last_rendering")}
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters['properties'])})>"
@@ -141,7 +169,7 @@ def tool(function: Any = None, *, hidden_args: Iterable[str] = (), name: str | N
     hidden = (hidden_args,) if isinstance(hidden_args, str) else tuple(hidden_args)
     declared = declare(function, hidden, name)
     kind = type(declared) if isinstance(declared, Tool) else Tool
-    made = kind(*(getattr(declared, each.name) for each in fields(declared)))
+    made = kind(*(getattr(declared, field.name) for field in fields(declared)))
     if not made.message_class:
         wrapped = function if inspect.isroutine(function) else made.function
         vars(made).update(__name__=made.name, __doc__=made.docstring, __wrapped__=wrapped)  # For help() and calls.
@@ -156,7 +184,7 @@ def as_tools(given: Any) -> tuple[Tool, ...]:
     """One tool, several, or a suite's, as tools with different names."""
     tools = tuple(map(as_tool, each_tool(given)))
     if not hasattr(given, "all_tools"):  # A suite's tasks may each have their own tool of one name.
-        require_unique("tool name", [each.name for each in tools])
+        require_unique("tool name", [tool.name for tool in tools])
     return tools
 
 

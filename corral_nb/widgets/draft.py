@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from corral_nb.tools.levels import ARG_SECTIONS, ToolVerbosity, Variant
+from corral_nb.tools.levels import ARG_SECTIONS, ToolVerbosity, Variant, tool_level
 from corral_nb.tools.tool import Tool
 
 
@@ -32,11 +32,11 @@ class Draft:
         drop = [name for name, wanted in self.wanted.items() if not wanted]
         add = [name for name, wanted in self.wanted.items() if wanted]
         # Leave out what this level does already.
-        shown = Variant(level, drop=drop, add=add).shown
+        shown = tool_level(level, tuple(drop), tuple(add)).shown
         for names in (drop, add):
             for name in list(names):
                 rest = [[each for each in kept if each != name] for kept in (drop, add)]
-                if Variant(level, drop=rest[0], add=rest[1]).shown == shown:
+                if tool_level(level, *map(tuple, rest)).shown == shown:
                     names.remove(name)
         only = None
         if self.only is not None and (drop or add or self.pad_to):
@@ -71,7 +71,7 @@ class Draft:
             self.docstrings |= Variant("full", replace=[version]).replace
 
     def shows(self, section: str, level: ToolVerbosity) -> bool:
-        shown = self.at(level).shown
+        shown = self.at(level).for_tool((self.only or ("",))[0]).shown
         return bool(shown & set(ARG_SECTIONS)) if section == "args" else section in shown
 
     def toggle(self, section: str, level: ToolVerbosity) -> None:

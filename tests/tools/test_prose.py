@@ -3,9 +3,11 @@ from collections import Counter
 
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.tools.prose import DOCSTRING, sentences, split_sentences, texts, with_texts, without_sentences
+from corral_nb.tools.prose import DOCSTRING, leave_out, sentences, split_sentences, texts, with_texts, without_sentences
 
 from helpers import DATA, make_study, weigh
 
@@ -81,6 +83,18 @@ def test_leaving_a_sentence_out_removes_its_words_and_brings_in_none(level):
         assert len(variants) == len({(each.text, each.arguments) for each in shown})
         assert all(words(tool.render(each)) < words(tool.render(base)) for each in variants)
         assert sentences(without_sentences(tool, sentences(tool))) == []
+
+
+@given(st.sampled_from(DOCSTRINGS), st.sampled_from(["brief", "comprehensive", "full"]), st.randoms(), st.booleans())
+def test_any_subset_can_be_left_out(docstring, level, random, is_replaced):
+    tool = schema_tool("Other." if is_replaced else docstring, "One. Two.")
+    base = cn.Variant(level, replace={"f": docstring} if is_replaced else None)
+    shown = sentences(tool, base) + sentences(cn.tool(weigh), base)
+    gone = [sentence for sentence in shown if random.random() < 0.5]
+    variant = leave_out([tool, cn.tool(weigh)], base, gone, name="draw")
+    left = sentences(tool, variant) + sentences(cn.tool(weigh), variant)
+    words = [" ".join(sentence.text for sentence in group).split() for group in (left, gone, shown)]
+    assert Counter(words[0]) + Counter(words[1]) == Counter(words[2])
 
 
 def test_a_pair_of_tags_goes_with_its_last_sentence():

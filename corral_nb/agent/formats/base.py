@@ -12,6 +12,7 @@ from corral_nb.models.completion import text_of
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools.levels import Level
+from corral_nb.tools.spans import Text
 from corral_nb.tools.tool import Tool
 
 Message = dict[str, Any]
@@ -26,11 +27,11 @@ class Format(ABC):
         """The part of the first request that all tasks with these tools share."""
 
     @abstractmethod
-    def documentation(self, tools: Sequence[Tool], level: Level) -> str:
+    def documentation(self, tools: Sequence[Tool], level: Level) -> Text:
         """The text in the preamble that carries the tools' documentation."""
 
     @abstractmethod
-    def show(self, tool: Tool, level: Level) -> str:
+    def show(self, tool: Tool, level: Level) -> Text:
         """One tool's part of the documentation."""
 
     @abstractmethod
@@ -51,7 +52,7 @@ class Format(ABC):
             if "malformed_call" in message:
                 raise Unreadable("The tool call is malformed, or does not fit the tool's schema.")
             arguments = [call["function"].get("arguments") for call in message.get("tool_calls") or []]
-            if len(text) + sum(len(str(each)) for each in arguments) > MAX_REPLY_CHARACTERS:
+            if len(text) + sum(len(str(written)) for written in arguments) > MAX_REPLY_CHARACTERS:
                 raise Unreadable(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.")
             reply = self.scan(text, message, tools)
             if not reply.calls:

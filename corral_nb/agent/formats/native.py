@@ -19,7 +19,10 @@ from corral_nb.agent.formats.reasoning import without_reasoning
 from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
+from corral_nb.tools import spans
 from corral_nb.tools.levels import Level
+from corral_nb.tools.spans import NAME, Span, Text
+from corral_nb.tools.text import render_json
 from corral_nb.tools.tool import Tool
 
 _INSTRUCTIONS = "You can use the tools provided. When you have the final answer, reply with that alone and no call."
@@ -38,8 +41,8 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _schema(tool: Tool, level: Level) -> dict[str, Any]:
-    return {**tool.schema(level), "name": native_name(tool.name)}
+def _labelled_schema(tool: Tool, level: Level) -> dict[str, Any]:
+    return {**tool.rendering(level).schema, "name": spans.concat([Span(native_name(tool.name), section=NAME)])}
 
 
 class NativeFormat(Format):
@@ -50,14 +53,19 @@ class NativeFormat(Format):
         for tool in tools:
             if (other := taken.setdefault(sent := native_name(tool.name), tool.name)) != tool.name:
                 raise ValueError(f"The native format would send both {other} and {tool.name} as {sent}. Rename one.")
-        offered = [{"type": "function", "function": _schema(tool, level)} for tool in tools]
+        schemas = [{**tool.schema(level), "name": native_name(tool.name)} for tool in tools]
+        offered = [{"type": "function", "function": schema} for schema in schemas]
         return {"messages": [{"role": "system", "content": _INSTRUCTIONS}], **({"tools": offered} if offered else {})}
 
-    def documentation(self, tools: Sequence[Tool], level: Level) -> str:
-        return json.dumps(self.preamble(tools, level).get("tools", []), indent=2, ensure_ascii=False)
+    def documentation(self, tools: Sequence[Tool], level: Level) -> Text:
+        entries = []
+        for tool in tools:
+            entry = render_json({"type": "function", "function": _labelled_schema(tool, level)}, indent="  ")
+            entries.append(spans.of_tool(tool.name, spans.concat(["  ", entry])))
+        return spans.concat(["[\n", spans.join(",\n", entries), "\n]"] if entries else ["[]"])
 
-    def show(self, tool: Tool, level: Level) -> str:
-        return json.dumps(_schema(tool, level), indent=2, ensure_ascii=False)
+    def show(self, tool: Tool, level: Level) -> Text:
+        return spans.of_tool(tool.name, render_json(_labelled_schema(tool, level)))
 
     def scan(self, text: str, message: Message, tools: Mapping[str, Tool]) -> Reply:
         known = {**{native_name(name): tool for name, tool in tools.items()}, **tools}
@@ -88,8 +96,8 @@ class NativeFormat(Format):
         if not (sent := message.get("tool_calls")):
             message, sent = {**message, "content": None}, [{} for _ in reply.calls]  # The text was the call.
         calls = [
-            _written(index, call, each, keep_text=not reply.repairs)
-            for index, (call, each) in enumerate(zip(reply.calls, sent, strict=True))
+            _written(index, call, as_sent, keep_text=not reply.repairs)
+            for index, (call, as_sent) in enumerate(zip(reply.calls, sent, strict=True))
         ]
         results = [
             {"role": "tool", "tool_call_id": call["id"], "content": observation.text}

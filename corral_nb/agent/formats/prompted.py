@@ -12,7 +12,9 @@ from corral_nb.agent.formats.reasoning import LANDMARKS, end_of_block, end_of_un
 from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
+from corral_nb.tools import spans
 from corral_nb.tools.levels import Level
+from corral_nb.tools.spans import Text
 from corral_nb.tools.tool import Tool
 
 # Small models copy placeholders, so each format shows the same worked example, on a tool that no study has.
@@ -36,8 +38,8 @@ class PromptedFormat(Format):
     def read_at(self, text: str, start: int, tools: Mapping[str, Tool], reply: Reply) -> int:
         """Add to `reply` what starts here, and return where it ends."""
 
-    def show(self, tool: Tool, level: Level) -> str:
-        return tool.render(level)
+    def show(self, tool: Tool, level: Level) -> Text:
+        return tool.rendering(level).text
 
     def conclude(self, reply: Reply, prose: str, tools: Mapping[str, Tool]) -> None:
         """Finish a reply, given its text outside calls and think blocks."""
@@ -46,7 +48,7 @@ class PromptedFormat(Format):
         else:
             reply.final = prose.strip() or None
 
-    def documentation(self, tools: Sequence[Tool], level: Level) -> str:
+    def documentation(self, tools: Sequence[Tool], level: Level) -> Text:
         parts = [
             "# Tools",
             *(self.show(tool, level) for tool in tools),
@@ -54,10 +56,10 @@ class PromptedFormat(Format):
             self.instructions,
             f"{_EXAMPLE_TASK}\n{self.write_call(_EXAMPLE_CALL, None)}",
         ]
-        return "\n\n".join(parts)
+        return spans.join("\n\n", parts)
 
     def preamble(self, tools: Sequence[Tool], level: Level) -> Request:
-        return {"messages": [{"role": "system", "content": self.documentation(tools, level)}]}
+        return {"messages": [{"role": "system", "content": str(self.documentation(tools, level))}]}
 
     def write(self, calls: Sequence[Call], tools: Mapping[str, Tool]) -> Message:
         return {
@@ -66,7 +68,7 @@ class PromptedFormat(Format):
         }
 
     def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
-        observed = "\n".join(f"Observation: {each.text}" for each in observations)
+        observed = "\n".join(f"Observation: {observation.text}" for observation in observations)
         reminder = "Mend the call and try again." if observations[-1].error else self.reminder
         return [
             {"role": "assistant", "content": reply.text.strip() or "(empty)"},

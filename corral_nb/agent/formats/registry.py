@@ -12,7 +12,9 @@ from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.formats.xml import XMLFormat
 from corral_nb.tools.tool import as_tools
 
-FORMATS: dict[str, Format] = {each.name: each for each in (NativeFormat(), JSONFormat(), ReActFormat(), XMLFormat())}
+FORMATS: dict[str, Format] = {
+    format.name: format for format in (NativeFormat(), JSONFormat(), ReActFormat(), XMLFormat())
+}
 
 
 def get_format(name: str) -> Format:

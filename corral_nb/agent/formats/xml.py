@@ -15,8 +15,10 @@ from corral_nb.agent.formats.coerce import NO_READING, coerce, from_text
 from corral_nb.agent.formats.prompted import PromptedFormat
 from corral_nb.agent.formats.reply import Reply, Unreadable, check_depth
 from corral_nb.suites.task import Call
+from corral_nb.tools import spans
 from corral_nb.tools.levels import Level
 from corral_nb.tools.schemas import Schema, alternatives, member_schema
+from corral_nb.tools.spans import Text
 from corral_nb.tools.tool import Tool
 
 _CDATA = "<![CDATA["
@@ -38,12 +40,13 @@ class XMLFormat(PromptedFormat):
     opener = r"(?-i:<tool\s*+>|<request>|</tool>|<(?:t|to|too|tool)?\Z)"
     mention = re.compile(r"(?:<tool>(?:</tool>)?+|<request>(?![^<]*+</request>))(?=\s*+[^<{\s])|</tool>")
 
-    def show(self, tool: Tool, level: Level) -> str:
+    def show(self, tool: Tool, level: Level) -> Text:
         notes = [
             f"Write {name} exactly as it is, with no escaping, inside CDATA: <{name}>{_CDATA}...]]></{name}>"
             for name in sorted(tool.verbatim)
         ]
-        return "\n".join([tool.render(level), *notes])
+        text = super().show(tool, level)
+        return spans.of_tool(tool.name, spans.join("\n", [text, *notes])) if notes else text
 
     def write_call(self, call: Call, tool: Tool | None) -> str:
         verbatim = tool.verbatim if tool else ()
