@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,21 +16,18 @@ from corral_nb.improving.sealed import SealedTest, Split, tail_of
 from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, trials_by_task
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
+from corral_nb.reporting.diffs import by_sentence, unified
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.results.results import Results
 from corral_nb.tools.levels import Variant
 
 NOT_SHOWN_TRUE = "A model wrote this. A test can show that it helps, not that it is true: read it before you apply it."
-_STYLE = """<style>
-.cn-found { line-height: 1.45; max-width: 62em }
-.cn-found .headline { font-size: 1.25em; font-weight: 600 }
-.cn-found .soft { color: var(--jp-ui-font-color2, #5f6b7a) }
-div.cn-found pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0.6em 0; padding: 0 0 0 0.8em;
-  border-left: 3px solid var(--jp-border-color2, #dde1e6); background: none }
-.cn-found .changes { max-height: 40em; overflow: auto }
-.cn-found ins { background: #2ea04340; text-decoration: none }
-.cn-found del { background: #f8514933 }
-</style>"""
+# Inline, since an untrusted notebook drops a style sheet.
+_RUNS = {
+    "same": "{}",
+    "added": '<ins style="background-color: rgba(46, 160, 67, 0.25); text-decoration: none">{}</ins>',
+    "removed": '<del style="background-color: rgba(248, 81, 73, 0.2)">{}</del>',
+}
 
 
 class Improvement:
@@ -63,13 +58,15 @@ class Improvement:
         self.variant, self.sealed, self.stopped_because = winner, [task.id for task in split.sealed], stopped_because
         self.tried = pd.DataFrame(search.log, columns=["tool", "change", "gain", "tasks", "outcome"])
         self.results = test.results if test else Results(pd.DataFrame(columns=["task", "level", "score"]))
-        self.difference, self.low, self.high = (test.difference, test.low, test.high) if test else (math.nan,) * 3
+        self.difference = self.low = self.high = math.nan
+        if test:
+            self.difference, self.low, self.high = test.difference, test.low, test.high
         self._tokens = self._mean_tokens(self._start)
         self.tokens_saved = self._tokens - self._mean_tokens(winner)
-        texts = {
-            name: (tool.render(self._start), tool.render(winner)) for name, tool in search.documentation.own.items()
-        }
-        self._texts = {name: (before, after) for name, (before, after) in texts.items() if before != after}
+        self._texts = {}  # Of each changed tool, before and after.
+        for name, tool in search.documentation.own.items():
+            if (before := tool.render(self._start)) != (after := tool.render(winner)):
+                self._texts[name] = before, after
         is_worth_it = split.margin is None or self.tokens_saved > 0
         self.decision = "adopt" if test and test.passes and is_worth_it else "keep"
 
@@ -84,7 +81,7 @@ class Improvement:
             if self._split.margin is None:
                 lines.append(f"# {NOT_SHOWN_TRUE}")
             labels = f"{name} ({self._start.name})", f"{name} ({self.variant.name})"
-            lines += difflib.unified_diff(before.split("\n"), after.split("\n"), *labels, lineterm="")
+            lines += unified(before, after, labels)
         return "\n".join(lines)
 
     def apply(self) -> list[Path]:
@@ -115,7 +112,7 @@ class Improvement:
         if not self._test:
             yield self._on_the_search()
             return
-        before, after = (number(self._score(each)) for each in (self._start.name, self.variant.name))
+        before, after = number(self._score(self._start.name)), number(self._score(self.variant.name))
         yield (
             f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}: "
             f"{number(self.difference, signed=True)} {interval(self.low, self.high)}, "
@@ -149,20 +146,10 @@ class Improvement:
         return "\n".join([self._headline(), *self._lines(), "", self.diff()]).strip()
 
     def _repr_html_(self) -> str:
-        lines = "".join(f'<div class="soft">{escape(line)}</div>' for line in self._lines())
-        caution = f'<div class="soft">{NOT_SHOWN_TRUE}</div>' if self._split.margin is None else ""
-        changes = "".join(f"{caution}<pre>{_marked(*texts)}</pre>" for texts in self._texts.values())
-        return (
-            f'{_STYLE}<div class="cn-found tex2jax_ignore mathjax_ignore"><div class="headline">'
-            f'{escape(self._headline())}</div>{lines}<div class="changes">{changes}</div></div>'
-        )
-
-
-def _marked(before: str, after: str) -> str:
-    """The text with what was deleted and inserted, sentence by sentence."""
-    old, new = (re.findall(r"\s+|.+?(?:[.!?:](?=\s)|\)(?=:)|$)", text, re.MULTILINE) for text in (before, after))
-    parts = []
-    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-        gone, come = escape("".join(old[old_start:old_end])), escape("".join(new[new_start:new_end]))
-        parts.append(gone if kind == "equal" else f"<del>{gone}</del><ins>{come}</ins>")
-    return "".join(parts)
+        blocks = [f"<p><b>{escape(self._headline())}</b></p>", *(f"<p>{escape(line)}</p>" for line in self._lines())]
+        for before, after in self._texts.values():
+            marked = "".join(_RUNS[kind].format(escape(text)) for kind, text in by_sentence(before, after))
+            blocks.append(f'<pre style="white-space: pre-wrap">{marked}</pre>')
+            if self._split.margin is None:
+                blocks.append(f"<p><i>{NOT_SHOWN_TRUE}</i></p>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'

@@ -8,7 +8,7 @@ from typing import Any
 
 from corral_nb.improving.search import expected_calls
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Task
+from corral_nb.suites.targets import accepted_answers
 
 SHORTEST_QUOTED_PROMPT = 4  # Words.
 _LEAD = r"(?:e\.g\.|such as\b|for (?:example|instance)\b|examples?:|as in\b)"
@@ -36,7 +36,7 @@ def _giveaways(suite: Suite) -> Iterator[list[str]]:
             yield [task.prompt.strip().rstrip(".?!")]
         calls = expected_calls(task, suite)
         if calls is None:
-            yield from _answers(task)
+            yield from (list(_leaves(answer)) for answer in accepted_answers(task.target))
         for call in calls or ():
             values = list(_leaves(call.arguments))
             if len(values) == 1:
@@ -45,11 +45,6 @@ def _giveaways(suite: Suite) -> Iterator[list[str]]:
                 yield values
     # A lone value that several requests share is one of the tool's words, such as a mode, and may be documented.
     yield from ([value] for (_, value), prompts in single_values.items() if len(prompts) == 1)
-
-
-def _answers(task: Task) -> Iterator[list[str]]:
-    targets = task.target if isinstance(task.target, list | tuple | set | frozenset) else [task.target]
-    return (list(_leaves(target)) for target in targets)
 
 
 def _leaves(value: Any) -> Iterator[str]:

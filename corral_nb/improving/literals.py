@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import io
 import itertools
 import json
@@ -15,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from corral_nb.reporting.diffs import changes
 from corral_nb.sources.json_file import read_json
 from corral_nb.sources.python_file import read_python
 from corral_nb.tools.docstring import parse_description
@@ -89,16 +89,20 @@ class SourceFile(ABC):
         # Dedenting changes what is in a run of white space, but not where one is. So `old` lines up with `written`.
         old, new = _TOKEN.findall(parse_description(value).text.rstrip()), _TOKEN.findall(text.lstrip(" ").rstrip())
         edits: Edits = {}
-        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-            if kind == "equal":
+        end = 0
+        for is_same, run in itertools.groupby(changes(old, new), lambda change: change[0] == "same"):
+            tokens = list(run)
+            start, end = end, end + sum(kind != "added" for kind, _ in tokens)
+            if is_same:
                 continue
+            added = _indented("".join(token for kind, token in tokens if kind == "added"), _margin(value))
             if end == len(old) and start and old[start - 1] in "\"'":  # It could now run into the closing quotes.
-                start, new_start = start - 1, new_start - 1
+                start, added = start - 1, old[start - 1] + added
             edits |= {character.span: "" for token in written[start:end] for character in token}
-            is_inside = start < end or start == 0
-            neighbour = written[start][0] if is_inside else written[start - 1][-1]
-            position = neighbour.span.start if is_inside else neighbour.span.end
-            added = _indented("".join(new[new_start:new_end]), _margin(value))
+            if start < end or start == 0:
+                neighbour, position = written[start][0], written[start][0].span.start
+            else:
+                neighbour, position = written[start - 1][-1], written[start - 1][-1].span.end
             edits[Span(position, position)] = self._spell(added, neighbour, string)
         return edits
 

@@ -14,8 +14,8 @@ from corral_nb.improving.documentation import Documentation, Versions
 from corral_nb.reporting.notes import unscored_note
 from corral_nb.results.results import Results
 from corral_nb.study.study import Study
-from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.suite import Suite
+from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Call, Task, calls_in
 
 

@@ -67,7 +67,7 @@ def test_a_missing_fact_is_written_unseen_by_sealed_tasks_and_adopted(level, lin
     seen = json.dumps(writer.requests)
     assert "Spin for" in seen and not [t for t in study.suite.tasks if t.id in found.sealed and t.prompt in seen]
     assert found.low == pytest.approx(found.results.compare(level)["low"][0])
-    assert repr(found).startswith("Adopt") and f"<ins> {RULE}</ins>" in found._repr_html_()
+    assert repr(found).startswith("Adopt") and f"{RULE}</ins>" in found._repr_html_()
     assert all("not that it is true" in shown for shown in (found.diff(), found._repr_html_()))
 
 
@@ -154,7 +154,7 @@ def test_a_wrong_sentence_is_replaced():
         make_study(Agent(), [tool], levels="full"), writer=Scripted("Replace 2: It is in <b>minutes</b>, in minutes.")
     )
     assert found.decision == "adopt" and "How long. It is in <b>" in tool.render(found.variant)
-    assert "<b>" not in found._repr_html_()
+    assert "<b>minutes" not in found._repr_html_()
 
 
 @pytest.mark.parametrize(("summary", "expected"), [("Spin it.", f"Spin it. {RULE}"), ("Spin it in hours.", RULE)])
