@@ -1,6 +1,7 @@
 from . import designs as designs
 from . import plot as plot
 from . import scorers as scorers
+from .ablating.ablation import ablate as ablate
 from .agent.formats.registry import parse_reply as parse_reply
 from .compat.router import CorralRouter as CorralRouter
 from .compat.runner import CorralRunner as CorralRunner

@@ -1,0 +1,204 @@
+"""Each unit's effect, interval and test, as pure functions of the scores and the draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from corral_nb.ablating.adjustment import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
+from corral_nb.ablating.draws import BLOCK
+
+ALPHA = 0.05
+OWN, OTHERS = 0, 1  # The tasks that use a unit's tool, and those that are only offered it.
+SHARE_OF_ALPHA = np.array([0.8, 0.2])
+SIGN_OF_DEPENDENCE = 0.01  # Below this p, a unit is taken to decide which trials are scored, or which tools are called.
+
+# Every way to show a unit in half of a block, as +1 and -1.
+_HALVES = np.array([np.isin(range(BLOCK), half) for half in combinations(range(BLOCK), BLOCK // 2)]) * 2 - 1
+_SPREAD, _GRID = 100, 2048  # Values are rounded so that a statistic's deviation is 100, on a grid of 20 deviations.
+_SMALLEST_P = 1e-12  # Below this the Fourier transform has only rounding errors.
+
+
+@dataclass(frozen=True)
+class Trials:
+    """An ablation as arrays. The draws are whole blocks, and a trial without a score is NaN."""
+
+    scores: Floats  # Tasks x draws.
+    lost: Mask  # Tasks x draws: the trial ran, and has no score that can be used.
+    shown: Mask  # Panels x draws x units.
+    panel: NDArray[np.int_]  # Of each task.
+    tool: NDArray[np.int_]  # Of each unit.
+    offered: Mask  # Tasks x tools.
+    expected: Mask  # Tasks x tools: the target calls it.
+    called: Mask  # Tasks x draws x tools. Only for tasks whose target is no call, where it tells which tools they use.
+
+    @property
+    def uses(self) -> Mask:
+        """From all of a task's draws together: a split trial by trial would select on the outcome."""
+        return (self.expected | self.called.any(axis=1)) & self.offered
+
+    def tasks_of(self, tool: int) -> tuple[Mask, Mask]:
+        """The tool's own tasks, and the others."""
+        own = (self.expected[:, tool] | self.called[..., tool].any(axis=1)) & self.offered[:, tool]
+        return own, self.offered[:, tool] & ~own
+
+    def by_panel(self, values: Floats, tasks: Mask) -> Floats:
+        """The sum of these tasks' values for each panel, since a draw that they share was drawn once."""
+        sums = np.zeros((len(self.shown), *values.shape[1:]))
+        np.add.at(sums, self.panel[tasks], values[tasks])
+        return sums
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Each array is units x (own tasks, others), and NaN where there was nothing to test."""
+
+    effect: Floats
+    low: Floats
+    high: Floats
+    p_adjusted: Floats
+    withheld: Mask  # Whether a trial has a score depends on the unit, so its effect cannot be trusted.
+    stand_ins: list[Term]  # Pairs of units, of which either does the other's work.
+
+    @property
+    def is_finding(self) -> Mask:
+        return self.p_adjusted <= ALPHA
+
+
+def estimate_effects(trials: Trials) -> Estimates:
+    """A unit's effect is the mean score with it less that without it, within tasks, the other units being random."""
+    adjusted = _Adjusted(trials)
+    effect, margin, p = np.full((3, len(trials.tool), 2), np.nan)
+    withheld = np.zeros(p.shape, bool)
+    ran = adjusted.scored | trials.lost
+    for tool in np.unique(trials.tool):
+        for units, blind, left in adjusted.groups(np.flatnonzero(trials.tool == tool)):
+            for scope, tasks in enumerate(trials.tasks_of(tool)):
+                if degrees_of_freedom(adjusted.scored[tasks]) < 2:
+                    continue
+                effect[units, scope], margin[units, scope] = adjusted.slopes(units, left, tasks)
+                p[units, scope] = _test(trials, blind, tasks, units)
+                withheld[units, scope] = _test(trials, centred(trials.lost, ran), tasks, units) < SIGN_OF_DEPENDENCE
+    p_adjusted = _holm(np.where(withheld, 1.0, p))
+    p_adjusted = np.maximum(p_adjusted, _p_without_the_split(trials, adjusted, p_adjusted <= ALPHA))
+    helps = (p_adjusted[:, OWN] <= ALPHA) & (effect[:, OWN] > 0)
+    pairs = {pair for _, stratum in adjusted.strata for pair in stratum.stand_ins() if helps[list(pair)].all()}
+    effect, low, high = np.clip([effect, effect - margin, effect + margin], -1, 1)
+    return Estimates(effect, low, high, p_adjusted, withheld, sorted(pairs))
+
+
+class _Adjusted:
+    """The scores and the draws, less what each stratum's regression explains."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.scored = trials, ~np.isnan(trials.scores)
+        self.scores, self.scores_to_test = np.zeros((2, *trials.scores.shape))
+        self.units = np.zeros((*trials.scores.shape, len(trials.tool)))
+        self.terms = np.zeros(len(trials.scores))  # Each task's share of its stratum's terms.
+        self.strata: list[tuple[Mask, Stratum]] = []
+        toolsets, stratum_of = np.unique(trials.uses, axis=0, return_inverse=True)
+        for number, toolset in enumerate(toolsets):
+            tasks = stratum_of.ravel() == number
+            shown = trials.shown[trials.panel[tasks]] & trials.offered[tasks][:, None, trials.tool]
+            stratum = Stratum(trials.scores[tasks], shown, toolset[trials.tool])
+            self.scores[tasks] = stratum.regression.residuals(stratum.scores).reshape(shown.shape[:2])
+            self.scores_to_test[tasks] = stratum.scores_to_test(stratum.regression).reshape(shown.shape[:2])
+            self.units[tasks] = stratum.regression.residuals(stratum.units).reshape(shown.shape)
+            self.terms[tasks] = len(stratum.regression.terms) / tasks.sum()
+            for (unit,) in (term for term in stratum.regression.terms if len(term) == 1):
+                column = stratum.regression.without((unit,)).residuals(stratum.units[:, unit])
+                self.units[tasks, :, unit] = column.reshape(shown.shape[:2])
+            self.strata.append((tasks, stratum))
+        self.entered = [term[0] for _, stratum in self.strata for term in stratum.regression.terms]
+
+    def groups(self, units: NDArray[np.int_]) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
+        """Units, the scores to test them on, and those to measure them on.
+
+        The test is exact only on scores that were adjusted without a look at the tested unit's draws.
+        """
+        has_entered = np.isin(units, self.entered)
+        if not has_entered.all():
+            yield units[~has_entered], self.scores_to_test, self.scores
+        for unit in map(int, units[has_entered]):
+            blind, left = self.scores_to_test.copy(), self.scores.copy()
+            for tasks, stratum in self.strata:
+                if (unit,) in stratum.regression.terms:
+                    shape = (-1, blind.shape[1])
+                    blind[tasks] = stratum.scores_to_test(stratum.select(blind_to=unit)).reshape(shape)
+                    left[tasks] = stratum.regression.without((unit,)).residuals(stratum.scores).reshape(shape)
+            yield np.array([unit]), blind, left
+
+    def slopes(self, units: NDArray[np.int_], scores: Floats, tasks: Mask) -> tuple[Floats, Floats]:
+        """Each unit's effect, and half the width of its 95% interval, with errors clustered by draw."""
+        shown = self.units[..., units] * tasks[:, None, None]
+        information = np.maximum((shown**2).sum(axis=(0, 1)), 1e-9)
+        effect = np.einsum("tdu,td->u", shown, scores) / information
+        influence = self.trials.by_panel(shown * (scores[..., None] - shown * effect), tasks)
+        freedom = max(degrees_of_freedom(self.scored[tasks]) - self.terms[tasks].sum() - 1, 1)
+        # As if one more trial had gone the other way: scores that never vary do not prove an effect to be exactly 0.
+        squares = (influence**2).sum(axis=(0, 1)) * self.scored[tasks].sum() / freedom + 0.5**2
+        return effect, stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(squares) / information
+
+
+def _test(trials: Trials, values: Floats, tasks: Mask, units: NDArray[np.int_]) -> Floats:
+    return randomization_p(trials.by_panel(values, tasks), trials.shown[..., units])
+
+
+def randomization_p(values: Floats, shown: Mask) -> Floats:
+    """For each unit, the chance that drawing it anew would split the values at least as unevenly.
+
+    `values` is panels x draws, and `shown` panels x draws x units. Blocks are drawn independently, so the exact
+    distribution is the convolution of theirs, which no number of shuffles would give for 1,000 units' small p.
+    """
+    spread = math.sqrt((values**2).sum())
+    if spread < 1e-6:
+        return np.ones(shown.shape[-1])
+    blocks = np.rint(values * _SPREAD / spread).astype(int).reshape(-1, BLOCK)
+    observed = np.abs(blocks.ravel() @ (2 * shown.reshape(blocks.size, -1) - 1))
+    spectrum = np.ones(_GRID // 2 + 1)
+    for sums in blocks[blocks.any(axis=1)] @ _HALVES.T:
+        spectrum *= np.fft.rfft(np.bincount(sums % _GRID, minlength=_GRID) / len(_HALVES)).real
+    upper_tail = np.fft.irfft(spectrum)[: _GRID // 2][::-1].cumsum()[::-1]
+    return np.clip(2 * upper_tail[np.minimum(observed, _GRID // 2 - 1)], _SMALLEST_P, 1)
+
+
+def weights_of(tested: Mask) -> Floats:
+    """Each test's share of the risk of a false finding. `tested` is units x (own tasks, others)."""
+    weights = tested * SHARE_OF_ALPHA / np.maximum(tested.sum(axis=0), 1)
+    return weights / max(weights.sum(), 1e-9)
+
+
+def _holm(p: Floats) -> Floats:
+    """Holm's step-down adjustment, with weights."""
+    tested = ~np.isnan(p)
+    weights = weights_of(tested)[tested]
+    ratios = p[tested] / weights
+    order = ratios.argsort()
+    weight_left = weights[order][::-1].cumsum()[::-1]
+    stepped = np.empty(len(order))
+    stepped[order] = np.maximum.accumulate(ratios[order] * weight_left)
+    adjusted = p.copy()
+    adjusted[tested] = np.minimum(stepped, 1)
+    return adjusted
+
+
+def _p_without_the_split(trials: Trials, adjusted: _Adjusted, is_finding: Mask) -> Floats:
+    """A second test, on all tasks, of findings whose unit changes whether its tool is called. It is 0 for the rest.
+
+    Where the calls tell which tasks are a tool's own, such a unit chooses its own sample. If it makes the agent log
+    each success, the tasks that succeeded with it become its own, and it seems to help them.
+    """
+    p = np.zeros(is_finding.shape)
+    for units, blind, _ in adjusted.groups(np.flatnonzero(is_finding.any(axis=1))):
+        for unit in units:
+            tool = trials.tool[unit]
+            tasks, calls = trials.offered[:, tool], centred(trials.called[..., tool], adjusted.scored)
+            if _test(trials, calls, tasks, np.array([unit])) < SIGN_OF_DEPENDENCE:
+                p[unit] = _test(trials, blind, tasks, np.array([unit]))
+    return np.minimum(p * p.any(axis=1).sum() / SHARE_OF_ALPHA[OTHERS], 1)

@@ -1,0 +1,165 @@
+"""An ablation as a study whose levels are the draws, with what it will cost and what it can find."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from corral_nb.ablating.draws import draw_units, panels_of
+from corral_nb.ablating.inference import ALPHA, OWN, weights_of
+from corral_nb.ablating.power import detectable_effect, smallest_p
+from corral_nb.ablating.units import UNITS, units_of
+from corral_nb.results.formatting import counted, listed
+from corral_nb.study.draws import Draw
+from corral_nb.study.estimate import Estimate
+from corral_nb.study.study import Study
+from corral_nb.suites.read_calls import read_calls
+from corral_nb.suites.suite import Suite, require_count
+from corral_nb.suites.task import Task
+from corral_nb.tools.levels import Variant
+from corral_nb.tools.prose import leave_out
+from corral_nb.tools.tool import Tool
+
+MOST_DRAWS = 1000
+
+
+class AblationPlan:
+    """`source` is the study that was given, and `study` the one that runs the draws."""
+
+    def __init__(self, study: Study, *, unit: str = "sentence", draws: int = 10) -> None:
+        _check_arguments(study, unit, draws)
+        suite = study.suite
+        self.source, self.level, self.unit, self.draws = study, study.levels[0], unit, int(draws)
+        self.tools = _tools_by_name(suite, self.level)
+        self.units = [part for tool in self.tools.values() for part in units_of(tool, self.level, unit)]
+        if not self.units:
+            raise ValueError(
+                f"At {self.level.name} the tools show only their first sentences, which always stay. "
+                'Ablate a longer level, as with study.replace(levels="comprehensive").'
+            )
+        expected = {task.id: _expected_tools(task, suite) for task in suite.tasks}
+        panel_names, self.panel = np.unique(panels_of(expected), return_inverse=True)
+        numbers = {name: number for number, name in enumerate(self.tools)}
+        self.tool_of = np.array([numbers[part.tool] for part in self.units])
+        self.offered = self.tool_mask([tool.name for tool in suite.tools_for(task)] for task in suite.tasks)
+        self.expected = self.tool_mask(names or () for names in expected.values()) & self.offered
+        self.names_no_tool = np.array([names is None for names in expected.values()])
+        self._check_size()
+        unit_tools = [part.tool for part in self.units]
+        self.shown = np.stack([draw_units(study.seed, str(name), unit_tools, self.draws) for name in panel_names])
+        self.study = study.replace(levels=list(map(self._draw, range(self.draws))), repeats=1, early_stop=None)
+
+    def tool_mask(self, names: Iterable[Iterable[str]]) -> np.ndarray:
+        """A row for each group of names, and a column for each tool."""
+        return np.array([[tool in group for tool in self.tools] for group in map(set, names)])
+
+    def variant_without(self, units: Iterable[int], *, name: str) -> Variant:
+        gone = [sentence for number in units for sentence in self.units[number].sentences]
+        return leave_out(self.tools.values(), self.level, gone, name=name)
+
+    def _draw(self, number: int) -> Draw:
+        name = f"draw {number + 1}"
+        variants = []
+        for panel, shown in enumerate(self.shown[:, number]):
+            is_offered = self.offered[self.panel == panel].any(axis=0)[self.tool_of]
+            variants.append(self.variant_without(np.flatnonzero(is_offered & ~shown), name=name))
+        tasks = self.source.suite.tasks
+        return Draw(name, number, {task.id: variants[panel] for task, panel in zip(tasks, self.panel, strict=True)})
+
+    @cached_property
+    def _possible_tasks(self) -> np.ndarray:
+        """Tasks x tools: the task uses the tool, or may turn out to."""
+        return self.expected | (self.offered & self.names_no_tool[:, None])
+
+    @cached_property
+    def _threshold(self) -> float:
+        """The p that the strongest unit must reach on its tool's own tasks."""
+        tested = np.column_stack([self._possible_tasks.any(axis=0), (self.offered & ~self.expected).any(axis=0)])
+        return ALPHA * weights_of(tested[self.tool_of])[:, OWN].max()
+
+    def _check_size(self) -> None:
+        tasks = int(self._possible_tasks.sum(axis=0)[self.tool_of].max())
+        if not tasks:
+            raise ValueError(f"No task's target calls a tool that has a {self.unit} to test. Add tasks that do.")
+        if smallest_p(tasks, self.draws) <= self._threshold:
+            return
+        draws = next(draws for draws in count(2) if smallest_p(tasks, draws) <= self._threshold)
+        cures = [f"draws={draws} or more"]
+        if self.draws > 1:
+            needed = next(needed for needed in count(1) if smallest_p(needed, self.draws) <= self._threshold)
+            cures.append(f"at least {needed} tasks for a tool")
+        raise ValueError(
+            f"With {counted(self.draws, 'draw')} and at most {counted(tasks, 'task')} for a tool, not even a "
+            f"{self.unit} that decides every trial could be told from chance among {len(self.units):,}. "
+            f"That takes {', or '.join(cures)}. A smaller effect takes more."
+        )
+
+    def estimate(self) -> Estimate:
+        """The trials still to run, their cost, and the effect that can be found for a typical tool."""
+        # A task whose tools are not known yet is assumed to use one of those that it is offered.
+        shares = self.offered * self.names_no_tool[:, None] / np.maximum(self.offered.sum(axis=1, keepdims=True), 1)
+        tasks = (self.expected + shares).sum(axis=0)
+        unit_tasks = tasks[self.tool_of]
+        effect = detectable_effect(np.median(unit_tasks[unit_tasks > 0]) * self.draws, self._threshold)
+        estimate = self.study.estimate()
+        notes = list(estimate.notes)
+        if unused := [name for name, used in zip(self.tools, tasks, strict=True) if not used]:
+            notes.append(f"Not tested, for lack of a task that uses it: {listed(unused)}.")
+        return dataclasses.replace(estimate, detectable_effect=effect, notes=tuple(notes))
+
+
+def _check_arguments(study: Study, unit: str, draws: int) -> None:
+    if not isinstance(study, Study):
+        raise TypeError(
+            f'ablate takes a study, not a {type(study).__name__}: cn.Study(suite, model, levels="comprehensive").'
+        )
+    if unit not in UNITS:
+        raise ValueError(f"No unit {unit!r}. Choose from: {', '.join(UNITS)}.")
+    require_count("draws", draws)
+    if draws > MOST_DRAWS:
+        raise ValueError(f"draws is at most {MOST_DRAWS:,}, not {draws:,}. Add tasks instead.")
+    axes: list[tuple[str, Sequence[object], str]] = [
+        ("models", study.models, "study.models[0]"),
+        ("formats", study.formats, repr(study.formats[0])),
+        ("levels", study.levels, '"comprehensive"'),
+    ]
+    if several := [(name, len(chosen), one) for name, chosen, one in axes if len(chosen) > 1]:
+        has = listed(f"{number} {name}" for name, number, _ in several)
+        changes = ", ".join(f"{name}={one}" for name, _, one in several)
+        raise ValueError(
+            f"ablate takes one model, format and level, and this study has {has}. "
+            f"Choose one, as in cn.ablate(study.replace({changes}))."
+        )
+    if not study.suite.takes_variants:
+        raise ValueError(f"A server renders {study.suite.name}, so its sentences cannot be left out. Compare levels.")
+    if study.suite.tasks_in_order:
+        raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
+    if study.levels[0].pad_to:
+        raise ValueError(f"{study.levels[0].name} has filler, which would replace what is left out. Ablate it without.")
+
+
+def _tools_by_name(suite: Suite, level: Variant) -> dict[str, Tool]:
+    """Tasks may each have their own copy of a tool."""
+    tools: dict[str, Tool] = {}
+    for tool in suite.all_tools:
+        first = tools.setdefault(tool.name, tool)
+        if first is not tool and first.schema(level) != tool.schema(level):
+            raise ValueError(
+                f"These tasks have different tools named {tool.name}. "
+                "Ablate the tasks of one version, as with suite.select(task_ids)."
+            )
+    return tools
+
+
+def _expected_tools(task: Task, suite: Suite) -> frozenset[str] | None:
+    """None if the target is no call of the task's tools."""
+    tools = suite.tools_for(task)
+    try:
+        names = frozenset(call.name for call in read_calls(task, tools))
+    except ValueError:
+        return None
+    return names if names <= {tool.name for tool in tools} else None

@@ -1,0 +1,80 @@
+"""The parts of the documentation that an ablation shows or leaves out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from corral_nb.tools.levels import Variant
+from corral_nb.tools.prose import Sentence, as_shown, sentences, texts
+from corral_nb.tools.tool import Tool
+
+UNITS = ("sentence", "section", "tool")
+_LIST_MARKER = re.compile(r"(?:[-*+•]|\d{1,2}[.)]) ")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Sentences of one tool that come and go together. `argument` and `section` are empty where they differ."""
+
+    tool: str
+    sentences: tuple[Sentence, ...]
+
+    @property
+    def text(self) -> str:
+        return " ".join(sentence.text for sentence in self.sentences)
+
+    @property
+    def argument(self) -> str:
+        return _common(", ".join(sentence.arguments) for sentence in self.sentences)
+
+    @property
+    def section(self) -> str:
+        return _common(sentence.section for sentence in self.sentences)
+
+
+def _common(values: Iterable[str]) -> str:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else ""
+
+
+def first_sentence(tool: Tool, level: Variant) -> Sentence | None:
+    """It says what the tool is for, so every draw shows it."""
+    return next((sentence for sentence in sentences(tool, level) if not sentence.arguments), None)
+
+
+def units_of(tool: Tool, level: Variant, unit: str) -> list[Unit]:
+    first = first_sentence(tool, level)
+    shown = [sentence for sentence in sentences(tool, level) if sentence != first]
+    if unit == "sentence":
+        groups = _with_whole_items(as_shown(tool, level), shown)
+    elif unit == "section":
+        by_section: dict[tuple[str, tuple[str, ...]], list[Sentence]] = {}
+        for sentence in shown:
+            by_section.setdefault((sentence.section, sentence.arguments), []).append(sentence)
+        groups = list(by_section.values())
+    else:
+        groups = [shown] if shown else []
+    return [Unit(tool.name, tuple(group)) for group in groups]
+
+
+def _with_whole_items(tool: Tool, shown: Sequence[Sentence]) -> list[list[Sentence]]:
+    """Each sentence alone, but a list's item whole: its second sentence would read as part of the item before."""
+    prose = texts(tool)
+    groups: list[list[Sentence]] = []
+    for sentence in shown:
+        if groups and _continues_item(prose[sentence.place], groups[-1], sentence):
+            groups[-1].append(sentence)
+        else:
+            groups.append([sentence])
+    return groups
+
+
+def _continues_item(text: str, item: Sequence[Sentence], sentence: Sentence) -> bool:
+    if item[0].place != sentence.place or not _LIST_MARKER.match(item[0].text) or _LIST_MARKER.match(sentence.text):
+        return False
+    gap = text[item[-1].end : sentence.start]
+    marker_column = item[0].start - (text.rfind("\n", 0, item[0].start) + 1)
+    is_indented_under_it = gap.count("\n") == 1 and len(gap.partition("\n")[2]) > marker_column
+    return not gap.strip() and ("\n" not in gap or is_indented_under_it)
