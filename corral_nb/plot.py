@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from corral_nb.reporting import canvas, ticks, variants
 from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
 from corral_nb.reporting.comparison import Comparison, comparison_of
+from corral_nb.reporting.effects_plot import effects
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of
 from corral_nb.results.inference import axes_to_pool
 from corral_nb.results.summary import summarize
@@ -21,7 +22,7 @@ from corral_nb.results.summary import summarize
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
-__all__ = ["curve", "failures", "forest", "heatmap", "pareto"]
+__all__ = ["curve", "effects", "failures", "forest", "heatmap", "pareto"]
 
 _MOST_TASKS_NAMED = 60
 _MOST_LEVELS_NUMBERED = 12
