@@ -67,8 +67,7 @@ def comparison_of(
         is_found = (rows["p_adjusted"] < ALPHA) & (not results.interim)
     else:
         is_found = rows["decision"].isin(["better", "worse"])
-    is_planned = results.outcomes and "exploratory" not in rows and not interaction
-    margin = results.design.early_stop if is_planned and results.design else None
+    margin = results.stopping.margin if results.stopping and "exploratory" not in rows and not interaction else None
     return Comparison(rows, baseline, metric, subject, names, lines, pooling, is_found, margin)
 
 

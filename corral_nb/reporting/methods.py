@@ -143,6 +143,11 @@ def _tests(results: Results) -> Iterator[str]:
 def _stopping(results: Results) -> Iterator[str]:
     plans = [(Looks(*design.looks), design.conditions[0].level) for design in results.designs if design.looks]
     yield from dict.fromkeys(_rule(looks, baseline) for looks, baseline in plans)
+    if (stopping := results.stopping) and not plans:  # An export keeps the decisions, but not the looks.
+        yield (
+            f"At planned looks, each level was tested for being better than {stopping.baseline}, worse, or equivalent "
+            f"to it within {stopping.margin:g}, with a chance of 5% for any error over all looks and comparisons."
+        )
     if results.stopped_early:
         yield "An estimate at which a level stopped is biased away from 0, and all other comparisons are exploratory."
 

@@ -129,10 +129,12 @@ def _sentences(results: Results, summary: pd.DataFrame, compared: pd.DataFrame, 
         (row,) = summary.itertuples()
         score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
         return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
-    margin = results.design.early_stop if results.design and results.design.early_stop else MARGIN
+    margin = results.stopping.margin if results.stopping else MARGIN
     headline, doubts = findings.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
     if doubts and compared["decision"].isin(["better", "worse"]).any():
         headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
+    if "exploratory" in compared:
+        headline = f"{headline.removesuffix('.')} (exploratory, since a study stopped early)."
     lines = list(doubts) or [findings.advice(results, compared, summary, by, margin)]
     lines += findings.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))

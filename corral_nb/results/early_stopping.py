@@ -44,6 +44,14 @@ class Outcome(NamedTuple):
     p_adjusted: float = math.nan  # Scaled by this look's share of 0.05, so below 0.05 just if better or worse.
 
 
+class Stopping(NamedTuple):
+    """What the planned looks of one study have decided."""
+
+    margin: float
+    baseline: str
+    outcomes: dict[Condition, Outcome]
+
+
 class Looks(NamedTuple):
     """Plain data, so that a study file keeps the rule by which it stopped."""
 

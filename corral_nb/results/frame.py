@@ -16,6 +16,8 @@ TASK = ["suite", "task"]
 USAGE = ["input_tokens", "output_tokens", "cost"]
 MEASURES = ["steps", "calls", "errors", "repairs", *USAGE, "seconds", "cached_tokens", "reasoning_tokens"]
 COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason"]
+# What an export keeps of its study: see provenance.py.
+PROVENANCE = MISSING, EARLY_STOP, SETTINGS = ["study_missing_trials", "study_early_stop", "study_settings"]
 LEVELS = [level.value for level in ToolVerbosity]
 UNKNOWN = "unknown"
 
@@ -58,7 +60,7 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
                     "Write a plain number, or leave it empty."
                 )
             frame[name] = numbers
-    others = given.drop(columns=COLUMNS, errors="ignore").reset_index(drop=True)
+    others = given.drop(columns=COLUMNS + PROVENANCE, errors="ignore").reset_index(drop=True)
     return pd.concat([frame, _plain_columns(others)], axis=1)
 
 
@@ -91,7 +93,7 @@ def with_tasks_of(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
     metadata = _plain_columns(
         pd.DataFrame([task.metadata for task in design.tasks], index=[task.id for task in design.tasks], dtype=object)
     )
-    metadata = metadata.rename(columns={name: f"metadata_{name}" for name in COLUMNS})
+    metadata = metadata.rename(columns={name: f"metadata_{name}" for name in COLUMNS + PROVENANCE})
     return frame.assign(suite=design.suite).join(metadata, on="task")
 
 

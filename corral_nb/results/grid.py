@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -69,6 +69,14 @@ class Grid:
         repeats = np.zeros(len(self.tasks))
         repeats[self.rows_of(design)] = design.repeats
         return dict.fromkeys(_conditions_of(design), repeats)
+
+    def missing(self, plans: Iterable[PerTask]) -> pd.Series:
+        """By suite, how many of these plans' trials have not finished. One that several plans want counts once."""
+        wanted = dict(self.finished)
+        for plan in plans:
+            wanted.update({condition: np.maximum(wanted[condition], plan[condition]) for condition in plan})
+        by_task = sum((wanted[condition] - self.finished[condition] for condition in wanted), np.zeros(len(self.tasks)))
+        return pd.Series(by_task, [suite for suite, _ in self.tasks]).groupby(level=0).sum()
 
     def originals(self, tasks: Any = slice(None)) -> dict[Condition, Condition]:
         """For each condition, the first that has the very same trials on these tasks."""
@@ -150,6 +158,6 @@ def _calls(target: Any, tool: str) -> bool:
     if isinstance(target, list):
         return any(_calls(call, tool) for call in target)
     if isinstance(target, dict):
-        return target.get("name") == tool or tool in target
+        return target.get("name") == tool or tool in target or _calls(target.get("function"), tool)
     name = re.escape(tool)
     return isinstance(target, str) and bool(re.search(rf'"name"\s*:\s*"{name}"|(?<![\w.]){name}\(', target))

@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
-from itertools import combinations
 
 import pandas as pd
 
 from corral_nb.results.formatting import listed
-from corral_nb.results.frame import CONDITION, TASK, UNKNOWN
+from corral_nb.results.frame import CONDITION, MISSING, SETTINGS, TASK, UNKNOWN
+from corral_nb.results.provenance import SETTINGS_BY_SCOPE, split_settings
 from corral_nb.results.results import Results
-from corral_nb.store.records import Design
+
+_TRIAL = [*CONDITION, *TASK, "repeat", "key"]
+_ROUNDING = 0.005  # What a spreadsheet can do to a score.
 
 
 def join(parts: Mapping[str, Results]) -> Results:
     """`parts` has each file's results by its name. A trial that several of them have counts once."""
-    for (first, one), (second, other) in combinations(parts.items(), 2):
-        if one.design and other.design and (change := _difference(one.design, other.design)):
-            raise ValueError(
-                f"Cannot join {first} and {second}: {change}. Give one of the two suites another name or load them "
-                "apart, since trials of different things must not be averaged."
-            )
-    frames: list[pd.DataFrame] = []
-    given = sorted(parts.items(), key=lambda each: not each[1].origins)  # Study files know the most.
-    for index, (name, part) in enumerate(given):
-        if len(part.trials) and not any(_is_copy(part.trials, earlier.trials) for _, earlier in given[:index]):
-            frames.append(_with_suite(name, part.trials, frames))
+    trials = _stacked(parts)
+    _require_same_settings(trials)
+    _require_same_scores(trials)
+    joined = Results(_without_copies(trials), origin=[origin for part in parts.values() for origin in part.origins])
+    for part in parts.values():  # If one file has it all, its planned looks still decide.
+        if _size(part) == _size(joined) and (part.origins or not joined.origins):
+            return part
+    return joined
+
+
+def _stacked(parts: Mapping[str, Results]) -> pd.DataFrame:
+    """All the rows, by file and row. Study files come first, since they know the most."""
+    frames: dict[str, pd.DataFrame] = {}
+    seen: list[pd.DataFrame] = []
+    for name, part in sorted(parts.items(), key=lambda item: not item[1].origins):
+        if len(part.trials) and not any(_is_copy(part.trials, earlier) for earlier in seen):
+            rows = part.with_provenance()
+            # A study file's plan goes along, and says better what is missing.
+            frames[name] = rows.filter([*part.trials, SETTINGS]) if part.origins else rows
+        seen.append(part.trials)
     if not frames:
         raise ValueError(f"There is no trial in {listed(parts)}. Run the studies first.")
-    trials = pd.concat(frames, ignore_index=True)
-    # Of two copies, one that was scored is kept: the other was exported before a retry.
-    copies = trials[trials["key"].notna()].sort_values("score", key=pd.Series.isna, kind="stable")
-    trials = trials.drop(copies.index[copies.duplicated([*CONDITION, *TASK, "repeat", "key"])])
-    is_shared = trials["key"].notna() & trials.duplicated("key") & trials["cost"].notna()
-    trials["cost"] = trials["cost"].mask(is_shared, 0.0)  # It was paid for once.
-    return Results(trials, origin=[origin for part in parts.values() for origin in part.origins])
+    for name in sorted(frames, key=lambda name: frames[name]["key"].isna().all()):
+        if (frames[name]["suite"] == UNKNOWN).all():
+            others = {other: frame for other, frame in frames.items() if other != name}
+            frames[name] = frames[name].assign(suite=_suite_for(name, frames[name], others))
+    return pd.concat(frames, names=["file", "row"])
 
 
 def _is_copy(trials: pd.DataFrame, earlier: pd.DataFrame) -> bool:
@@ -44,37 +52,63 @@ def _is_copy(trials: pd.DataFrame, earlier: pd.DataFrame) -> bool:
     return trials["key"].isna().all() and trials[columns].astype(object).equals(earlier[columns].astype(object))
 
 
-def _with_suite(name: str, trials: pd.DataFrame, earlier: list[pd.DataFrame]) -> pd.DataFrame:
-    """An export with no suite has that of the trials whose keys it shares, or else one of its own."""
-    if (trials["suite"] != UNKNOWN).any():
-        return trials
+def _suite_for(name: str, trials: pd.DataFrame, others: Mapping[str, pd.DataFrame]) -> str:
+    """A file with no suite has that of the trials whose keys it shares, or one of its own if its tasks are."""
     keys = trials["key"].dropna()
-    suites = {suite for frame in earlier for suite in frame["suite"][frame["key"].isin(keys)].unique()}
-    if len(suites) == 1:
-        return trials.assign(suite=suites.pop())
-    warnings.warn(
-        f"{name} names no suite, so its tasks are kept apart from those of the other files. "
-        "If they are the same tasks, give it a `suite` column.",
-        stacklevel=4,
-    )
-    return trials.assign(suite=name)
+    suites = {suite for frame in others.values() for suite in frame["suite"][frame["key"].isin(keys)].unique()}
+    if suites == {UNKNOWN}:  # They will take this name in their turn.
+        return name
+    if len(suites := suites - {UNKNOWN}) == 1:
+        return suites.pop()
+    for other, frame in others.items():
+        if len(shared := frame["task"][frame["task"].isin(trials["task"])]):
+            raise ValueError(
+                f"Cannot join {name} and {other}: both have a task {shared.iloc[0]!r}, and {name} names no suite. "
+                "Give it a `suite` column: the same name for the same tasks, and another for other tasks."
+            )
+    return name
 
 
-def _difference(one: Design, other: Design) -> str | None:
-    """How two plans of one suite mean different things by the same names. A version-1 plan cannot tell."""
-    if one.suite != other.suite or not (one.toolsets and other.toolsets):
-        return None
-    if one.scorer != other.scorer:
-        return f"{one.suite} is scored by {one.scorer} in one and by {other.scorer} in the other"
-    levels = [level for level in one.levels if level in other.levels]
-    others = {task.id: task for task in other.tasks}
-    for task in one.tasks:
-        if (twin := others.get(task.id)) is None:
-            continue
-        if (task.messages, task.target) != (twin.messages, twin.target):
-            return f"task {task.id!r} of {one.suite} has another prompt or target in each"
-        if edited := [
-            each for each in levels if one.documentation(task.id, each) != other.documentation(task.id, each)
-        ]:
-            return f"the tools of {one.suite} read differently in each at {listed(edited)}"
-    return None
+def _require_same_settings(trials: pd.DataFrame) -> None:
+    """Otherwise the effect of a rubric or a prompt would be shown as one of the documentation."""
+    if SETTINGS not in trials:
+        return
+    digests = split_settings(trials[SETTINGS])
+    for setting, scope in SETTINGS_BY_SCOPE.items():
+        distinct = trials[scope].assign(digest=digests[setting]).dropna().drop_duplicates()
+        if len(clashing := distinct[distinct.duplicated(scope, keep=False)]):
+            first = clashing.iloc[0][scope]
+            files = clashing[(clashing[scope] == first).all(axis=1)].index.unique("file")
+            where = ", ".join(f"{name} {value!r}" for name, value in first.items())
+            rename = "models another label" if "model" in scope else "suites another name"
+            raise ValueError(
+                f"Cannot join {listed(files)}: they differ in {setting} ({where}). Run them alike, give one of the "
+                f"{rename}, or load them apart."
+            )
+
+
+def _require_same_scores(trials: pd.DataFrame) -> None:
+    copies = trials.dropna(subset=["key", "score"])
+    copies = copies[copies.duplicated(_TRIAL, keep=False)]
+    for_each_trial = copies.groupby(_TRIAL, sort=False)["score"]
+    if len(clashing := copies[for_each_trial.transform("max") - for_each_trial.transform("min") > _ROUNDING]):
+        first = clashing.iloc[0]
+        files = clashing[clashing["key"] == first["key"]].index.unique("file")
+        raise ValueError(
+            f"Cannot join {listed(files)}: they give one trial of task {first['task']!r} different scores, so a tool, "
+            "the scorer or the model has changed between them. Leave out the older file."
+        )
+
+
+def _without_copies(trials: pd.DataFrame) -> pd.DataFrame:
+    """The copy that is kept has a score if any has, and is from the export that was made last."""
+    trials = trials.reset_index(drop=True)
+    ranks = pd.DataFrame({"unscored": trials["score"].isna(), "missing": trials.get(MISSING, 0)}).fillna(0)
+    best_first = trials.loc[ranks.sort_values(["unscored", "missing"], kind="stable").index].dropna(subset="key")
+    trials = trials.drop(best_first.index[best_first.duplicated(_TRIAL)])
+    is_shared = trials["key"].notna() & trials.duplicated("key") & trials["cost"].notna()
+    return trials.assign(cost=trials["cost"].mask(is_shared, 0.0))  # It was paid for once.
+
+
+def _size(results: Results) -> tuple[int, int, int]:
+    return len(results.trials), results.trials["score"].count(), results.planned

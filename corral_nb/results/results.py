@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,16 @@ import pandas as pd
 from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import Verdict, verdict_of
-from corral_nb.results import early_stopping, exports, inference, measures, stats
-from corral_nb.results.early_stopping import Outcome
+from corral_nb.results import early_stopping, exports, inference, measures, provenance, stats
+from corral_nb.results.early_stopping import Outcome, Stopping
 from corral_nb.results.failures import count_failures
 from corral_nb.results.frame import (
     CONDITION,
+    EARLY_STOP,
     LEVELS,
+    MISSING,
+    PROVENANCE,
+    SETTINGS,
     TASK,
     complete,
     level_name,
@@ -29,7 +33,7 @@ from corral_nb.results.frame import (
     names_of,
     with_tasks_of,
 )
-from corral_nb.results.grid import Grid, PerTask
+from corral_nb.results.grid import Grid
 from corral_nb.results.stats import ALPHA
 from corral_nb.results.stored import Origin, read_plan
 from corral_nb.results.summary import summarize
@@ -58,14 +62,13 @@ class Results:
 
     def __init__(self, frame: pd.DataFrame, *, origin: Origin | list[Origin] | None = None) -> None:
         """`origin` is the plan that the frame was read from, or a list of those of frames that were joined."""
-        if isinstance(origin, Origin):
-            frame, origin = with_tasks_of(origin.design, frame), [origin]
-        self.trials = complete(frame)
-        self.origins = origin or []
-        self.designs = [origin.design for origin in self.origins]
-        # Results from a frame have neither, and those joined from several plans have only the lists.
-        self.origin = self.origins[0] if len(self.origins) == 1 else None
+        # Results from a frame have neither, and joined ones have only the lists: a file may have brought no plan.
+        self.origin = origin if isinstance(origin, Origin) else None
+        self.origins = [origin] if isinstance(origin, Origin) else origin or []
         self.design = self.origin.design if self.origin else None
+        self.designs = [origin.design for origin in self.origins]
+        self.trials = complete(with_tasks_of(self.design, frame) if self.design else frame)
+        self._provenance = frame.filter(PROVENANCE).reindex(columns=PROVENANCE).reset_index(drop=True)
 
     @cached_property
     def grid(self) -> Grid:
@@ -89,14 +92,21 @@ class Results:
         return pd.DataFrame(columns, index=self.trials.index)
 
     @cached_property
+    def stopping(self) -> Stopping | None:
+        """With `early_stop`, what the planned looks have decided. That does not hold once files are joined."""
+        if self.design and self.design.early_stop:
+            outcomes = early_stopping.outcomes_of(self.design, self.grid)
+            return Stopping(self.design.early_stop, self.grid.as_given[0].level, outcomes)
+        return provenance.stopping_of(self.trials, self._provenance[EARLY_STOP])
+
+    @property
     def outcomes(self) -> dict[Condition, Outcome]:
-        """With `early_stop`, what the planned looks have decided for each level. Joined plans have no such decision."""
-        return early_stopping.outcomes_of(self.design, self.grid) if self.design else {}
+        return self.stopping.outcomes if self.stopping else {}
 
     @cached_property
     def planned(self) -> int:
         """The trials that there will be once every plan has finished, less those that stopping early has saved."""
-        return self._count_planned(early_stopping.needed(design, self.grid) for design in self.designs)
+        return len(self.trials) + int(self._missing.sum())
 
     @property
     def interim(self) -> bool:
@@ -104,11 +114,15 @@ class Results:
 
     @cached_property
     def stopped_early(self) -> bool:
-        return self.planned < self._count_planned(map(self.grid.planned, self.designs))
+        without_stopping = self.grid.missing(map(self.grid.planned, self.designs))
+        is_by_plan = self._missing_from_plans.sum() < without_stopping.sum()
+        return bool(is_by_plan) or provenance.was_stopped_early(self._provenance[EARLY_STOP])
 
     def baseline(self, *, by: str = "level") -> str:
         """The lowest level; but the study's first with `early_stop`, among variants, and for formats and models."""
-        is_ladder = all(condition.level in LEVELS for condition in self.conditions) and not self.outcomes
+        if self.stopping and by == "level":
+            return self.stopping.baseline
+        is_ladder = all(condition.level in LEVELS for condition in self.conditions)
         return names_of(self.conditions if is_ladder else self.grid.as_given, by)[0]
 
     def by_task(self, *, metric: str = "score", strict: bool = False) -> pd.DataFrame:
@@ -308,12 +322,20 @@ class Results:
             raise ValueError("These results were not read from one study file, so they have no plans to list.")
         return self.origin.plans()
 
+    def with_provenance(self) -> pd.DataFrame:
+        """What an export holds: `trials`, with columns for whether they are interim, early stopping, and settings."""
+        missing = self.trials["suite"].map(self._missing[self._missing > 0]).astype("Int64")
+        early_stop = provenance.early_stop_column(self.trials, self.stopping, stopped_early=self.stopped_early)
+        settings = provenance.settings_of(self.design, self.trials) if self.design else self._provenance[SETTINGS]
+        columns = pd.DataFrame({MISSING: missing, EARLY_STOP: early_stop, SETTINGS: settings}, self.trials.index)
+        return self.trials.join(columns.dropna(axis=1, how="all"))
+
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write `trials`. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-        exports.write_csv(self.trials, path)
+        """Write the trials. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+        exports.write_csv(self.with_provenance(), path)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
-        exports.write_parquet(self.trials, path)
+        exports.write_parquet(self.with_provenance(), path)
 
     def __repr__(self) -> str:
         return str(self.verdict())
@@ -325,11 +347,15 @@ class Results:
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
 
-    def _count_planned(self, plans: Iterable[PerTask]) -> int:
-        wanted = dict(self.grid.finished)
-        for plan in plans:
-            wanted.update({name: np.maximum(wanted[name], repeats) for name, repeats in plan.items()})
-        return int(sum(repeats.sum() for repeats in wanted.values()))
+    @cached_property
+    def _missing_from_plans(self) -> pd.Series:
+        return self.grid.missing(early_stopping.needed(design, self.grid) for design in self.designs)
+
+    @cached_property
+    def _missing(self) -> pd.Series:
+        """By suite, the trials that have yet to finish. Each row of an interim export has that export's count."""
+        noted = self.trials[["suite"]].assign(count=pd.to_numeric(self._provenance[MISSING])).dropna().drop_duplicates()
+        return self._missing_from_plans.add(noted.groupby("suite")["count"].sum().astype(float), fill_value=0)
 
     def _mark_exploratory(self, answer: pd.DataFrame) -> pd.DataFrame:
         """The planned looks protect no other question, and which tasks there are now depends on the scores."""

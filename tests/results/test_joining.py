@@ -52,7 +52,6 @@ def test_an_early_export_adds_nothing_to_the_finished_study():
     assert cn.load_results(["early.csv", "late.csv"]).trials["score"].tolist() == [1] * 4
 
 
-@pytest.mark.filterwarnings("ignore:.*names no suite")
 @pytest.mark.parametrize("suite", ["a", None])
 def test_a_copy_without_keys_counts_once(suite):
     results = cn.Results(frame_of(brief=[[1, 1], 0]).assign(suite=suite))
@@ -67,11 +66,16 @@ def test_another_seed_gives_further_repeats_and_says_so():
         assert cn.load_results(["pears.db", "again.db"]).summary()["trials"].tolist() == [4, 4]
 
 
-def test_files_that_name_no_suite_are_kept_apart():
+def test_files_that_name_no_suite_join_only_if_their_tasks_are_not_in_doubt():
     frame_of(brief=[1, 0]).to_csv("a.csv", index=False)
     frame_of(brief=[1, 1]).to_csv("b.csv", index=False)
-    with pytest.warns(UserWarning, match="names no suite"):
-        assert cn.load_results(["a.csv", "b.csv"]).summary()["tasks"][0] == 4
+    frame_of(brief=[1, 1]).assign(task=["x", "y"]).to_csv("c.csv", index=False)
+    assert cn.load_results(["a.csv", "c.csv"]).summary()["tasks"][0] == 4
+    with pytest.raises(ValueError, match=r"both have a task '0'.*`suite` column"):
+        cn.load_results(["a.csv", "b.csv"])
+    for name, rows in {"early.csv": 2, "late.csv": 4}.items():
+        run("pears").trials[:rows].drop(columns="suite").to_csv(name)
+    assert len(cn.load_results(["early.csv", "late.csv"]).trials) == 4
 
 
 def test_a_version_1_file_joins_a_new_one():
@@ -82,20 +86,84 @@ def test_a_version_1_file_joins_a_new_one():
     assert joined.transcript(old.trials["key"][0]) == old.transcript(old.trials["key"][0])
 
 
+def pears(path, level, model=None, max_steps=10, **edit):
+    suite = cn.Suite("pears", **{"tools": [weigh], "tasks": make_suite().tasks, "scorer": cn.scorers.number(), **edit})
+    model = cn.Model(Scripted(), label="m", **model or {})
+    make_study(model, suite, levels=level, path=f"{path}.db", max_steps=max_steps).run().to_csv(f"{path}.csv")
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ({"tasks": [cn.Task("t0", "Weigh a fig.", target="42")]}, "task 't0' of pears has another prompt"),
-        ({"tools": [cn.tool(weigh, name="scale")]}, "read differently in each at detailed"),
-        ({"scorer": cn.scorers.exact}, "scored by"),
+        ({"tasks": [cn.Task("t0", "Weigh a fig.", target="42")]}, r"prompt or target \(suite 'pears', task 't0'"),
+        ({"tools": [cn.tool(weigh, name="scale")]}, "tools' documentation.*level 'minimal'"),
+        ({"scorer": cn.scorers.exact}, "the scorer "),
+        ({"system": "Be exact."}, "the system prompt"),
+        ({"max_steps": 2}, "max_steps"),
+        ({"version": "2"}, "version"),
+        ({"model": {"reasoning_effort": "high"}}, "parameters.*another label"),
     ],
 )
-def test_two_different_things_under_one_name_are_not_averaged(edit, message):
-    run("pears")
-    suite = cn.Suite("pears", **{"tools": [weigh], "tasks": make_suite().tasks, "scorer": cn.scorers.contains, **edit})
-    make_study(Scripted(), suite, levels=["detailed"], path="edited.db").run()
-    with pytest.raises(ValueError, match=message):
-        cn.load_results(["pears.db", "edited.db"])
+def test_unlike_studies_are_not_joined_as_files_or_as_exports(edit, message):
+    pears("a", "minimal")
+    pears("b", ["minimal", "detailed"] if "tools" in edit else "detailed", **edit)
+    for files in (["a.db", "b.db"], ["a.db", "b.csv"], ["a.csv", "b.csv"]):
+        with pytest.raises(ValueError, match=f"{files[0]} and {files[1]}: they differ in .*{message}"):
+            cn.load_results(files)
+
+
+def test_like_studies_join_across_levels_but_two_scores_of_one_trial_do_not():
+    pears("a", "minimal")
+    pears("b", "detailed")
+    assert cn.load_results(["a.db", "b.csv"]).compare("minimal")["tasks"].tolist() == [2]
+    pd.read_csv("a.csv").assign(score=0).to_csv("rescored.csv")
+    with pytest.raises(ValueError, match=r"a\.db and rescored\.csv: they give one trial .* different scores"):
+        cn.load_results(["a.db", "rescored.csv"])
+
+
+def reader(request):
+    system, task = (message["content"] for message in request["messages"])
+    return "42" if ("whole grams" in system) != task.endswith("0.") else "7"
+
+
+def figures(results, baseline):
+    return results.compare(baseline).to_dict("records"), results.interim, results.planned, results.stopped_early
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_interim_export_stays_interim_until_it_is_joined_with_the_rest(suffix):
+    whole = make_study(reader, make_suite(30), levels=["minimal", "detailed"], path="s.db").run()
+    for name, rows in {"early": 50, "later": 55, "whole": 60}.items():
+        getattr(cn.Results(whole.trials[:rows], origin=whole.origins), f"to_{suffix}")(f"{name}.{suffix}")
+    run("plums")
+    early = cn.load_results(f"early.{suffix}")
+    assert "50 of 60" in early.verdict().headline and early.compare("minimal")["decision"][0] == "undecided"
+    assert list(early.trials) == list(whole.trials)
+    assert cn.load_results([f"early.{suffix}", f"later.{suffix}", "plums.db"]).planned == 64
+    for rest in ("s.db", f"whole.{suffix}"):
+        assert figures(cn.load_results([f"early.{suffix}", rest]), "minimal") == figures(whole, "minimal")
+
+
+def test_an_export_keeps_the_planned_looks_for_its_own_trials_only():
+    stopped = make_study(reader, make_suite(60), levels=["detailed", "minimal"], early_stop=0.1, path="s.db").run()
+    stopped.to_csv("s.csv")
+    stopped.to_parquet("s.parquet")
+    pd.read_csv("s.csv")[::-1].to_csv("sorted.csv", index=False)
+    for files in ("s.csv", "s.parquet", "sorted.csv", ["s.csv", "s.parquet"], ["s.csv", "s.db"]):
+        loaded = cn.load_results(files)
+        assert loaded.baseline() == "detailed" and figures(loaded, "detailed") == figures(stopped, "detailed")
+    assert stopped.stopped_early and "planned looks" in cn.load_results("s.csv").methods()
+    pd.read_csv("s.csv")[1:].to_csv("cut.csv", index=False)
+    assert "exploratory" in cn.load_results("cut.csv").verdict().headline
+
+    plums = make_suite()
+    plums.name = "plums"
+    make_study(reader, plums, levels=["detailed", "minimal"], path="plums.db").run().to_csv("plums.csv")
+    joins = [cn.load_results([first, second]) for first in ("s.db", "s.csv") for second in ("plums.db", "plums.csv")]
+    joins[0].to_csv("joined.csv")
+    for joined in (*joins, cn.load_results("joined.csv")):
+        (row,) = joined.compare("detailed").itertuples()
+        assert (row.tasks, row.exploratory, joined.interim) == (stopped.summary()["tasks"][0] + 2, True, False)
 
 
 def test_exports_keep_formulas_as_text():
