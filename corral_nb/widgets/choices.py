@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.models.model import Model
+from corral_nb.reporting.variants import MANY_VARIANTS
 from corral_nb.store.records import Design
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import ToolVerbosity, Variant
+from corral_nb.widgets.model_form import ModelForm, read_dollars
 
 T = TypeVar("T")
 EARLY_STOP = 0.1
@@ -35,6 +35,15 @@ class Options(Generic[T]):
         self.options[name] = value
         self.ticked.add(name)
 
+    def replace(self, old_name: str, name: str, value: T) -> None:
+        """The new one takes the old one's place."""
+        options = {}
+        for known_name, known in self.options.items():
+            options.update({name: value} if known_name == old_name else {known_name: known})
+        self.options = options
+        self.ticked.discard(old_name)
+        self.add(name, value)
+
     def remove(self, name: str) -> None:
         self.options.pop(name, None)
         self.ticked.discard(name)
@@ -53,6 +62,7 @@ class Choices:
     def __init__(self, base: Study) -> None:
         self.base = base
         self.models = Options({model.label: model for model in base.models}, {})
+        self.forms: dict[str, ModelForm] = {}  # By label: the models that were added or priced here.
         self.formats = Options(_by_name(base.formats), _by_name(FORMATS))
         self.levels = Options(
             {level.name: level for level in base.levels}, {level.value: Variant(level) for level in ToolVerbosity}
@@ -76,14 +86,20 @@ class Choices:
             formats=self.formats.chosen,
             levels=self.levels.chosen,
             repeats=self._count("repeats", 10**6),
-            max_cost=self._cap(),
+            max_cost=self.cap,
             early_stop=self.early_stop,
         )
 
     @property
-    def cap_text(self) -> str:
-        """Empty if there is no cap."""
-        return self.typed["cap"].strip("$ ")
+    def cap(self) -> float | None:
+        text = self.typed["cap"].strip("$ ")
+        return read_dollars("cost cap", text) if text else None
+
+    @property
+    def folded_levels(self) -> list[str]:
+        """The variants, if there are too many to list."""
+        variants = [name for name in self.levels.options if name not in list(ToolVerbosity)]
+        return variants if len(variants) >= MANY_VARIANTS else []
 
     def add_levels(self, levels: Sequence[Variant], replacing: Sequence[Variant]) -> None:
         for level in levels:
@@ -94,26 +110,29 @@ class Choices:
         for level in levels:
             self.levels.add(level.name, level)
 
-    def add_model(self, name: str, address: str, key_variable: str) -> None:
-        """The key is named and never typed, since what a widget holds is saved with the notebook."""
-        name, address, key_variable = name.strip(), address.strip(), key_variable.strip().lstrip("$")
-        if not name:
-            raise ValueError(
-                "Give the model's name, such as local or openai/gpt-4o, or the name that its server knows."
-            )
-        options: dict[str, Any] = {}
-        if address:
-            options["api_base"] = address if "://" in address else f"http://{address}"
-            name = f"endpoint/{name.removeprefix('endpoint/')}"
-        if key_variable:
-            if key_variable not in os.environ:
-                raise ValueError("No environment variable has that name. Give the name of one that holds the key.")
-            options["api_key"] = os.environ[key_variable]
-        model = Model(name, **options)
-        known = self.models.options.get(model.label)
-        if known and (known in self.base.models or known.api_base != model.api_base):
-            raise ValueError(f"There is a {model.label!r} already. Add this one in Python, with a label of its own.")
-        self.models.add(model.label, model)
+    def form_of(self, label: str) -> ModelForm:
+        """An empty label stands for a new model."""
+        if not label:
+            return ModelForm()
+        return self.forms.get(label) or ModelForm.of_price(self.models.options[label])
+
+    def save_model(self, label: str, form: ModelForm) -> None:
+        """Add a model, or change the one with this label. One that is added again is corrected."""
+        is_from_python = bool(label) and not self.form_of(label).name
+        model = form.model(self.models.options[label] if is_from_python else None)
+        if (
+            model.label != label
+            and model.label in self.models.options
+            and (label or not self.form_of(model.label).name)
+        ):
+            raise ValueError(f"There is a {model.label!r} already. Edit that one, or remove it first.")
+        self.models.replace(label, model.label, model)
+        self.forms.pop(label, None)
+        self.forms[model.label] = form
+
+    def remove_model(self, label: str) -> None:
+        self.models.remove(label)
+        self.forms.pop(label, None)
 
     def toggle_early_stop(self) -> None:
         self.early_stop = (self.base.early_stop or EARLY_STOP) if self.early_stop is None else None
@@ -122,7 +141,7 @@ class Choices:
         """Choose as an earlier plan did."""
         labels, formats, levels = zip(*design.conditions, strict=True)
         known = self.models.options
-        self.models.choose({each: known.get(each) or Model.from_record(design.models[each]) for each in labels})
+        self.models.choose({label: known.get(label) or Model.from_record(design.models[label]) for label in labels})
         self.formats.choose(_by_name(formats))
         self.levels.choose({name: Variant(**design.levels[name]) for name in levels})
         self.typed |= {"tasks": str(len(design.tasks)), "repeats": str(design.repeats)}
@@ -138,17 +157,6 @@ class Choices:
         if not (text.isdecimal() and 1 <= int(text) <= most):
             raise ValueError(f"The number of {name} is a whole number from 1 to {most:,}, not {text!r}.")
         return int(text)
-
-    def _cap(self) -> float | None:
-        if not (text := self.cap_text):
-            return None
-        try:
-            cap = float(text)
-        except ValueError:
-            cap = math.nan
-        if not 0 <= cap < math.inf:
-            raise ValueError(f"The cost cap {text!r} is no amount of dollars. Write one such as 2.50.")
-        return cap
 
 
 def _by_name(names: Iterable[str]) -> dict[str, str]:

@@ -18,7 +18,6 @@ from corral_nb.widgets.view import View
 
 ROWS_IN_SIGHT = 16
 SPARE_ROWS = 16  # Sent above and below those in sight.
-UNFOLDED_COLUMNS = 6  # Of a grid with too many levels to show.
 
 
 class Explorer(View):
@@ -225,9 +224,9 @@ class Explorer(View):
 
     def _shown_columns(self) -> list[int]:
         grid = self._grid
-        if not grid.is_ranked or self._shows_all_columns:
+        if self._shows_all_columns:
             return list(range(len(grid.columns)))
-        return sorted({*range(UNFOLDED_COLUMNS), *(grid.columns.index(side.name) for side in self._sides)})
+        return sorted({*range(grid.unfolded), *(grid.columns.index(side.name) for side in self._sides)})
 
     def _counts(self) -> str:
         """What stands under the grid."""

@@ -22,6 +22,7 @@ from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
 from corral_nb.widgets.last_run import last_run
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.model_form import ModelForm
 from corral_nb.widgets.pictures import curve_picture
 from corral_nb.widgets.status import status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
@@ -43,7 +44,8 @@ class Launcher(View):
         self._choices, self._opened = Choices(study), study
         self._variables, self._on_results = callers_variables(), on_results
         self._ticker: threading.Thread | None = None
-        self._is_preparing = self._is_running = self._shows_code = self._adds_model = False
+        self._is_preparing = self._is_running = self._shows_code = False
+        self._edited: str | None = None  # The label of the model whose form is open; empty for a new one.
         self._is_changed = False  # Whether the choices have left the results that are shown.
         self._log = ipywidgets.Output()  # A first download shows its progress here.
         super().__init__(
@@ -51,8 +53,9 @@ class Launcher(View):
                 "toggle": self._toggle,
                 "type": self._type,
                 "early_stop": self._toggle_early_stop,
-                "model_form": lambda: setattr(self, "_adds_model", not self._adds_model),
-                "add_model": self._add_model,
+                "model_form": lambda label: setattr(self, "_edited", None if label == self._edited else label),
+                "save_model": self._save_model,
+                "remove_model": self._remove_model,
                 "code": lambda: setattr(self, "_shows_code", not self._shows_code),
                 "restore": self._restore,
                 "dismiss": self._dismiss,
@@ -116,9 +119,17 @@ class Launcher(View):
         self._choices.toggle_early_stop()
         self._changed()
 
-    def _add_model(self, name: str, address: str, key_variable: str) -> None:
-        self._choices.add_model(name, address, key_variable)
-        self._adds_model = False
+    def _save_model(self, label: str, *fields: str) -> None:
+        form = ModelForm(*(field.strip().lstrip("$") for field in fields))
+        if form.lacks_key:  # What was typed may be the key itself, so it is not repeated.
+            raise ValueError("No environment variable has that name. Give the name of one that holds the key.")
+        self._choices.save_model(label, form)
+        self._edited = None
+        self._changed()
+
+    def _remove_model(self, label: str) -> None:
+        self._choices.remove_model(label)
+        self._edited = None
         self._changed()
 
     def _restore(self) -> None:
@@ -219,10 +230,11 @@ class Launcher(View):
         return render(
             template,
             choices=self._choices,
-            adds_model=self._adds_model,
+            edited=self._edited,
             code=code,
             estimate=self._estimate,
-            error=self._problem or self.error,
+            error=self.error,
+            problem=self._problem,
             warnings=self._warnings,
             last_run=self._last_run,
             shows_last_run=self._last_run and self._shown is self._last_run.results,

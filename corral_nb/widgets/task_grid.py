@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corral_nb.reporting import variants
 from corral_nb.results.failures import kinds_of_failure
 from corral_nb.results.frame import TASK
 from corral_nb.results.results import Results
 from corral_nb.store.records import Condition
 
-MOST_COLUMNS = 12  # Past this, the levels are ranked and most are folded away.
+MOST_VARIANTS_SHOWN = 11
 CUT_SHORT = ("context_overflow", "max_steps", "refusal")
 _ALIKE = 1e-9
 
@@ -49,15 +50,13 @@ def first_causes(results: Results) -> pd.Series:
     return pd.Series(np.array(causes, object)[group_of_trial.to_numpy(int)], trials.index)
 
 
-def _largest_differences_first(results: Results) -> list[str]:
-    """The baseline, then the levels by how far they are from it in any model and format."""
-    baseline, scores = results.baseline(), results.grid.scores
-    distance = {condition.level: 0.0 for condition in results.conditions} | {baseline: math.inf}
-    for condition in results.conditions:
-        differences = scores[condition] - scores.get(condition._replace(level=baseline), math.nan)
-        if len(paired := differences[~np.isnan(differences)]):
-            distance[condition.level] = max(distance[condition.level], abs(paired.mean()))
-    return sorted(distance, key=lambda level: -distance[level])
+def _findings_first(results: Results) -> tuple[list[str], int]:
+    """The baseline and the levels in the verdict's order, and how many of them are worth a first look."""
+    baseline = results.baseline()
+    compared = results.compare(baseline)
+    is_found = compared["decision"].isin(["better", "worse"])
+    fold = variants.fold(compared["level"], compared["difference"], is_found, most=MOST_VARIANTS_SHOWN)
+    return [baseline, *fold.shown, *fold.rest], 1 + len(fold.shown)
 
 
 class TaskGrid:
@@ -76,9 +75,12 @@ class TaskGrid:
         self.tasks = pd.MultiIndex.from_tuples(results.grid.tasks, names=TASK)
         self.lines = pd.MultiIndex.from_frame(conditions[apart].drop_duplicates())
         self.columns: list[str] = list(conditions[self.across].unique())
-        self.is_ranked = self.across == "level" and len(self.columns) > MOST_COLUMNS
+        self.unfolded = len(self.columns)  # The first so many columns are shown at first.
+        self.is_ranked = variants.has_many_variants(results.conditions)
         if self.is_ranked:
-            self.columns = [level for level in _largest_differences_first(results) if level in self.columns]
+            ranked, unfolded = _findings_first(results)
+            self.columns = sorted(self.columns, key=lambda level: ranked.index(level) if level in ranked else math.inf)
+            self.unfolded = min(unfolded, len(self.columns))
         self._named = [index for index, name in enumerate(apart) if conditions[name].nunique() > 1]
         self._has_suites = self.tasks.get_level_values(0).nunique() > 1
 

@@ -196,15 +196,6 @@ cn.workbench(cn.Study(suite.sample(4), models, levels=["minimal", "brief"], repe
     expect(view.get_by_text("silent is waiting: no reply for")).to_be_visible()
     notebook.look("launch-waiting")
     button(view, "Stop").click()
-    for name in ("limited", "silent"):
-        button(view, name).click()
-    expect(view.get_by_role("alert")).to_have_text("Choose at least one model.")
-    button(view, "+ add a model").click()
-    view.locator("[name=name]").last.fill("mock@fault=400")
-    view.get_by_label("Address").fill(notebook.llm.url)
-    button(view, "Add").click()
-    expect(view.get_by_role("alert")).to_have_count(0)
-    expect(pressed(view, "Models")).to_have_text(["endpoint/mock@fault=400"])
 
     view = notebook.show("""
 def setup(task):
@@ -221,6 +212,34 @@ cn.workbench(cn.Study(broken, mock(), levels=["minimal", "brief"], repeats=1, pa
     expect(view.locator(".cn-sides").first).to_contain_text("The centrifuge is offline.")
     expect(view.locator(".cn-count")).to_have_text("4 tasks.")
     notebook.look("explore-failed")
+
+
+def test_a_model_is_added_corrected_priced_and_removed(notebook):
+    view = notebook.show("cn.launcher(cn.Study(suite.sample(2), mock(), levels='brief', repeats=1, path=None))")
+    button(view, "mock").click()
+    button(view, "+ add a model").click()
+    view.get_by_label("Name").fill("mine")
+    view.get_by_label("Address").fill(notebook.llm.url + "/typo")
+    view.get_by_label("Variable").fill("NO_SUCH_VARIABLE")
+    button(view, "Add").click()
+    expect(view.get_by_role("alert")).to_contain_text(["No environment variable", "Choose at least one model."])
+    notebook.look("launch-model-form")
+    view.get_by_label("Variable").fill("")
+    button(view, "Add").click()
+    expect(view.get_by_role("alert")).to_have_count(0)
+
+    button(view, "Edit endpoint/mine").click()
+    expect(view.get_by_label("Address")).to_have_value(notebook.llm.url + "/typo")
+    view.get_by_label("Address").fill(notebook.llm.url)
+    view.get_by_label("input tokens").fill("1000")
+    view.get_by_label("output tokens").fill("0")
+    view.get_by_label("output tokens").press("Enter")
+    button(view, "Edit mock").click()
+    button(view, "Remove").click()
+    expect(button(view, "mock")).to_have_count(0)
+    button(view, "Run").dblclick()
+    expect(view.locator(".cn-status")).to_contain_text(re.compile(r"Finished: 2 of 2 trials scored · \$\d"))
+    assert len(notebook.llm.requests) == 2
 
 
 def test_flipped_tasks_count_once_and_a_pair_opens_on_repeats_that_differ(notebook):

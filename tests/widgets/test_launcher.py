@@ -110,13 +110,44 @@ def test_a_bad_number_is_named_until_it_is_mended(name, bad, good, words):
 
 def test_a_model_is_added_with_its_address_and_the_name_of_its_key(llm, monkeypatch):
     launcher = cn.launcher(make_study(Scripted()))
-    launcher.act("add_model", "mock", llm.url, "hush-hush")
+    launcher.act("save_model", "", "mock", llm.url, "hush-hush")
     assert "No environment variable" in launcher.error and "hush" not in launcher.screen.html
     monkeypatch.setenv("MINE", "hush-hush")
-    launcher.act("add_model", " mock ", llm.url.removeprefix("http://"), "MINE")
+    launcher.act("save_model", "", " mock ", llm.url.removeprefix("http://"), "MINE")
     launcher.act("code")
     assert "Finished: 4 of 4" in finish(launcher) and len(llm.requests) == 2
     assert "os.environ['MINE']" in launcher.code and "hush" not in launcher.screen.html
+
+
+def test_a_model_s_form_corrects_prices_and_removes_it_and_a_bad_form_changes_nothing():
+    given = cn.Model("endpoint/given", api_base="http://127.0.0.1:1/v1")
+    launcher = cn.launcher(make_study(given))
+
+    def models():
+        return [(model.label, model.api_base, model.price) for model in launcher.study.models]
+
+    launcher.act("save_model", "", "first", "127.0.0.1:2")
+    launcher.act("save_model", "", "last", "127.0.0.1:3")
+    launcher.act("save_model", "", "last", "127.0.0.1:4")
+    launcher.act("save_model", "endpoint/first", "second", "127.0.0.1:5", "", "$1", "2.5")
+    launcher.act("save_model", "endpoint/given", "", "", "", "0", "0")
+    expected = [
+        ("endpoint/given", "http://127.0.0.1:1/v1", (0, 0)),
+        ("endpoint/second", "http://127.0.0.1:5", (1, 2.5)),
+        ("endpoint/last", "http://127.0.0.1:4", None),
+    ]
+    assert models() == expected and given.price is None
+    for form, words in [
+        (["endpoint/last", "last", "127.0.0.1:4", "", "1", ""], "The output price '' is no amount"),
+        (["endpoint/last", "second", "127.0.0.1:4"], "already"),
+        (["", "given", "127.0.0.1:4"], "already"),
+        (["", "other", "me:hush-hush@127.0.0.1:4"], "holds a password"),
+        (["", ""], "Give the model's name"),
+    ]:
+        launcher.act("save_model", *form)
+        assert words in launcher.error and models() == expected and "hush" not in launcher.screen.html
+    launcher.act("remove_model", "endpoint/second")
+    assert models() == expected[::2] and "second" not in text_of(launcher)
 
 
 def test_results_of_another_plan_are_marked_and_never_taken_for_the_study_s_own():
@@ -134,7 +165,7 @@ def test_the_choices_of_a_finished_run_are_offered_again(llm):
     study = make_study(Scripted(), make_suite(4), path="s.db")
     first = cn.launcher(study)
     first.add_level(cn.Variant("minimal", pad_to="brief"))
-    first.act("add_model", "mock", llm.url, "")
+    first.act("save_model", "", "mock", llm.url)
     first.act("type", "tasks", "3")
     finish(first)
     second = cn.launcher(study)
