@@ -28,9 +28,6 @@ def _lab(options: argparse.Namespace) -> int:
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []  # As in most containers.
     from jupyterlab.labapp import main as jupyterlab
 
-    from corral_nb.widgets.lab_settings import save_views_by_default
-
-    save_views_by_default()
     jupyterlab([start, *as_root, *options.for_jupyter])
     return 0
 

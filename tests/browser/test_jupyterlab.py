@@ -371,7 +371,6 @@ def test_a_stopped_run_is_interim_and_goes_on_after_a_restart(notebook):
 def test_the_still_copy_follows_the_view_and_outlasts_restarts(notebook):
     page = notebook.page
     still = page.locator(".cn-still").first
-    notebook.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")  # Off, as in a plain JupyterLab.
     view = notebook.show("cn.workbench(cn.Study(suite, mock(), path=None))")
     view.get_by_label("Tool", exact=True).select_option("book")
     view.get_by_role("slider").fill("6")
