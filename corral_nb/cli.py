@@ -43,7 +43,7 @@ def _study_arguments(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    results = cn.Study(**_study_arguments(options), early_stop=options.early_stop).run()
+    results = cn.Study(**_study_arguments(options), early_stop=options.early_stop, replay=options.replay).run()
     print(results)
     return 0 if results.trials["score"].notna().any() else 1
 
@@ -120,6 +120,7 @@ def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, l
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="corral-nb", description=cn.__doc__)
+    parser.add_argument("--version", action="version", version=f"corral-nb {cn.__version__}")
     commands = parser.add_subparsers(required=True, dest="command")
 
     def command(name: str, handle: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
@@ -132,6 +133,8 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run, "run a study, or finish one")
     _add_study_options(run, needs_model=True, levels="all nine")
     run.add_argument("--early-stop", type=float, help="stop each level once decided; a difference too small to matter")
+    replay = "pay for whatever a tool's varying results change, or keep stored trials unchecked (default: stop)"
+    run.add_argument("--replay", action=argparse.BooleanOptionalAction, help=replay)
 
     check = command("check", _check, "test an edit to the tools' documentation; exits with 1 if it is worse")
     _add_study_options(check, needs_model=False, levels="full")

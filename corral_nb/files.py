@@ -34,6 +34,10 @@ def replacing(path: Any) -> Iterator[Any]:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}. Make it first.")
+    if target.is_file():
+        with target.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise ValueError(f"{path} is a study file or another database, and would be lost. Choose another name.")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, target.name)
         yield draft

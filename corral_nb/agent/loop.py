@@ -4,40 +4,62 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import math
 import pickle
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
-from corral_nb.agent.formats.base import Format, Request, first_request
+from corral_nb.agent.formats.base import Format, Message, Request, first_request
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
+from corral_nb.models.model import Model
 from corral_nb.store.records import Trial
+from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Task
+from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import Tool
 
-Ask = Callable[[Request], Awaitable[Completion]]
-
 
 @dataclass(frozen=True)
 class Job:
-    """All that one trial needs, apart from a model to ask."""
+    """All that one trial needs, here or on a worker."""
 
     suite: Suite
     task: Task
     tools: Sequence[Tool]
+    model: Model
     format: Format
     preamble: Request
     max_steps: int
     timeout: float
+    key: str  # Of its conversation: its replies are kept under it.
+    sample: str  # Tells this repeat of the task from another, in any condition. It seeds the model, and files grades.
+    stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
+
+
+class Conversation(Protocol):
+    """Where the loop gets its replies. They may be stored ones, which name the ids of an earlier execution."""
+
+    ids: Ids
+
+    async def ask(self, request: Request) -> Completion: ...
+
+    def show(
+        self, sources: Sequence[str], results: list[Observation], write: Callable[[list[Observation]], Request]
+    ) -> list[Observation]:
+        """What the model reads in place of these fresh results. `write` makes the next request from any results."""
+
+    def end(self) -> None:
+        """Called before the attempt is scored."""
 
 
 def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Level) -> Request:
@@ -46,25 +68,26 @@ def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Leve
     if not suite.system:
         return preamble
     system, *others = preamble["messages"]
-    return {**preamble, "messages": [{**system, "content": f"{suite.system}\n\n{system['content']}"}, *others]}
+    return {**preamble, "messages": [{**system, "content": f"{redact(suite.system)}\n\n{system['content']}"}, *others]}
 
 
-async def run_trial(job: Job, ask: Ask, consult: Consult) -> Trial:
+async def run_trial(job: Job, conversation: Conversation, consult: Consult) -> Trial:
     trial = Trial()
     async with _session(job, trial) as session:
         await session.open()
-        await _converse(job, ask, session, trial)
-        await _score(job, session, trial, consult)
+        await _converse(job, conversation, session, trial)
+        conversation.end()
+        await _score(job, session, trial, consult, conversation.ids)
     return trial
 
 
 async def score_again(job: Job, trial: Trial, consult: Consult) -> Trial:
     """Score a stored attempt, with no setup and no call."""
+    trial = dataclasses.replace(trial, score=math.nan, reason=None)
     if trial.status == "scorer_error":
         trial.status, trial.error = "ok" if trial.ended else "max_steps", None
-    trial.score, trial.reason, trial.diverged = math.nan, None, False
     async with _session(job, trial) as session:
-        await _score(job, session, trial, consult)
+        await _score(job, session, trial, consult, Ids())
     return trial
 
 
@@ -87,11 +110,31 @@ async def _session(job: Job, trial: Trial) -> AsyncIterator[Session]:
         await session.close(cancelled=cancelled)
 
 
-async def _converse(job: Job, ask: Ask, session: Session, trial: Trial) -> None:
-    trial.prompt = job.suite.messages_for(session.task, session.state)
+def _prompt(job: Job, conversation: Conversation, session: Session) -> list[Message]:
+    """A server writes each trial's prompt, which may name its workspace. So that is a result, as a tool's is."""
+    messages = job.suite.messages_for(session.task, session.state)
+    *earlier, last = messages
+    if messages == job.task.messages or not isinstance(last["content"], str):
+        return messages
+
+    def saying(results: list[Observation]) -> list[Message]:
+        return [*earlier, {**last, "content": results[0].text}]
+
+    fresh = [Observation(last["content"])]
+    return saying(
+        conversation.show(["the task's prompt"], fresh, lambda results: first_request(job.preamble, saying(results)))
+    )
+
+
+def _next_request(job: Job, request: Request, message: Message, reply: Reply, results: list[Observation]) -> Request:
+    return {**request, "messages": request["messages"] + job.format.follow_up(message, reply, results)}
+
+
+async def _converse(job: Job, conversation: Conversation, session: Session, trial: Trial) -> None:
+    trial.prompt = _prompt(job, conversation, session)
     request = first_request(job.preamble, trial.prompt)
     for _ in range(job.max_steps):
-        completion = await ask(request)
+        completion = await conversation.ask(request)
         if completion.status != "ok":
             trial.status, trial.error = completion.status, completion.detail
             if completion.status == "refusal":  # It may have been paid for. An overflow is never read.
@@ -107,20 +150,25 @@ async def _converse(job: Job, ask: Ask, session: Session, trial: Trial) -> None:
             trial.errors += [fault.error for call in reply.calls if (fault := session.vet(call)) and fault.error]
             trial.ended = True
             return
-        observations = []
+        write = partial(_next_request, job, request, completion.message, reply)
         if reply.error:
-            observations.append(Observation(f"Error: {reply.error}", "unreadable_reply"))
-            job.on_event(("Observation", observations[0].text))
-        for call, record in zip(reply.calls, step["calls"], strict=True):
-            job.on_event(("Action", call))
-            observations.append(observation := await session.call(call))
-            job.on_event(("Observation", observation.text))
-            record.update(observation=observation.text, error=observation.error)
-            if observation.error:
-                trial.errors.append(observation.error)
-        turn = job.format.follow_up(completion.message, reply, observations)
-        request = {**request, "messages": request["messages"] + turn}
+            results = [Observation(f"Error: {reply.error}", "unreadable_reply")]
+            job.on_event(("Observation", results[0].text))
+        else:
+            fresh = [await _call(job, session, call, conversation.ids) for call in reply.calls]
+            results = conversation.show([call.name for call in reply.calls], fresh, write)
+            for record, result in zip(step["calls"], results, strict=True):
+                record.update(observation=result.text, error=result.error)
+            trial.errors += [result.error for result in results if result.error]
+        request = write(results)
     trial.status = "max_steps"
+
+
+async def _call(job: Job, session: Session, call: Call, ids: Ids) -> Observation:
+    job.on_event(("Action", call))
+    result = await session.call(Call(call.name, ids.to_fresh(call.arguments)))
+    job.on_event(("Observation", result.text))
+    return result
 
 
 def _record(trial: Trial, completion: Completion, reply: Reply) -> dict[str, Any]:
@@ -139,11 +187,11 @@ def _record(trial: Trial, completion: Completion, reply: Reply) -> dict[str, Any
     return step
 
 
-async def _score(job: Job, session: Session, trial: Trial, consult: Consult) -> None:
+async def _score(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
     """An overflow, a refusal and an unreadable first reply score 0, whatever the scorer would say."""
     if trial.status in ("context_overflow", "refusal") or (job.suite.mode == "first_reply" and trial.steps[0]["error"]):
         trial.score = 0.0
         job.suite.forfeit(session.state)
     else:
         transcript = pickle.loads(pickle.dumps([*trial.prompt, *trial.turns()]))  # A quick copy: scorers may edit it.
-        trial.score, trial.reason = await session.score(trial.answer, transcript, consult)
+        trial.score, trial.reason = await session.score(trial.answer, transcript, consult, ids)

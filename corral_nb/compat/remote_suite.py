@@ -6,7 +6,6 @@ import contextlib
 import graphlib
 import json
 import re
-import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -66,7 +65,7 @@ class _RemoteTool(Tool):
 
 
 class RemoteSuite(Suite):
-    is_remote = True
+    runs_on_server = True
     takes_variants = False
     cancel_grace_seconds = 120.0  # A server must see a call end before it is told to reset.
 
@@ -87,7 +86,7 @@ class RemoteSuite(Suite):
         if probe:
             router.send("DELETE", probe)
         self.one_trial_per_task = not probe
-        self._tools: dict[tuple[str, Level | None], list[Tool]] = {}
+        self._tools: dict[str, list[Tool]] = {}
         most = 1 if self.tasks_in_order else None
         super().__init__(
             redact(router.base_url),
@@ -108,8 +107,7 @@ class RemoteSuite(Suite):
 
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
         listed = self.router.get_available_tools_for_task(task.id, level.level)["tools"]
-        # Levels that read alike share trials, but each round of a chain must run every task.
-        name = json.dumps(listed), level.level if self.tasks_in_order else None
+        name = json.dumps(listed)
         if name not in self._tools:
             self._tools[name] = [
                 _RemoteTool.from_schema(_from_generation_a(each) if "arguments" in each else each) for each in listed
@@ -125,10 +123,6 @@ class RemoteSuite(Suite):
 
     def forfeit(self, state: Mapping[str, Any]) -> None:
         state["trial"].forfeited = True
-
-    def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
-        """A server's code cannot be seen, so without a version nothing says that old attempts still hold."""
-        return [self.name, uuid.uuid4().hex if self.version is None else str(self.version)]
 
     def lint(self) -> list[Finding]:
         return []

@@ -22,7 +22,8 @@ from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
 from corral_nb.store.records import Trial
-from corral_nb.study.replay import Desk, Grader
+from corral_nb.study.grader import Grader
+from corral_nb.study.reply_cache import ReplyCache
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task
@@ -208,7 +209,10 @@ class Server:
         async with (trial := self.find(request)).lock:
             score = 0.0
             if answer is not None or trial.ending:
-                session, grader = await self.session(trial), Grader(Desk(), uuid.uuid4().hex, TOOL_TIMEOUT_SECONDS)
+                session, grader = (
+                    await self.session(trial),
+                    Grader(ReplyCache(), uuid.uuid4().hex, TOOL_TIMEOUT_SECONDS),
+                )
                 score, _ = await session.score(answer or "", trial.transcript(answer), grader.consult)
             trial.ending = {"score": score, "submitted_answer": answer, "surrendered": answer is None}
             self.archive[trial.task.id][trial.id] = trial.state()

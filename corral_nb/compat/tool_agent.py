@@ -13,7 +13,8 @@ from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job
 from corral_nb.background import submit
 from corral_nb.models.model import Model, as_model
-from corral_nb.study.replay import Desk, Work, carry_out_alone
+from corral_nb.study.replay import carry_out_alone, execute_and_pay
+from corral_nb.study.reply_cache import ReplyCache
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level, as_variant
@@ -72,16 +73,29 @@ class ToolAgent:
         # Printed from this thread: in Jupyter, another thread's output can land in the wrong cell.
         events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         preamble = format.preamble(self.tools, self.level)
-        job = Job(suite, task, self.tools, format, preamble, self.max_steps, self.timeout, events.put)
+        job = Job(
+            suite,
+            task,
+            self.tools,
+            self.model,
+            format,
+            preamble,
+            self.max_steps,
+            self.timeout,
+            key="",
+            sample=uuid.uuid4().hex,
+            on_event=events.put,
+        )
         _show("User", question)
-        future = submit(carry_out_alone(Work(job, self.model, "", uuid.uuid4().hex), Desk()))
+        future = submit(carry_out_alone(execute_and_pay, job, ReplyCache()))
         try:
             while not (future.done() and events.empty()):
                 with contextlib.suppress(queue.Empty):
                     _show(*events.get(timeout=0.05))
         finally:
             future.cancel()
-        trial = future.result()
+        trial = future.result().trial
+        assert trial  # Only a study stops one short.
         if trial.status != "ok":
             reason = trial.error or f"It used all {self.max_steps} steps. Raise max_steps, or try a stronger model."
             raise RuntimeError(f"The agent gave no answer ({trial.status}). {reason}")

@@ -9,8 +9,7 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.reporting.notes import unscored_note
 from corral_nb.results.results import Results
-from corral_nb.study.bar import follow, show_progress
-from corral_nb.study.meter import Progress
+from corral_nb.study.progress import Progress, show_progress
 from corral_nb.study.study import Study, ask_once
 
 
@@ -34,7 +33,7 @@ class Buyer:
             run = study.replace(max_cost=self._left()).start()
         progress, before = run.progress, self._bar.n
         self._bar.total += progress.total
-        follow(run, lambda: self._show(doing, before + progress.done, progress.cost))
+        run.follow(lambda: self._show(doing, before + progress.done, progress.cost))
         results = run.wait()
         if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
             raise Unfinished(unscored_note(results))

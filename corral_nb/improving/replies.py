@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from corral_nb.agent.formats.reasoning import without_reasoning
 from corral_nb.agent.formats.reply import Unreadable
-from corral_nb.background import wait_for
 from corral_nb.models.completion import Completion
 from corral_nb.models.model import Model
-from corral_nb.study.fingerprint import digest
-from corral_nb.study.replay import Desk
-
-DRAFT_SECONDS = 120
+from corral_nb.study.asking import ask_model
 
 
 def ask_for_draft(model: Model, prompt: str, *, draw: int = 0) -> Completion:
     """With a study's retries, but outside any study: the reply is not stored."""
-    request = {"messages": [{"role": "user", "content": prompt}]}
-    return wait_for(Desk().buy(model, request, digest(draw), DRAFT_SECONDS))
+    return ask_model(model, [{"role": "user", "content": prompt}], repeat=draw)
 
 
 def said_in(completion: Completion) -> str:

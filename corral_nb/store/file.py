@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,13 +13,11 @@ from filelock import FileLock, Timeout
 
 APPLICATION_ID = 0x43524E42  # "CRNB"
 BUSY_SECONDS = 60
-ADDED_IN_VERSION_2 = {
-    "conversation": "TEXT",
-    "code": "TEXT",
-    "cached_tokens": "INTEGER",
-    "reasoning_tokens": "INTEGER",
-    "reason": "TEXT",
-    "diverged": "INTEGER",
+# The version that added each column. An older file is read as it is, with NULL for these.
+ADDED_IN = {
+    **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason", "diverged"], 2),
+    "starts.trials": 2,
+    **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.cost", "starts.note"], 3),
 }
 
 # Each makes the next version from the one before. A new file goes through them all, so there is one way to each.
@@ -42,11 +41,24 @@ _MIGRATIONS = (
     CREATE TABLE starts (id INTEGER PRIMARY KEY, plan INTEGER NOT NULL REFERENCES plans, started REAL NOT NULL);
     PRAGMA application_id = {APPLICATION_ID};
     """,
-    "".join(f"ALTER TABLE trials ADD COLUMN {name} {kind};" for name, kind in ADDED_IN_VERSION_2.items())
-    + """
+    """
+    ALTER TABLE trials ADD COLUMN conversation TEXT;
+    ALTER TABLE trials ADD COLUMN code TEXT;
+    ALTER TABLE trials ADD COLUMN cached_tokens INTEGER;
+    ALTER TABLE trials ADD COLUMN reasoning_tokens INTEGER;
+    ALTER TABLE trials ADD COLUMN reason TEXT;
+    ALTER TABLE trials ADD COLUMN diverged INTEGER;
     ALTER TABLE starts ADD COLUMN trials INTEGER;
     CREATE TABLE replies (conversation BLOB NOT NULL, request BLOB NOT NULL, body BLOB NOT NULL);
     CREATE INDEX replies_by_conversation ON replies (conversation);
+    """,
+    """
+    ALTER TABLE planned ADD COLUMN trial INTEGER REFERENCES trials;
+    CREATE INDEX planned_by_trial ON planned (trial);
+    ALTER TABLE starts ADD COLUMN scored INTEGER;
+    ALTER TABLE starts ADD COLUMN unreplayed INTEGER;
+    ALTER TABLE starts ADD COLUMN cost REAL;
+    ALTER TABLE starts ADD COLUMN note TEXT;
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
@@ -76,8 +88,10 @@ def connect(path: Path) -> tuple[sqlite3.Connection, int]:
 
 
 def _open(path: Path, mode: str = "mode=rw") -> tuple[sqlite3.Connection, tuple[int, int, int]]:
+    # SQLite takes no host's name in a URI, so a network share's becomes the start of the path.
+    uri = re.sub(r"^file://(?!/)", "file:////", path.as_uri())
     # Readers too ask for "rw", so that they can undo the transaction that a kill cut short.
-    db = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, check_same_thread=False, timeout=BUSY_SECONDS)
+    db = sqlite3.connect(f"{uri}?{mode}", uri=True, check_same_thread=False, timeout=BUSY_SECONDS)
     header = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     try:
         return db, db.execute(header).fetchone()
@@ -109,16 +123,6 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
     db.executescript("PRAGMA journal_mode = DELETE; PRAGMA synchronous = NORMAL")
     if version < FORMAT_VERSION:
         db.executescript(f"BEGIN; {''.join(_MIGRATIONS[version:])} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
-
-
-@contextlib.contextmanager
-def empty_log(path: Path) -> Iterator[None]:
-    """Backup scripts written for version 1 copy the log too, and would fail without one. SQLite ignores this."""
-    log = Path(f"{path}-wal")
-    log.touch()
-    yield
-    if log.exists() and not log.stat().st_size:
-        log.unlink()
 
 
 def check(db: sqlite3.Connection, path: Path | None) -> None:

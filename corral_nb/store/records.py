@@ -44,6 +44,15 @@ class Trial:
     answer: str = ""
     ended: bool = False  # By the agent, and not by the step limit.
 
+    def came_out_as(self, other: Trial) -> bool:
+        """Whether the two have the same transcript and score. Time and usage may differ."""
+
+        def outcome(trial: Trial) -> str:
+            parts = [trial.status, trial.score, trial.reason, trial.errors, trial.prompt, trial.steps, trial.answer]
+            return json.dumps(parts, default=str)  # As text, so that NaN equals NaN.
+
+        return outcome(self) == outcome(other)
+
     def turns(self) -> list[dict[str, Any]]:
         """What followed the prompt: each reply with the calls read from it, then each call's result."""
         messages = []
@@ -88,6 +97,7 @@ class Design:
     mode: str | None = None
     system: str | None = None
     scorer: str | None = None  # Its name.
+    scorer_settings: dict[str, Any] | None = None  # Such as a tolerance or a rubric.
     suite_version: str | None = None
     seed: int | None = None
     max_steps: int | None = None
@@ -96,6 +106,10 @@ class Design:
     looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
+    # These are about the plan's last run. The store fills them in.
+    last_run: float | None = field(default=None, compare=False)  # When it started, in Unix seconds.
+    unreplayed: int = field(default=0, compare=False)  # Trials with a score whose tools it did not execute.
+    note: Any = field(default=None, compare=False)  # What a launcher needs to go on with it.
 
     @property
     def planned_trials(self) -> int:
@@ -114,8 +128,8 @@ class Design:
         return {} if toolset is None else self.toolsets[toolset][level]
 
     def to_json(self) -> str:
-        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return json.dumps({**fields, "tasks": [vars(task) for task in self.tasks]}, default=str)
+        fixed = {part.name: getattr(self, part.name) for part in dataclasses.fields(self) if part.compare}
+        return json.dumps({**fixed, "tasks": [vars(task) for task in self.tasks]}, default=str)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Design:
@@ -126,6 +140,6 @@ class Design:
                 label: {"label": label, "parameters": {"temperature": temperature}}
                 for label, temperature in given.pop("temperatures").items()
             }
-        given["conditions"] = [Condition(*each) for each in given["conditions"]]
-        given["tasks"] = [TaskRecord(**each) for each in given["tasks"]]
+        given["conditions"] = [Condition(*names) for names in given["conditions"]]
+        given["tasks"] = [TaskRecord(**task) for task in given["tasks"]]
         return cls(**given)

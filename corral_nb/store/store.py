@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import math
@@ -11,21 +12,18 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from corral_nb.store import file
-from corral_nb.store.records import SCORED, Design, Trial
+from corral_nb.store.records import Design, Trial
 
 _NUMBERS = ("score", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost", "seconds")
 _TRIAL_COLUMNS = (*_NUMBERS, "status", "errors", "repairs", "error", "reason", "diverged")
 ROW_COLUMNS = ("condition", "task", "repeat", "key", "steps", "calls", *_TRIAL_COLUMNS)
+_TRIAL_ROW = ("id", "status", "score", "calls", "code")
 _BODY = ("prompt", "steps", "answer", "ended")
-_LATEST_OF_PLAN = (
-    "planned JOIN trials ON trials.id = (SELECT max(id) FROM trials WHERE key = planned.key) WHERE plan = ?1"
-)
 # Replies are too short to compress alone, so zlib starts from this text. It is part of the format: never change it.
 _REPLY_DICTIONARY = (
     b'"reasoning_content": "tool_calls": [{"id": "call_", "type": "function", "function": {"name": "", "arguments": '
@@ -37,28 +35,14 @@ _REPLY_DICTIONARY = (
 Replies = dict[str, dict[str, Any]]  # By the digest of the request.
 
 
-class Keys(NamedTuple):
-    """What a trial is filed under. Each is a hexadecimal digest."""
+class TrialRow(NamedTuple):
+    """A stored trial, less its transcript."""
 
-    conversation: str  # The model, the draw and the first request. Replies are kept under it.
-    code: str  # What turns those replies into an attempt.
-    trial: str  # Both, and what scores the attempt.
-
-
-@dataclass
-class Inventory:
-    """What a file holds, by key. The numbers are rows of `trials`."""
-
-    scored: dict[str, float] = field(default_factory=dict)  # With the score.
-    unscored: dict[str, tuple[int, str]] = field(default_factory=dict)  # With the status.
-    attempts: dict[tuple[str, str], int] = field(default_factory=dict)  # Those that ran to their end.
-    conversations: set[str] = field(default_factory=set)  # Of those attempts.
-
-    def add(self, number: int, key: str, status: str, score: float) -> None:
-        if status in SCORED:
-            self.scored[key] = score
-        else:
-            self.unscored[key] = number, status
+    number: int
+    status: str
+    score: float | None
+    calls: int
+    server: str | None  # A digest of a remote suite's address and version.
 
 
 class Store:
@@ -83,8 +67,6 @@ class Store:
                 with file.explained(self.path):
                     file.migrate(self._db, self.version)
                 self.version = file.FORMAT_VERSION
-                if self.path:
-                    opened.enter_context(file.empty_log(self.path))
             elif not self.version:
                 raise ValueError(f"{self.path} is no study file: it is empty. Give the path of a study that has run.")
             self._opened = opened.pop_all()
@@ -121,8 +103,14 @@ class Store:
                 yield batch
 
     def _select(self, columns: Iterable[str]) -> str:
-        lacking = file.ADDED_IN_VERSION_2 if self.version == 1 else {}
-        return ", ".join("NULL" if name in lacking else name for name in columns)
+        return ", ".join("NULL" if file.ADDED_IN.get(name, 1) > self.version else name for name in columns)
+
+    @property
+    def _trials_of_plan(self) -> str:
+        """Before version 3 a plan named a key, and meant the latest trial under it."""
+        latest = "(SELECT max(id) FROM trials WHERE key = planned.key)"
+        named = self._select(["planned.trial"])
+        return f"planned JOIN trials ON trials.id = coalesce({named}, {latest}) WHERE plan = ?1"
 
     def _inflate(self, data: bytes, dictionary: bytes = b"") -> bytes:
         try:
@@ -134,16 +122,36 @@ class Store:
         """A plan's number, or 0 if it has never been started."""
         return self._all("SELECT coalesce(max(id), 0) FROM plans WHERE digest = ?", digest)[0][0]
 
-    def add_plan(self, digest: str, design: Design, rows: Iterable[tuple[int, int, int, str]]) -> int:
-        """`rows` are (condition, task, repeat, key)."""
-        self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, zlib.compress(design.to_json().encode())))
-        plan = self.find_plan(digest)
-        numbered = ((plan, position, *row) for position, row in enumerate(rows))
-        self._db.executemany("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?)", numbered)
-        return plan
+    def add_plan(self, digest: str, design: Design) -> int:
+        packed = zlib.compress(design.to_json().encode())
+        return self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, packed)).lastrowid or 0
 
-    def add_start(self, plan: int, trials_to_do: int) -> None:
-        self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", (plan, time.time(), trials_to_do))
+    def put_in_plan(self, plan: int, places: Iterable[tuple[int, int, int, int, int]]) -> None:
+        """Each place is (position, condition, task, repeat, the trial's number)."""
+        rows = ((plan, *place) for place in places)
+        self._db.executemany("INSERT OR REPLACE INTO planned VALUES (?, ?, ?, ?, ?, '', ?)", rows)
+
+    def take_from_plan(self, plan: int, positions: Iterable[int]) -> None:
+        rows = ((plan, position) for position in positions)
+        self._db.executemany("DELETE FROM planned WHERE plan = ? AND position = ?", rows)
+
+    def plan_trials(self, plan: int) -> dict[int, TrialRow]:
+        """By position."""
+        columns = self._select(["position", *_TRIAL_ROW])
+        batches = self._batches(f"SELECT {columns} FROM {self._trials_of_plan}", plan)
+        return {position: TrialRow(*row) for batch in batches for position, *row in batch}
+
+    def add_start(self, plan: int, unreplayed: int, note: Any) -> int:
+        row = plan, time.time(), unreplayed, json.dumps(note)
+        return self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, NULL, 0, ?, 0, ?)", row).lastrowid or 0
+
+    def update_start(self, start: int, **columns: float) -> None:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        self._db.execute(f"UPDATE starts SET {changes} WHERE id = ?", (*columns.values(), start))
+
+    def spent_since(self, timestamp: float) -> float:
+        query = f"SELECT total({self._select(['starts.cost'])}) FROM starts WHERE started >= ?"
+        return self._all(query, timestamp)[0][0]
 
     def starts(self) -> dict[int, float]:
         """When each plan was last started, the latest first."""
@@ -155,37 +163,46 @@ class Store:
             choices = ", ".join(map(str, sorted(self.starts()))) or "none"
             raise ValueError(f"{self.path or 'The study'} has no plan {plan!r}. Its plans are: {choices}.")
         (stored,) = rows[0]
-        return Design.from_json(stored if isinstance(stored, str) else self._inflate(stored))  # Text in version 1.
+        design = Design.from_json(stored if isinstance(stored, str) else self._inflate(stored))  # Text in version 1.
+        columns = self._select(["started", "starts.unreplayed", "starts.note"])
+        last = self._all(f"SELECT {columns} FROM starts WHERE plan = ? ORDER BY id DESC LIMIT 1", plan)
+        started, unreplayed, note = last[0] if last else (None, 0, None)
+        return dataclasses.replace(design, last_run=started, unreplayed=unreplayed or 0, note=note and json.loads(note))
 
     def latest_plan(self) -> int:
-        """That of the latest start that scored a trial or had none to do. Failing any, that of the latest start."""
-        to_do = "NULL" if self.version == 1 else "trials"
-        starts, until = self._all(f"SELECT plan, started, {to_do} FROM starts ORDER BY id DESC"), math.inf
-        scored_one = f"SELECT 1 FROM {_LATEST_OF_PLAN} AND score NOT NULL AND finished BETWEEN ?2 AND ?3 LIMIT 1"
-        for plan, started, trials in starts:
-            if trials is None:  # Version 1 did not note them.
-                trials = self.design(plan).planned_trials - self.count_scored(plan)
-            if trials == 0 or self._all(scored_one, plan, started, until):
+        """That of the latest start that scored a trial. Failing any, that of the latest start."""
+        columns = self._select(["plan", "started", "starts.trials", "starts.scored"])
+        starts, until = self._all(f"SELECT {columns} FROM starts ORDER BY id DESC"), math.inf
+        for plan, started, to_do, scored in starts:
+            if scored or (scored is None and self._old_start_counts(plan, started, until, to_do)):
                 return plan
             until = started
         return starts[0][0] if starts else 0
 
+    def _old_start_counts(self, plan: int, started: float, until: float, to_do: int | None) -> bool:
+        """Whether a start from before version 3 scored a trial, or had none to do."""
+        if to_do is None:  # Version 1 did not note them.
+            to_do = self.design(plan).planned_trials - self.count_scored(plan)
+        scored_one = f"SELECT 1 FROM {self._trials_of_plan} AND score NOT NULL AND finished BETWEEN ?2 AND ?3 LIMIT 1"
+        return to_do == 0 or bool(self._all(scored_one, plan, started, until))
+
     def count_scored(self, plan: int) -> int:
-        return self._all(f"SELECT count(score) FROM {_LATEST_OF_PLAN}", plan)[0][0]
+        return self._all(f"SELECT count(score) FROM {self._trials_of_plan}", plan)[0][0]
 
     def revision(self) -> tuple[int, int]:
-        """It changes with every trial and every start."""
-        return self._all("SELECT (SELECT max(id) FROM trials), (SELECT max(id) FROM starts)")[0]
+        """It changes with every trial that joins a plan, and with every start."""
+        trials = "(SELECT coalesce(max(id), 0) FROM trials) + (SELECT count(*) FROM planned)"
+        return self._all(f"SELECT {trials}, (SELECT max(id) FROM starts)")[0]
 
     def count_keys(self) -> int:
         return self._all("SELECT count(DISTINCT key) FROM trials")[0][0]
 
     def rows(self, plan: int) -> Iterator[list[tuple[Any, ...]]]:
         """The plan's finished trials as ROW_COLUMNS, in batches, without their transcripts."""
-        columns = self._select("planned.key" if name == "key" else name for name in ROW_COLUMNS)
-        return self._batches(f"SELECT {columns} FROM {_LATEST_OF_PLAN}", plan)
+        columns = self._select("trials.key" if name == "key" else name for name in ROW_COLUMNS)
+        return self._batches(f"SELECT {columns} FROM {self._trials_of_plan}", plan)
 
-    def add_trial(self, keys: Keys, trial: Trial, preamble: str) -> int:
+    def add_trial(self, key: str, trial: Trial, preamble: str, server: str | None) -> int:
         """`preamble` is the JSON that its first request starts with. Return the row's number."""
         row = {
             **{name: getattr(trial, name) for name in _TRIAL_COLUMNS},
@@ -195,9 +212,8 @@ class Store:
             "reason": trial.reason and trial.reason.encode(errors="replace").decode(),
             "steps": len(trial.steps),
             "calls": sum(len(step["calls"]) for step in trial.steps),
-            "key": keys.trial,
-            "conversation": keys.conversation,
-            "code": keys.code,
+            "key": key,
+            "code": server,
             "finished": time.time(),
         }
         insert = f"INSERT INTO trials ({', '.join(row)}) VALUES ({', '.join('?' for _ in row)})"
@@ -213,12 +229,17 @@ class Store:
             self._preambles[text] = self._all("SELECT id FROM preambles WHERE digest = ?", digest)[0][0]
         return self._preambles[text]
 
-    def find_trial(self, key: str) -> int:
-        """The latest row under a key."""
-        number = self._all("SELECT max(id) FROM trials WHERE key = ?", key)[0][0]
-        if number is None:
+    def remove_trials(self, numbers: Sequence[int]) -> None:
+        for table, column in [("planned", "trial"), ("transcripts", "trial"), ("trials", "id")]:
+            self._db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ([number] for number in numbers))
+
+    def find_trial(self, key: str, plan: int = 0) -> int:
+        """The trial that a plan holds under a key, or else the latest."""
+        in_plan = f"EXISTS (SELECT 1 FROM planned WHERE {self._select(['planned.trial'])} = id AND plan = ?)"
+        rows = self._all(f"SELECT id FROM trials WHERE key = ? ORDER BY {in_plan} DESC, id DESC LIMIT 1", key, plan)
+        if not rows:
             raise KeyError(f"No trial has the key {key!r}. Take one from results.trials['key'].")
-        return number
+        return rows[0][0]
 
     def trial(self, number: int) -> Trial:
         query = f"SELECT body, {self._select(_TRIAL_COLUMNS)} FROM trials JOIN transcripts ON trial = id WHERE id = ?"
@@ -233,23 +254,18 @@ class Store:
         query = "SELECT request FROM transcripts JOIN preambles ON preamble = id WHERE trial = ?"
         return json.loads(self._inflate(self._all(query, number)[0][0]))
 
-    def inventory(self) -> Inventory:
-        held = Inventory()
-        columns = self._select(["id", "key", "status", "score", "conversation", "code"])
-        for batch in self._batches(f"SELECT {columns} FROM trials"):
-            for number, key, status, score, conversation, code in batch:
-                held.add(number, key, status, score)
-                if conversation and (status in SCORED or status == "scorer_error"):
-                    held.attempts[conversation, code] = number
-                    held.conversations.add(conversation)
-        return held
+    def trials_by_conversation(self) -> Iterator[tuple[str, TrialRow]]:
+        """Every trial, the oldest first. Version 2 kept its conversation apart from its key."""
+        conversation = f"coalesce({self._select(['conversation'])}, key)"
+        for batch in self._batches(f"SELECT {conversation}, {self._select(_TRIAL_ROW)} FROM trials ORDER BY id"):
+            yield from ((name, TrialRow(*row)) for name, *row in batch)
 
-    def mean_usage(self, conversations: Iterable[str]) -> tuple[float, float] | None:
-        """The mean steps and output tokens of the scored trials in these conversations, if any has them."""
+    def mean_usage(self, numbers: Iterable[int]) -> tuple[float, float] | None:
+        """The mean steps and output tokens of those of these trials that have a score and a count, if any has."""
         (row,) = self._all(
             "SELECT avg(steps), avg(output_tokens) FROM trials WHERE output_tokens NOT NULL AND score NOT NULL "
-            f"AND {self._select(['conversation'])} IN (SELECT value FROM json_each(?))",
-            json.dumps(list(conversations)),
+            "AND id IN (SELECT value FROM json_each(?))",
+            json.dumps(list(numbers)),
         )
         return row if row[0] else None
 
@@ -260,5 +276,17 @@ class Store:
         self._db.execute("INSERT INTO replies VALUES (?, ?, ?)", row)
 
     def replies(self, conversation: str) -> Replies:
-        rows = self._all("SELECT request, body FROM replies WHERE conversation = ?", bytes.fromhex(conversation))
-        return {request.hex(): json.loads(self._inflate(body, _REPLY_DICTIONARY)) for request, body in rows}
+        """The latest reply to each request, with its `number` in the file."""
+        query = "SELECT rowid, request, body FROM replies WHERE conversation = ? ORDER BY rowid"
+        return {
+            request.hex(): {**json.loads(self._inflate(body, _REPLY_DICTIONARY)), "number": number}
+            for number, request, body in self._all(query, bytes.fromhex(conversation))
+        }
+
+    def last_reply(self) -> int:
+        return self._all("SELECT coalesce(max(rowid), 0) FROM replies")[0][0]
+
+    def conversations(self) -> set[str]:
+        """Those that have a reply."""
+        rows = self._all("SELECT DISTINCT conversation FROM replies") if self.version > 1 else []
+        return {conversation.hex() for (conversation,) in rows}

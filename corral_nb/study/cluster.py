@@ -10,16 +10,18 @@ import asyncio
 import contextlib
 import copy
 import dataclasses
-import math
 import uuid
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from corral_nb.agent.loop import Job
 from corral_nb.background import describe_error, in_thread, wait_for
 from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
-from corral_nb.study.meter import Meter
-from corral_nb.study.replay import Desk, Purchase, Stopped, Work, carry_out_alone
+from corral_nb.study.budget import Budget, Stopped
+from corral_nb.study.replay import Action, Execution, carry_out_alone
+from corral_nb.study.reply_cache import Charge, ReplyCache, StudyReplyCache
 from corral_nb.suites.suite import Suite
 
 try:
@@ -32,10 +34,10 @@ COLLECT_SECONDS = 0.2
 
 
 class Cluster:
-    def __init__(self, client: Any, suite: Suite, meter: Meter) -> None:
+    def __init__(self, client: Any, suite: Suite, cache: StudyReplyCache) -> None:
         if not isinstance(client, distributed.Client) or client.asynchronous:
             raise TypeError(f"executor must be a dask.distributed.Client that is not asynchronous, not {client!r}.")
-        self._client, self._meter = client, meter
+        self._client, self._cache = client, cache
         self.threads = max(1, sum(client.nthreads().values()))
         self._name = f"corral-nb-{uuid.uuid4().hex}"
         self._suite = copy.copy(suite)
@@ -45,7 +47,9 @@ class Cluster:
         self._collecting = asyncio.Lock()
 
     async def __aenter__(self) -> None:
-        await in_thread(self._client.run_on_scheduler, _open_board, self._name, self._meter.max_cost)
+        await in_thread(
+            self._client.run_on_scheduler, _open_board, self._name, self._cache.max_cost, self._cache.budget
+        )
         self._closed = asyncio.Event()
         self._collector = asyncio.create_task(self._keep_collecting())
 
@@ -66,68 +70,68 @@ class Cluster:
     async def _collect(self, action: Any) -> None:
         async with self._collecting:
             ended, self._ended = self._ended, []
-            purchases = await in_thread(self._client.run_on_scheduler, action, self._name, ended, timeout=60)
-            await asyncio.gather(*(self._meter.record(Purchase(*each)) for each in purchases))
+            ask = partial(self._client.run_on_scheduler, action, self._name, ended, self._cache.is_stopped)
+            await asyncio.gather(*map(self._cache.record, await in_thread(ask, timeout=60)))
 
-    async def carry_out(self, work: Work) -> Trial:
-        stored = {name: await self._meter.replies(name) for name in (work.conversation, work.draw)}
+    async def carry_out(self, action: Action, job: Job, *arguments: Any) -> Execution:
+        stored = {name: await self._cache.load(name) for name in (job.key, job.sample)}
+        cache = (self._name, stored, self._cache.max_cost, self._cache.last_earlier_reply)
         try:
-            packed = cloudpickle.dumps(
-                (dataclasses.replace(work, job=dataclasses.replace(work.job, suite=self._suite)), stored)
-            )
+            packed = cloudpickle.dumps((action, dataclasses.replace(job, suite=self._suite), cache, arguments))
         except Exception as error:
             advice = "Open connections and files in the suite's setup, and not in globals."
             raise TypeError(f"The suite or model cannot be sent to a worker: {error}. {advice}") from error
-        future = self._client.submit(_run_on_worker, packed, self._name, pure=False)
+        future = self._client.submit(_run_on_worker, packed, pure=False)
         self._futures.add(future)
         loop, done = asyncio.get_running_loop(), asyncio.Event()
         future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
         await done.wait()
         self._futures.discard(future)
-        self._ended.append(work.conversation)
+        self._ended.append(job.key)
         await asyncio.shield(self._collect(_collect))
         try:
-            trial = await in_thread(future.result)
+            execution = await in_thread(future.result)
         except distributed.KilledWorker as error:
-            return Trial("setup_error", error=f"The trial killed each worker that took it: {describe_error(error)}")
-        if trial is None:
-            self._meter.may_buy()  # So that the run says why it stopped.
-            raise Stopped
-        return trial
+            cause = f"The trial killed each worker that took it: {describe_error(error)}"
+            return Execution(Trial("setup_error", error=cause))
+        if execution.trial is None and not execution.is_unconfirmed:
+            self._cache.may_send()  # So that the run says why it stopped.
+        return execution
 
 
 @dataclass
 class _Board:
     """Lives on Dask's scheduler. The functions that follow run there."""
 
-    cap: float | None
-    spent: float = 0.0
-    new: list[Any] = field(default_factory=list)
+    max_cost: float | None = None
+    budget: Budget = field(default_factory=Budget)
+    is_stopped: bool = False
+    new: list[Charge] = field(default_factory=list)
     replies: dict[str, Replies] = field(default_factory=dict)  # For a job that is run again, as its worker died.
 
 
-def _open_board(name: str, cap: float | None, dask_scheduler: Any = None) -> None:
-    dask_scheduler.task_metadata[name] = _Board(cap)
+def _open_board(name: str, max_cost: float | None, budget: Budget, dask_scheduler: Any = None) -> None:
+    dask_scheduler.task_metadata[name] = _Board(max_cost, copy.copy(budget))
 
 
-def _collect(name: str, ended: list[str], dask_scheduler: Any = None) -> list[Any]:
-    board = dask_scheduler.task_metadata.get(name) or _Board(None)
+def _collect(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Charge]:
+    board = dask_scheduler.task_metadata.get(name) or _Board()
     for conversation in ended:
         board.replies.pop(conversation, None)
-    new, board.new = board.new, []
+    new, board.new, board.is_stopped = board.new, [], is_stopped
     return new
 
 
-def _close_board(name: str, ended: list[str], dask_scheduler: Any = None) -> list[Any]:
+def _close_board(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Charge]:
     return dask_scheduler.task_metadata.pop(name).new
 
 
-def _post(name: str, purchase: Purchase, dask_scheduler: Any = None) -> None:
+def _post(name: str, charge: Charge, dask_scheduler: Any = None) -> None:
     if board := dask_scheduler.task_metadata.get(name):
-        board.new.append(tuple(purchase))
-        board.spent += math.inf if math.isnan(purchase.cost) else purchase.cost
-        if purchase.reply is not None:
-            board.replies.setdefault(purchase.conversation, {})[purchase.request] = purchase.reply
+        board.new.append(charge)
+        board.budget.add(charge.cost)
+        if charge.reply is not None:
+            board.replies.setdefault(charge.conversation, {})[charge.request] = charge.reply
 
 
 def _posted(name: str, conversation: str, dask_scheduler: Any = None) -> Replies:
@@ -135,33 +139,30 @@ def _posted(name: str, conversation: str, dask_scheduler: Any = None) -> Replies
     return board.replies.get(conversation, {}) if board else {}
 
 
-def _may_buy(name: str, dask_scheduler: Any = None) -> bool:
+def _may_send(name: str, dask_scheduler: Any = None) -> bool:
     board = dask_scheduler.task_metadata.get(name)
-    return board is not None and (board.cap is None or board.spent < board.cap)
+    return board is not None and not board.is_stopped and not board.budget.refusal(board.max_cost)
 
 
-class _WorkerDesk(Desk):
-    def __init__(self, name: str, stored: dict[str, Replies]) -> None:
-        super().__init__()
-        self._client, self._name, self._stored = distributed.get_client(), name, stored
+class _WorkerReplyCache(ReplyCache):
+    def __init__(self, board: str, stored: dict[str, Replies], max_cost: float | None, last_earlier_reply: int) -> None:
+        super().__init__(max_cost, last_earlier_reply)
+        self._client, self._board, self._stored = distributed.get_client(), board, stored
 
     async def _on_board(self, action: Any, *args: Any) -> Any:
-        return await in_thread(self._client.run_on_scheduler, action, self._name, *args)
+        return await in_thread(self._client.run_on_scheduler, action, self._board, *args)
 
-    async def replies(self, conversation: str) -> Replies:
+    async def load(self, conversation: str) -> Replies:
         return {**self._stored[conversation], **await self._on_board(_posted, conversation)}
 
     async def allow(self) -> None:
-        if not await self._on_board(_may_buy):
+        if not await self._on_board(_may_send):
             raise Stopped
 
-    async def record(self, purchase: Purchase) -> None:
-        await self._on_board(_post, purchase)
+    async def record(self, charge: Charge) -> None:
+        await self._on_board(_post, charge)
 
 
-def _run_on_worker(packed: bytes, name: str) -> Trial | None:
-    work, stored = cloudpickle.loads(packed)
-    try:
-        return wait_for(carry_out_alone(work, _WorkerDesk(name, stored)))
-    except Stopped:
-        return None
+def _run_on_worker(packed: bytes) -> Execution:
+    action, job, cache, arguments = cloudpickle.loads(packed)
+    return wait_for(carry_out_alone(action, job, _WorkerReplyCache(*cache), *arguments))

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
 from corral_nb.agent.formats.base import Request, first_request
-from corral_nb.models.model import Model
+from corral_nb.models.model import Model, as_model
 from corral_nb.models.tokens import count_request
-from corral_nb.results.formatting import dollars
+from corral_nb.results.formatting import counted, dollars
 from corral_nb.store.store import Store
-from corral_nb.study.plan import Need, Plan
-from corral_nb.study.stages import wanted
+from corral_nb.study.history import History, Need
+from corral_nb.study.plan import Plan
+from corral_nb.suites.judge import judges_of
 
 # Assumed until the study has trials of its own to go by.
 STEPS = 3
@@ -20,15 +21,18 @@ TOKENS_A_REPLY = 50
 TOKENS_AN_OBSERVATION = 50
 DIFFERENCE_SD = {"between tasks": 0.15, "within a task": 0.51}  # Together 0.33 at three repeats.
 TOKENS_AROUND_A_GRADE = 150
-VERSION_1_NOTE = "The study file has format version 1, which kept no replies to reuse, so its trials are bought again."
+VERSION_1_NOTE = (
+    "The study file has format version 1, which kept no replies to reuse, so its trials are paid for again."
+)
 
 
 @dataclass(frozen=True)
 class Estimate:
     """The new trials, and their tokens and cost. Costs are in dollars, and NaN if a model has no known price.
 
-    `replays` run their tools again on stored replies. They are free unless a tool's result has changed, and cost
-    `replay_cost` if all have. `rescores` execute nothing. `cost` includes a judge's grades of all three kinds.
+    `replays` execute their tools and scorer again on stored replies, and repeat `replayed_calls` calls. They are free
+    unless a result has changed, and cost `replay_cost` if all have. `rescores` are scored again without their tools,
+    under `replay=False`. `cost` includes a judge's first grade of any of these.
     """
 
     trials: int
@@ -40,6 +44,7 @@ class Estimate:
     replay_cost: float = 0.0
     rescores: int = 0
     notes: tuple[str, ...] = ()
+    replayed_calls: int = 0
 
     def __repr__(self) -> str:
         parts = []
@@ -48,7 +53,10 @@ class Estimate:
             parts.append(f"{self.trials:,} trials to run: {tokens}, {dollars(self.cost)}.")
         if self.replays:
             worst = f", then about {dollars(self.replay_cost)} at worst" if self.replay_cost > 0 else ""
-            parts.append(f"{self.replays:,} trials to replay, free unless a tool's result has changed{worst}.")
+            calls = f", which repeats {counted(self.replayed_calls, 'tool call')}" if self.replayed_calls else ""
+            parts.append(
+                f"{counted(self.replays, 'stored trial')} to replay{calls}: free unless a result has changed{worst}."
+            )
         if self.rescores:
             parts.append(f"{self.rescores:,} stored attempts to score again.")
         if parts and self.cost and not self.trials:
@@ -70,25 +78,36 @@ class _Usage:
 
 
 def estimate(plan: Plan, store: Store) -> Estimate:
-    held = store.inventory()
+    history = History(plan, store)
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
-    known: defaultdict[int, list[str]] = defaultdict(list)  # Conversations to go by, in each condition.
-    for slot in wanted(plan, range(len(plan.arms)), held):
-        if (need := plan.need(slot, held)) is not Need.NOTHING:
+    known: defaultdict[tuple[Model, str], list[int]] = defaultdict(list)  # Trials to go by, for a model and a format.
+    ungraded: set[tuple[Need, int]] = set()
+    has_judge, replayed_calls = bool(judges_of(plan.suite.scorer)), 0
+    for slot in plan.wanted(range(len(plan.conditions)), history.score):
+        need, condition = history.need(slot), plan.conditions[slot.condition]
+        if need is not Need.NOTHING:
             waiting[need, slot.condition][slot.task] += 1
-        if need is not Need.TRIAL and len(known[slot.condition]) < 200:
-            known[slot.condition].append(slot.keys.conversation)
+            if has_judge and (need is Need.TRIAL or plan.sample_of(slot) not in history.answered):
+                ungraded.add((need, slot.condition))
+        if stored := history.attempt(slot):
+            known[condition.model, condition.format].append(stored.number)
+            replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.mode == "agent" else 0
+    usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
-    grading, untried = 0.0, dict[Model, None]()
-    for (need, condition), tasks in waiting.items():
-        peers = [each for each in known if plan.arms[each][:2] == plan.arms[condition][:2]]
-        conversations = [name for each in peers for name in known[each]]
-        usage = store.mean_usage(conversations) if conversations else None
+    grading = regrading = 0.0
+    untried: dict[Model, None] = {}
+    for (need, index), tasks in waiting.items():
+        condition = plan.conditions[index]
+        usage = usages.get((condition.model, condition.format))
         if usage is None and need is Need.TRIAL:
-            untried[plan.arms[condition].model] = None
+            untried[condition.model] = None
         steps, reply = _steps_and_reply(plan, usage)
-        totals[need] += _Usage(tasks.total()) if need is Need.SCORING else _usage(plan, condition, tasks, steps, reply)
-        grading += _grading_cost(plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
+        totals[need] += _Usage(tasks.total()) if need is Need.SCORING else _usage(plan, index, tasks, steps, reply)
+        grades = _grading_cost(plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
+        if (need, index) in ungraded:
+            grading += grades
+        else:
+            regrading += grades
     new, replays = totals[Need.TRIAL], totals[Need.REPLAY]
     return Estimate(
         new.trials,
@@ -97,20 +116,19 @@ def estimate(plan: Plan, store: Store) -> Estimate:
         new.cost + grading,
         _detectable_effect(plan),
         replays=replays.trials,
-        replay_cost=replays.cost,
+        replay_cost=replays.cost + regrading,
         rescores=totals[Need.SCORING].trials,
         notes=tuple(_notes(plan, store, new.trials, untried)),
+        replayed_calls=replayed_calls,
     )
 
 
 def caveats(plan: Plan) -> list[str]:
     """How what each model reads would differ from the preview."""
-    preambles: defaultdict[Model, dict[str, Request]] = defaultdict(dict)
-    for condition, arm in enumerate(plan.arms):
-        for task in range(len(plan.suite.tasks)):
-            offer = plan.offer(plan.slot(condition, task, 0))
-            preambles[arm.model][offer.digest] = offer.preamble
-    return [caveat for model, each in preambles.items() for caveat in model.caveats(each.values())]
+    requests: defaultdict[Model, dict[str, Request]] = defaultdict(dict)
+    for condition, preambles in zip(plan.conditions, plan.preambles, strict=True):
+        requests[condition.model] |= {preamble.digest: preamble.request for preamble in preambles}
+    return [caveat for model, distinct in requests.items() for caveat in model.caveats(distinct.values())]
 
 
 def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> Iterator[str]:
@@ -138,19 +156,22 @@ def _steps_and_reply(plan: Plan, usage: tuple[float, float] | None) -> tuple[flo
 
 
 def _usage(plan: Plan, condition: int, tasks: Counter[int], steps: float, reply: float) -> _Usage:
-    model, count = plan.arms[condition].model, tasks.total()
-    jobs = {task: plan.job(plan.slot(condition, task, 0)) for task in tasks}
-    requests = {task: first_request(job.preamble, job.task.messages) for task, job in jobs.items()}
-    sample = next(iter(requests.values()))
-    scale = model.backend.count(sample) / count_request(sample)  # The model's own tokenizer, if known.
-    first = scale * sum(count_request(requests[task]) * repeats for task, repeats in tasks.items())
+    model, count = plan.conditions[condition].model, tasks.total()
+    requests = {
+        task: first_request(plan.preambles[condition][task].request, plan.suite.tasks[task].messages) for task in tasks
+    }
+    counts = {task: count_request(request) for task, request in requests.items()}
+    sample = next(iter(tasks))
+    scale = model.backend.count(requests[sample]) / counts[sample]  # The model's own tokenizer, if known.
+    first = scale * sum(counts[task] * repeats for task, repeats in tasks.items())
     inputs = first * steps + count * (reply + TOKENS_AN_OBSERVATION) * steps * (steps - 1) / 2
     return _Usage(count, inputs, count * steps * reply, model.cost(inputs, count * steps * reply))
 
 
 def _grading_cost(plan: Plan, tasks: Counter[int], tokens_an_attempt: float) -> float:
     cost = 0.0
-    for _, model, _ in plan.snapshot.judges:
+    for judge in judges_of(plan.suite.scorer):
+        model = as_model(judge.model)
         for task, repeats in tasks.items():
             shown = count_request({"messages": plan.suite.tasks[task].messages}) + tokens_an_attempt
             cost += repeats * model.cost(shown + TOKENS_AROUND_A_GRADE, TOKENS_A_REPLY)
@@ -161,5 +182,5 @@ def _detectable_effect(plan: Plan) -> float:
     from corral_nb.results.stats import detectable_effect
 
     variance = DIFFERENCE_SD["between tasks"] ** 2 + DIFFERENCE_SD["within a task"] ** 2 / plan.settings.repeats
-    comparisons = max(1, len(plan.arms) - len(plan.arms) // len(plan.settings.levels))
+    comparisons = max(1, len(plan.conditions) - len(plan.conditions) // len(plan.settings.levels))
     return detectable_effect(variance, len(plan.suite.tasks), comparisons)

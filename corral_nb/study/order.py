@@ -23,7 +23,7 @@ def trial_order(settings: Settings, conditions: Sequence[int], tasks: Sequence[i
 
     Conditions take a new seeded order in each block, so that state left over from a trial cannot favour one.
     """
-    suite, repeats, arms = settings.suite, range(settings.repeats), settings.arms
+    suite, repeats, planned = settings.suite, range(settings.repeats), settings.conditions
     shuffler = random.Random(f"conditions {settings.seed} {tasks[:1]}")
     if suite.tasks_in_order:
         for repeat in repeats:
@@ -31,7 +31,7 @@ def trial_order(settings: Settings, conditions: Sequence[int], tasks: Sequence[i
                 yield from ((condition, task, repeat) for task in tasks)
         return
     # A local model wants one prefix many times running. A server with one trial a task wants different tasks.
-    is_local = any(arms[each].model.backend.shares_prefixes for each in conditions)
+    is_local = any(planned[index].model.backend.shares_prefixes for index in conditions)
     size = BLOCK_OF_TASKS if is_local or suite.one_trial_per_task else 1
     for start in range(0, len(tasks), size):
         for condition in shuffler.sample(conditions, len(conditions)):

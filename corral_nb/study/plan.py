@@ -1,168 +1,226 @@
-"""From a study's settings to each trial's keys and job."""
+"""From a study's settings to each trial's key and job."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
-from corral_nb.store.store import Inventory, Keys
+from corral_nb.store.records import Trial
 from corral_nb.study.draws import Draw, shown_to
-from corral_nb.study.fingerprint import digest
-from corral_nb.study.keys import Snapshot
+from corral_nb.study.keys import digest, model_key
 from corral_nb.study.order import BLOCK_OF_TASKS, task_order, trial_order
-from corral_nb.study.settings import Arm, Settings
+from corral_nb.study.settings import Settings
+from corral_nb.study.task_records import scorer_settings, task_records
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from corral_nb.results.looks import Looks
+    from corral_nb.results.early_stopping import Looks
 
 
 class Slot(NamedTuple):
-    """A place in the plan. Levels that render alike have different slots with the same keys."""
+    """A trial's place in the plan. Conditions that send the same request share the trial."""
 
-    condition: int
+    conditions: Sequence[int]
     task: int
     repeat: int
-    keys: Keys
+    key: str
+
+    @property
+    def condition(self) -> int:
+        return self.conditions[0]
 
 
-class Need(Enum):
-    """What a slot needs, given what the study file holds."""
+class Preamble(NamedTuple):
+    """What the first request starts with, for a set of tools in one format at one level."""
 
-    NOTHING = auto()
-    SCORING = auto()
-    REPLAY = auto()
-    TRIAL = auto()
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A set of tools in one format at one level."""
-
-    tools: tuple[Tool, ...]
-    preamble: Request
-    preamble_json: str
+    request: Request
+    json: str
     digest: str
-    code: str
+
+
+ScoreOf = Callable[[Slot], float | None]  # NaN for a trial with no score, and None for one that has not ended.
 
 
 class Plan:
     """Holds a digest for each task and condition, and makes keys as they are needed, so its size stays small."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.suite, self.arms = settings, settings.suite, settings.arms
-        self.snapshot, self.order = Snapshot(settings), task_order(settings)
-        tasks = self.suite.tasks
+        self.settings, self.suite, self.conditions = settings, settings.suite, settings.conditions
+        self.order, tasks = task_order(settings), self.suite.tasks
+        self.model_keys = {model: model_key(model) for model in settings.models}
+        self.tools = {
+            level.name: [tuple(self.suite.tools_at(task, level)) for task in tasks] for level in settings.levels
+        }
+        # A server's version is the user's word that its stored trials still hold.
+        has_version = self.suite.runs_on_server and self.suite.version is not None
+        self.server = digest(self.suite.name, str(self.suite.version), settings.max_steps) if has_version else None
         self._prompts = [digest(settings.seed, task.id, task.messages) for task in tasks]
-        self.tools = {each.name: [tuple(self.suite.tools_at(task, each)) for task in tasks] for each in settings.levels}
-        self._made: dict[tuple[tuple[Tool, ...], str, int], Offer] = {}
-        self._offers = [
+        self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
+        self.preambles = [  # By condition, then by task.
             [
-                self._offer(arm, shown_to(task, arm.level), tools)
-                for task, tools in zip(tasks, self.tools[arm.level.name], strict=True)
+                self._render(tools, condition.format, shown_to(task, condition.level))
+                for task, tools in zip(tasks, self.tools[condition.level.name], strict=True)
             ]
-            for arm in self.arms
+            for condition in self.conditions
         ]
+        self._sharing = lru_cache(BLOCK_OF_TASKS)(self._find_sharing)
 
-    def _offer(self, arm: Arm, level: Variant, tools: tuple[Tool, ...]) -> Offer:
-        if (name := (tools, arm.format, id(level))) not in self._made:
-            preamble = preamble_of(self.suite, get_format(arm.format), tools, level)
-            text = json.dumps(preamble)
-            self._made[name] = Offer(tools, preamble, text, digest(text), self.snapshot.code(tools))
-        return self._made[name]
+    def _render(self, tools: tuple[Tool, ...], format: str, level: Variant) -> Preamble:
+        if (name := (tools, format, id(level))) not in self._rendered:
+            request = preamble_of(self.suite, get_format(format), tools, level)
+            text = json.dumps(request)
+            self._rendered[name] = Preamble(request, text, digest(text))
+        return self._rendered[name]
+
+    @cached_property
+    def _readings(self) -> list[str]:
+        """For each condition, a digest of all that its tasks are shown."""
+        return [digest([preamble.digest for preamble in row]) for row in self.preambles]
 
     @cached_property
     def baselines(self) -> dict[int, int]:
         """For each condition that reads otherwise than its model's and format's first level, that condition."""
-        levels = len(self.settings.levels)
-        firsts = {each: each - each % levels for each in range(len(self.arms))}
-        return {each: first for each, first in firsts.items() if self._readings[each] != self._readings[first]}
-
-    @cached_property
-    def _readings(self) -> list[str]:
-        return [digest([(offer.digest, offer.code) for offer in row]) for row in self._offers]
+        baselines = {}
+        for condition, reading in enumerate(self._readings):
+            first = condition - condition % len(self.settings.levels)
+            if reading != self._readings[first]:
+                baselines[condition] = first
+        return baselines
 
     @cached_property
     def looks(self) -> Looks | None:
         if self.settings.early_stop is None:
             return None
-        from corral_nb.results.looks import plan_looks
+        from corral_nb.results.early_stopping import plan_looks
 
         if not self.baselines:
             raise ValueError("early_stop compares each level with the first, and these all read alike. Leave it out.")
-        comparisons = len({(first, self._readings[each]) for each, first in self.baselines.items()})
+        comparisons = len({(first, self._readings[level]) for level, first in self.baselines.items()})
         lines = len(set(self.baselines.values()))
         return plan_looks(len(self.order), comparisons, self.settings.early_stop, baselines=lines)
 
-    def offer(self, slot: Slot) -> Offer:
-        return self._offers[slot.condition][slot.task]
+    @cached_property
+    def digest(self) -> str:
+        """The same for two plans that the file would describe alike. Only a run can tell if their code differs."""
+        settings, suite = self.settings, self.suite
+        models = [(model.label, model.price, key) for model, key in self.model_keys.items()]
+        levels = [level.arguments() for level in settings.levels]
+        shape = (
+            models,
+            settings.formats,
+            levels,
+            settings.repeats,
+            self.looks,
+            settings.max_steps,
+            float(settings.timeout),
+        )
+        tasks = [(task.target, task.metadata) for task in task_records(suite)]
+        scoring = suite.scorer_name, scorer_settings(suite), tasks
+        return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings)
 
-    def job(self, slot: Slot) -> Job:
-        offer, settings = self.offer(slot), self.settings
-        format, task = get_format(self.arms[slot.condition].format), self.suite.tasks[slot.task]
-        return Job(self.suite, task, offer.tools, format, offer.preamble, settings.max_steps, settings.timeout)
+    def position(self, condition: int, task: int, repeat: int) -> int:
+        return (task * len(self.conditions) + condition) * self.settings.repeats + repeat
 
-    def draw(self, slot: Slot) -> str:
-        """What tells one repeat of a task from another. It is the same in all conditions."""
-        return digest(self.settings.seed, self.suite.tasks[slot.task].id, self._sample(slot.condition, slot.repeat))
+    def preamble_of(self, slot: Slot) -> Preamble:
+        return self.preambles[slot.condition][slot.task]
 
-    def _sample(self, condition: int, repeat: int) -> int | str:
-        level = self.arms[condition].level
+    def tools_of(self, slot: Slot) -> tuple[Tool, ...]:
+        return self.tools[self.conditions[slot.condition].level.name][slot.task]
+
+    def sample_of(self, slot: Slot) -> str:
+        return digest(
+            self.settings.seed, self.suite.tasks[slot.task].id, self._repeat_name(slot.condition, slot.repeat)
+        )
+
+    def job(self, slot: Slot, stored: Trial | None) -> Job:
+        condition = self.conditions[slot.condition]
+        return Job(
+            suite=self.suite,
+            task=self.suite.tasks[slot.task],
+            tools=self.tools_of(slot),
+            model=condition.model,
+            format=get_format(condition.format),
+            preamble=self.preamble_of(slot).request,
+            max_steps=self.settings.max_steps,
+            timeout=self.settings.timeout,
+            key=slot.key,
+            sample=self.sample_of(slot),
+            stored=stored,
+        )
+
+    def _repeat_name(self, condition: int, repeat: int) -> int | str:
+        level = self.conditions[condition].level
         return f"draw {level.number}, repeat {repeat}" if isinstance(level, Draw) else repeat
 
-    def _stem(self, condition: int, task: int) -> tuple[str, str, str]:
-        offer = self._offers[condition][task]
-        return self.snapshot.models[self.arms[condition].model], offer.digest, offer.code
+    def _key(self, condition: int, task: int, repeat: int) -> str:
+        model, preamble = self.model_keys[self.conditions[condition].model], self.preambles[condition][task]
+        return digest(model, preamble.digest, self._prompts[task], self._repeat_name(condition, repeat))
+
+    def _find_sharing(self, task: int) -> list[list[int]]:
+        """For each condition, all that send the same request for this task."""
+        if self.suite.tasks_in_order:  # Each round of a chain must run every task.
+            return [[condition] for condition in range(len(self.conditions))]
+        by_key: dict[str, list[int]] = {}
+        groups = [by_key.setdefault(self._key(condition, task, 0), []) for condition in range(len(self.conditions))]
+        for condition, group in enumerate(groups):
+            group.append(condition)
+        return groups
 
     def slot(self, condition: int, task: int, repeat: int) -> Slot:
-        model, preamble, code = self._stem(condition, task)
-        conversation = digest(model, preamble, self._prompts[task], self._sample(condition, repeat))
-        trial = digest(conversation, code, self.snapshot.scoring[task])
-        return Slot(condition, task, repeat, Keys(conversation, code, trial))
+        return Slot(self._sharing(task)[condition], task, repeat, self._key(condition, task, repeat))
 
-    def rows(self) -> Iterator[tuple[int, int, int, str]]:
-        """Every slot, as the study file lists it."""
-        for task, condition, repeat in product(self.order, range(len(self.arms)), range(self.settings.repeats)):
-            yield condition, task, repeat, self.slot(condition, task, repeat).keys.trial
+    def slots(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
+        """One for each trial, in the order in which they run."""
+        if isinstance(self.settings.levels[0], Draw):
+            yield from self._slots_of_draws(conditions, tasks)
+            return
+        wanted = set(conditions)
+        for condition, task, repeat in trial_order(self.settings, conditions, tasks):
+            first_wanted = next(other for other in self._sharing(task)[condition] if other in wanted)
+            if condition == first_wanted:
+                yield self.slot(condition, task, repeat)
 
-    def trials(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
-        """One slot for each key, in the order in which they run."""
+    def _slots_of_draws(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
+        """No two share a trial. Tasks that read alike go together, for a model's prefix cache."""
+        for condition in conditions:
+            for _, task in sorted((self.preambles[condition][task].digest, task) for task in tasks):
+                yield Slot([condition], task, 0, self._key(condition, task, 0))
 
-        if isinstance(self.settings.levels[0], Draw):  # Tasks that read alike go together, for a model's prefix cache.
-            return (
-                self.slot(condition, task, 0)
-                for condition in conditions
-                for task in sorted(tasks, key=lambda task: self._offers[condition][task].digest)
-            )
+    def stages(self, conditions: Sequence[int], score_of: ScoreOf) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+        """The conditions and tasks up to each planned look. The scores when a stage is asked for decide who is in it.
 
-        @lru_cache(BLOCK_OF_TASKS)
-        def distinct(task: int) -> set[int]:
-            return set({self._stem(each, task): each for each in reversed(conditions)}.values())
+        A decision rests on the scores in the plan's order alone, so neither a kill nor the order of replies moves it.
+        """
+        if self.looks is None:
+            yield conditions, self.order
+            return
+        baselines = {level: first for level, first in self.baselines.items() if level in conditions}
+        means: dict[int, list[float]] = {condition: [] for condition in conditions}
+        for start, end in pairwise([0, *self.looks.counts]):
+            going = sorted(self.looks.going_on(baselines, means))
+            yield going, self.order[start:end]
+            for condition in going:
+                if len(means[condition]) == start:
+                    means[condition] += self._means(condition, self.order[start:end], score_of)
 
-        places = trial_order(self.settings, conditions, tasks)
-        return (self.slot(condition, task, repeat) for condition, task, repeat in places if condition in distinct(task))
+    def wanted(self, conditions: Sequence[int], score_of: ScoreOf) -> Iterator[Slot]:
+        """Each trial that a run may yet need, or has needed."""
+        for stage in self.stages(conditions, score_of):
+            yield from self.slots(*stage)
 
-    def need(self, slot: Slot, held: Inventory) -> Need:
-        keys = slot.keys
-        if keys.trial in held.scored:
-            return Need.NOTHING
-        if (keys.conversation, keys.code) in held.attempts and self.snapshot.can_rescore(self.offer(slot).tools):
-            return Need.SCORING
-        return Need.REPLAY if keys.conversation in held.conversations else Need.TRIAL
-
-    def digest(self) -> str:
-        """The same for two plans that have the same trials under the same names, at the same prices."""
-        settings, snapshot = self.settings, self.snapshot
-        models = [(model.label, model.price, key) for model, key in snapshot.models.items()]
-        levels = [level.arguments() for level in settings.levels]
-        shape = self.suite.name, models, settings.formats, levels, settings.repeats, self.looks
-        return digest(shape, self._prompts, snapshot.scoring, self._readings)
+    def _means(self, condition: int, tasks: Sequence[int], score_of: ScoreOf) -> Iterator[float]:
+        """Each task's mean score, up to the first task with a trial that has not ended."""
+        for task in tasks:
+            ended = [score_of(self.slot(condition, task, repeat)) for repeat in range(self.settings.repeats)]
+            if None in ended:
+                return
+            scores = [score for score in ended if score is not None and not math.isnan(score)]
+            yield math.fsum(scores) / len(scores) if scores else math.nan

@@ -6,15 +6,15 @@ import asyncio
 import concurrent.futures
 import contextlib
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.background import background_loop, in_thread, submit
+from corral_nb.background import background_loop, submit
 from corral_nb.store.store import Store
-from corral_nb.study.clerk import Clerk
 from corral_nb.study.plan import Plan
-from corral_nb.study.record import describe
+from corral_nb.study.reply_cache import RunState
 from corral_nb.study.scheduler import Scheduler
+from corral_nb.study.store_writer import StoreWriter
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
@@ -23,13 +23,10 @@ if TYPE_CHECKING:
 class Run:
     """Made by `Study.start`. Await it or call `wait` for the results; `results` has those so far."""
 
-    def __init__(self, plan: Plan, store: Store) -> None:
-        self._store, self._clerk, self._snapshot = store, Clerk(store), plan.snapshot
-        self._scheduler = Scheduler(plan, store, self._clerk)
-        self.progress, digest = self._scheduler.progress, plan.digest()
-        with store.transaction():
-            self._plan = store.find_plan(digest) or store.add_plan(digest, describe(plan), plan.rows())
-            store.add_start(self._plan, self.progress.total)
+    def __init__(self, plan: Plan, store: Store, state: RunState) -> None:
+        self._store, self._writer = store, StoreWriter(store)
+        self._scheduler = Scheduler(plan, self._writer, state)
+        self.progress = self._scheduler.progress
         self._task: asyncio.Task[None] | None = None
         self._cancelled = False
         self._future = submit(self._run())
@@ -42,12 +39,17 @@ class Run:
                 with contextlib.suppress(asyncio.CancelledError):
                     await self._task
         finally:
-            await self._clerk.close()
-            if self.progress.total:
-                await in_thread(self._snapshot.note_what_the_run_changed)
+            try:
+                await self._writer.do(self._scheduler.plan_writer.end)
+            finally:
+                await self._writer.close()
+
+    def stop(self) -> None:
+        """Send no further request. Those under way are waited for, and their replies kept."""
+        self._scheduler.cache.is_stopped = True
 
     def cancel(self) -> None:
-        """Stop. Finished trials are kept. Those under way are torn down, and keep the replies that they have."""
+        """Stop at once. Finished trials are kept. Those under way are torn down, and keep their replies."""
 
         def stop() -> None:
             if self._task and not self._task.cancelling():
@@ -64,6 +66,16 @@ class Run:
         """Wait for the end without reading the results, and return whether it came."""
         return bool(concurrent.futures.wait([self._future], timeout).done)
 
+    def follow(self, show: Callable[[], None]) -> None:
+        """Wait for the end, and call `show` as the run goes."""
+        try:
+            while not self.join(0.2):
+                show()
+        finally:
+            self.cancel()  # After Ctrl-C, this frees the file for the next run.
+            self.join()
+        show()
+
     def wait(self, timeout: float | None = None) -> Results:
         """The results, once the run has ended. An error that stopped it is raised here."""
         if not self.join(timeout):
@@ -75,7 +87,7 @@ class Run:
     def results(self) -> Results:
         from corral_nb.results.results import read_results
 
-        return read_results(self._store, self._plan)
+        return read_results(self._store, self._scheduler.plan_writer.number)
 
     def __await__(self) -> Generator[Any, None, Results]:
         yield from asyncio.shield(asyncio.wrap_future(self._future)).__await__()

@@ -12,15 +12,15 @@ from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
 
 
-class Arm(NamedTuple):
-    """A condition as objects."""
+class LiveCondition(NamedTuple):
+    """A condition as objects. The study file and the results know it by their names."""
 
     model: Model
     format: str
     level: Variant
 
     @property
-    def condition(self) -> Condition:
+    def names(self) -> Condition:
         return Condition(self.model.label, self.format, self.level.name)
 
 
@@ -38,7 +38,8 @@ class Settings:
     seed: int
     executor: Any
     early_stop: float | None
+    replay: bool | None
 
     @property
-    def arms(self) -> list[Arm]:
-        return [Arm(*each) for each in product(self.models, self.formats, self.levels)]
+    def conditions(self) -> list[LiveCondition]:
+        return [LiveCondition(*parts) for parts in product(self.models, self.formats, self.levels)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,15 +16,17 @@ from corral_nb.background import wait_for
 from corral_nb.models.model import Model, as_model
 from corral_nb.results.formatting import counted
 from corral_nb.store.store import Store
-from corral_nb.study.asking import Answer, ask
-from corral_nb.study.bar import follow, show_progress
+from corral_nb.study.asking import Answer, ask_and_store
+from corral_nb.study.budget import Budget, require_price
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
-from corral_nb.study.keys import judges_of
-from corral_nb.study.meter import Progress
+from corral_nb.study.keys import model_key
 from corral_nb.study.plan import Plan
+from corral_nb.study.progress import Progress, show_progress
 from corral_nb.study.record import describe
+from corral_nb.study.reply_cache import RunState
 from corral_nb.study.run import Run
 from corral_nb.study.settings import Settings
+from corral_nb.suites.judge import judges_of
 from corral_nb.suites.load import load_suite
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
@@ -32,6 +34,8 @@ from corral_nb.tools.tool import require_unique
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
+
+MOST_TRIALS = 5_000_000
 
 
 class Study:
@@ -43,7 +47,7 @@ class Study:
         levels: Levels and variants; by default all nine levels.
         formats: Any of native, json, react and xml.
         repeats: Trials of each task in each condition.
-        path: The study file. No reply in it is bought again. None keeps the study in memory.
+        path: The study file. No request whose reply it holds is sent again. None keeps the study in memory.
         max_steps: Requests allowed in a trial.
         timeout: Seconds allowed for each request and each tool call; for a setup or a scorer, at least 60.
         concurrency: Trials at once for each model; by default 8, or 1 for `local` and functions.
@@ -52,6 +56,8 @@ class Study:
         executor: A `dask.distributed.Client` to run the trials on.
         early_stop: The difference in score too small to matter. Each level then stops, at a planned look, once it is
             shown to be better than the first level, worse, or within this much of it.
+        replay: Each run executes the tools and the scorer again on the stored replies, and stops before paying if a
+            tool's results vary by themselves. False executes no tool for a stored trial. True pays for any change.
     """
 
     def __init__(
@@ -70,6 +76,7 @@ class Study:
         seed: int = 0,
         executor: Any = None,
         early_stop: float | None = None,
+        replay: bool | None = None,
     ) -> None:
         if isinstance(suite, list | tuple):
             raise TypeError(
@@ -90,16 +97,26 @@ class Study:
         require_unique("model label", [model.label for model in self.models])
         require_unique("level or variant name", [level.name for level in self.levels])
         require_unique("format", self.formats)
+        if not isinstance(replay, bool | None):
+            raise TypeError(f"replay is True, False or None, not {replay!r}.")
+        self.replay = replay
+        if (trials := self._count_conditions() * len(self.suite.tasks) * self.repeats) > MOST_TRIALS:
+            raise ValueError(
+                f"This study has {trials:,} trials, and one can have at most {MOST_TRIALS:,}. "
+                "Give it fewer repeats or conditions, or take suite.sample(n)."
+            )
         for level in self.levels:
             self.suite.check_variant(level)
         self.early_stop = early_stop
         if early_stop is not None:
             self._check_early_stop(early_stop)
+        self._file = None if path is None else Path(path).expanduser().resolve()  # The working folder may change.
         self._memory = Store(None)
+        self._shared_state: RunState | None = None
         self._runs: list[Run] = []
 
     def _check_early_stop(self, margin: float) -> None:
-        from corral_nb.results.looks import plan_looks
+        from corral_nb.results.early_stopping import plan_looks
 
         if self.suite.tasks_in_order:
             raise ValueError("early_stop needs tasks in a random order, and these run in a chain. Leave it out.")
@@ -110,22 +127,33 @@ class Study:
         arguments = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         study = Study(**{**arguments, **changes})
         study._memory, study._runs = self._memory, self._runs
+        if study.path == self.path:
+            study._file, study._shared_state = self._file, self._shared_state
+        elif self._shared_state:
+            study._shared_state = RunState(self._shared_state.budget)
         return study
+
+    @property
+    def file(self) -> Path | None:
+        """Where `path` led when the study was made."""
+        return self._file
+
+    def _count_conditions(self) -> int:
+        return len(self.models) * len(self.formats) * len(self.levels)
 
     def _open(self) -> contextlib.closing[Store]:
         """The study's store for reading; an empty one if nothing has run."""
-        file = None if self.path is None else Path(self.path).expanduser()
-        if file is None:
+        if (file := self._file) is None:
             return contextlib.closing(self._memory)
         return contextlib.closing(Store(file if file.exists() and file.stat().st_size else None))
 
     def _settings(self) -> Settings:
-        return Settings(**{each.name: getattr(self, each.name) for each in dataclasses.fields(Settings)})
+        return Settings(**{part.name: getattr(self, part.name) for part in dataclasses.fields(Settings)})
 
     def _open_to_write(self) -> Store:
         if self.path is None and not all(run.done for run in self._runs):
             raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
-        return self._memory if self.path is None else Store(self.path, write=True)
+        return self._memory if self.path is None else Store(self._file, write=True)
 
     def estimate(self) -> Estimate:
         """The trials still to run and to replay, their cost, and the smallest effect that the design can detect."""
@@ -134,49 +162,67 @@ class Study:
 
     @property
     def results(self) -> Results:
-        """What the study file holds of this very study, without running it."""
+        """This study's last run, as the file has it. Nothing is executed, so an edit since then is not seen."""
         from corral_nb.results.results import read_results
 
         plan = Plan(self._settings())
         with self._open() as store:
-            number = store.find_plan(plan.digest())
+            number = store.find_plan(plan.digest)
             return read_results(store, number, None if number else describe(plan))
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""
         self.suite.check_runnable()
         with self._open() as earlier:  # A file that is no study is refused before any download.
-            is_version_1 = earlier.version == 1
-        for model in self.models:
-            model.prepare(native="native" in self.formats)
-        for judge in judges_of(self.suite.scorer):  # Before the plan, whose keys hold a local judge's weights.
-            as_model(judge.model).prepare(native=False)
+            is_version_1, answered = earlier.version == 1, earlier.conversations()
+        plan = self._prepare(answered)
         self._warn_of_lint()
-        plan = Plan(self._settings())
-        _check_prices(plan.snapshot.every_model, self.max_cost)
         for caveat in [*caveats(plan), *_twins(plan)]:
             warnings.warn(caveat, stacklevel=2)
         if is_version_1:
             warnings.warn(f"{VERSION_1_NOTE} This run upgrades it, and its earlier plans stay whole.", stacklevel=2)
         store = self._open_to_write()
         try:
-            self._runs[:] = [Run(plan, store)]
+            self._runs[:] = [Run(plan, store, self._shared_state or RunState())]
         except BaseException:
             store.close()
             raise
         return self._runs[0]
 
+    def _prepare(self, answered: set[str]) -> Plan:
+        """Get those models ready that have a trial to start, so that a replay needs no download and no key."""
+        plan = Plan(self._settings())
+        for model in self.models:
+            conditions = [index for index, condition in enumerate(plan.conditions) if condition.model is model]
+            if any(slot.key not in answered for slot in plan.slots(conditions, plan.order)):
+                model.prepare(native="native" in self.formats)
+            require_price(model, self.max_cost)
+        for judge in judges_of(self.suite.scorer):
+            as_model(judge.model).prepare(native=False)
+            require_price(as_model(judge.model), self.max_cost)
+        is_current = all(model_key(model) == key for model, key in plan.model_keys.items())
+        return plan if is_current else Plan(self._settings())  # A local model's key holds the weights, once fetched.
+
     def run(self) -> Results:
-        """Run the trials that are not in the study file yet, with a progress bar, and return the results."""
+        """Run the new trials and replay the stored ones, with a progress bar, and return the results."""
         from tqdm.auto import tqdm
 
         run = self.start()
         progress = run.progress
+        if progress.replayed_calls:
+            calls = counted(progress.replayed_calls, "tool call")
+            print(f"Replaying the stored trials repeats {calls}. Study(replay=False) skips them.", file=sys.stderr)
         with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
-            follow(run, lambda: _show(progress, bar))
+            run.follow(lambda: _show(progress, bar))
         results = run.wait()
         if progress.stopped_because:
             warnings.warn(f"The run stopped early: {progress.stopped_because}. Run again to go on.", stacklevel=2)
+        if progress.failed_replays:
+            trials = counted(len(progress.failed_replays), "stored trial")
+            cause = progress.failed_replays[0]
+            warnings.warn(
+                f"{trials} could not be replayed, so the earlier scores stand unchecked. {cause}", stacklevel=2
+            )
         if progress.unscored:
             from corral_nb.reporting.notes import unscored_note
 
@@ -187,38 +233,53 @@ class Study:
         """Of every mistake, and of a routine note only where it bears on this study."""
         tagged = {level.level for level in self.levels if not level.has_changes} - {"minimal", "full"}
         matters = {"flat-levels": len(tagged) > 1, "long-description": "native" in self.formats}
-        findings = [each for each in self.suite.lint() if each.severity == "mistake" or matters.get(each.code)]
+        findings = [found for found in self.suite.lint() if found.severity == "mistake" or matters.get(found.code)]
         if findings:
-            findings.sort(key=lambda each: each.severity != "mistake")
+            findings.sort(key=lambda found: found.severity != "mistake")
             count = counted(len(findings), "finding")
             warnings.warn(f"cn.lint(suite) has {count} for this study. The first: {findings[0]}", stacklevel=3)
 
     def __repr__(self) -> str:
-        conditions = len(self.models) * len(self.formats) * len(self.levels)
+        conditions = self._count_conditions()
         return f"<Study of {self.suite.name}: {conditions} conditions x {len(self.suite.tasks)} tasks x {self.repeats}>"
 
 
+def one_run(study: Study, spent: float = 0.0) -> Study:
+    """A copy whose starts, and those of its own copies, count as one run.
+
+    They have one budget, of which `spent` is gone. They share a function's replies, and do not execute a trial twice,
+    so they must not differ in their tools, scorer or targets.
+    """
+    shared = study.replace()
+    shared._shared_state = RunState(Budget(spent))
+    return shared
+
+
+def set_note(study: Study, note: Any) -> None:
+    """Have the later starts of a study from `one_run` keep JSON data in the file. It comes back as `Design.note`."""
+    assert study._shared_state
+    study._shared_state.note = note
+
+
+def spent_since(study: Study, timestamp: float) -> float:
+    """The dollars that the file's runs have spent, of those that started since then."""
+    with study._open() as store:
+        return store.spent_since(timestamp)
+
+
 def ask_once(study: Study, model: Any, messages: list[dict[str, Any]], *, repeat: int = 0) -> Answer:
-    """Ask a model under a study's seed, timeout and max_cost. The reply is kept in its file, and bought only once."""
-    settings = dataclasses.replace(study._settings(), models=[as_model(model)])
-    settings.models[0].prepare(native=False)
-    _check_prices(settings.models, settings.max_cost)
-    return wait_for(ask(settings, study._open_to_write(), messages, repeat))
-
-
-def _check_prices(models: Iterable[Model], max_cost: float | None) -> None:
-    for model in models:
-        if max_cost is not None and math.isnan(model.cost(1, 1)):
-            raise ValueError(
-                f"max_cost cannot be kept, since the price of {model.label} is unknown. Give it as "
-                "cn.Model(..., price=(input, output)), in dollars for a million tokens."
-            )
+    """Ask a model under a study's seed, timeout and max_cost. The reply is kept in its file, and paid for only once."""
+    model = as_model(model)
+    model.prepare(native=False)
+    require_price(model, study.max_cost)
+    state = study._shared_state or RunState()
+    return wait_for(ask_and_store(study._settings(), study._open_to_write(), state, model, messages, repeat))
 
 
 def _twins(plan: Plan) -> Iterator[str]:
     """A gateway may choose the model by a key, which no trial's key can hold."""
     first: dict[str, Model] = {}
-    for model, key in plan.snapshot.models.items():
+    for model, key in plan.model_keys.items():
         if first.setdefault(key, model) is not model:
             yield (
                 f"{first[key].label} and {model.label} differ at most in their credentials, so they share their "

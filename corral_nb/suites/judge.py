@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 import pydantic_core
 
+from corral_nb.credentials import redact_data
 from corral_nb.suites.task import Attempt
 
 _INSTRUCTIONS = """You grade an agent's attempt at a task by this rubric:
@@ -27,12 +29,17 @@ class Judge:
     model: Any
     rubric: str
 
+    @property
+    def settings(self) -> dict[str, str]:
+        name = getattr(self.model, "label", None) or getattr(self.model, "__name__", type(self.model).__name__)
+        return {"rubric": self.rubric, "model": self.model if isinstance(self.model, str) else name}
+
     def __call__(self, attempt: Attempt) -> tuple[float, str]:
         if attempt.ask is None:
             raise ValueError("A judge asks its model through a study. Give it to a suite as the scorer.")
         messages = [
             {"role": "system", "content": _INSTRUCTIONS.format(rubric=self.rubric)},
-            {"role": "user", "content": _material(attempt)},
+            {"role": "user", "content": _material(attempt.as_stored or attempt)},
         ]
         return attempt.ask(self.model, messages, read_grade)
 
@@ -52,6 +59,17 @@ def judge(model: Any, rubric: str) -> Judge:
     return Judge(model, rubric.strip())
 
 
+def judges_of(scorer: Any) -> list[Judge]:
+    """For an estimate: the scorer itself if it is one, or else those that it names."""
+    if not inspect.isfunction(scorer):
+        return [scorer] if isinstance(scorer, Judge) else []
+    try:
+        variables = inspect.getclosurevars(scorer)
+    except ValueError:  # It names a variable that has no value yet.
+        return []
+    return [value for value in (*variables.nonlocals.values(), *variables.globals.values()) if isinstance(value, Judge)]
+
+
 def _material(attempt: Attempt) -> str:
     results = [turn["content"] for turn in attempt.transcript if turn["role"] == "tool" and "error" in turn]
     calls: list[dict[str, Any]] = [{"name": call.name, "arguments": call.arguments} for call in attempt.calls]
@@ -60,7 +78,7 @@ def _material(attempt: Attempt) -> str:
     material = {"task": attempt.task.prompt, "calls": calls, "answer": attempt.answer}
     if attempt.task.target is not None:
         material["reference"] = pydantic_core.to_jsonable_python(attempt.task.target, fallback=str)
-    return json.dumps(material, ensure_ascii=False, indent=1)
+    return json.dumps(redact_data(material), ensure_ascii=False, indent=1)
 
 
 def read_grade(text: str) -> tuple[float, str]:

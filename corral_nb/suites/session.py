@@ -17,9 +17,11 @@ from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
 from corral_nb.sources.mcp.server import STATE_KEY
 from corral_nb.sources.mcp.trials import TrialServers
+from corral_nb.suites.ids import Ids
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
+from corral_nb.tools.adapters.results import readable
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import BadArguments, Tool
 
@@ -90,7 +92,9 @@ class Session:
         try:
             bound = self.tools[call.name].bind(call.arguments, self.state)
             result = await self._worker.call(bound, timeout=self.timeout)
-            return result if isinstance(result, Observation) else Observation(clip(_as_text(result)))
+            if isinstance(result, Observation):  # A remote suite's.
+                return Observation(redact(result.text), result.error)
+            return Observation(clip(redact(_as_text(result))))
         except BadArguments as error:
             return _bad_arguments(call, error)
         except Hung as error:
@@ -103,11 +107,13 @@ class Session:
             return Observation(clip(redact(f"Error: {call.name} raised {describe_error(error)}")), "tool_error")
 
     async def score(
-        self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult
+        self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult, ids: Ids | None = None
     ) -> tuple[float, str | None]:
-        """The score, and the scorer's reason."""
+        """The score, and the scorer's reason. The scorer reads this execution's `ids`, which its state holds."""
         tools, ask = tuple(self.tools.values()), self._blocking(consult)
         attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
+        if ids:
+            attempt = attempt.with_fresh_ids(ids.to_fresh)
         was_stuck = self._worker.is_stuck
         try:
             verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
@@ -117,7 +123,8 @@ class Session:
             if was_stuck and self.state:  # The agent's call caused this, and what the agent causes counts.
                 return 0.0, clip(redact(f"A call that timed out still held the state: {describe_error(error)}"))
             raise ScorerFault(f"The scorer failed: {describe_error(error)}") from error
-        return _read_verdict(verdict)
+        score, reason = _read_verdict(verdict)
+        return score, ids.to_stored(reason) if ids and reason else reason
 
     def _blocking(self, consult: Consult) -> AskModel:
         """For a plain function, so that a scorer of the user's can call a judge and work on with its grade."""
@@ -177,6 +184,7 @@ def _bad_arguments(call: Call, error: BadArguments) -> Observation:
 
 
 def _as_text(result: Any) -> str:
+    result = readable(result)
     if isinstance(result, str):
         return result
     if isinstance(result, dict | list | tuple):

@@ -31,15 +31,16 @@ class Suite:
             Code after a `yield` is the teardown, and always runs.
         mode: `agent` runs the loop. `first_reply` makes one request, executes nothing, and scores its calls.
         system: Starts the system message, before the tools' documentation. An MCP server's instructions follow it.
-        version: Change it when a file or a service that the code reads has changed, so that trials are replayed.
+        version: Kept in the study file. Files with different versions of a suite are not joined.
         max_concurrency: The most trials that may run at once.
     """
 
-    is_remote = False
+    runs_on_server = False
     takes_variants = True
     cancel_grace_seconds = 3.0  # How long a cancelled trial's teardown waits for a call under way.
     one_trial_per_task = False
     tasks_in_order = False
+    before_run: Callable[[], None] | None = None  # A suite file puts its folder first on the import path.
     _loaded: tuple[str, list[Any]] | None = None
 
     def __init__(
@@ -90,6 +91,17 @@ class Suite:
         return [*options, *self.tools, *self.tasks]
 
     @property
+    def scorer_name(self) -> str:
+        return getattr(self.scorer, "__name__", type(self.scorer).__name__)
+
+    @property
+    def may_read_leftovers(self) -> bool:
+        """Whether the scorer could see what another trial's tools left. Ours read nothing but the attempt."""
+        scorer = getattr(self.scorer, "func", self.scorer)  # A partial's.
+        is_ours = str(getattr(scorer, "__module__", "")).startswith("corral_nb.")
+        return self.mode == "agent" and self.setup is None and not is_ours
+
+    @property
     def all_tools(self) -> list[Tool]:
         """Every tool that some task is offered."""
         return list(dict.fromkeys(tool for task in self.tasks for tool in self.tools_for(task)))
@@ -117,11 +129,6 @@ class Suite:
     def forfeit(self, state: Mapping[str, Any]) -> None:
         """Learn that a trial scores 0 through the agent's own failure, without the scorer being asked."""
 
-    def what_runs(self, tools: Sequence[Tool]) -> list[Any]:
-        """All that turns a model's replies into an attempt. A change in any of it replays the trial."""
-        executed = tools if self.mode == "agent" else [sorted(tool.verbatim) for tool in tools]
-        return [self.setup, self.mode, str(self.version), *executed]
-
     def has_state(self, tools: Sequence[Tool]) -> bool:
         """Whether a trial has a state of its own, which a scorer may read and only a replay brings back."""
         has_setup = self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
@@ -130,6 +137,8 @@ class Suite:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Held for as long as a run lasts."""
+        if self.before_run:
+            self.before_run()
         async with keeping_servers(self._given_tools):
             yield
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from corral_nb.credentials import redact, redact_data
 from corral_nb.tools.tool import Tool, as_tools
 
 
@@ -43,8 +44,8 @@ class Task:
     @property
     def messages(self) -> list[dict[str, Any]]:
         if isinstance(self.prompt, str):
-            return [{"role": "user", "content": self.prompt}]
-        return [dict(message) for message in self.prompt]
+            return [{"role": "user", "content": redact(self.prompt)}]
+        return redact_data(self.prompt)
 
     def copy(self) -> Task:
         """A trial's own, so that what it changes in the metadata or the target reaches no other trial."""
@@ -111,3 +112,11 @@ class Attempt:
     tools: Sequence[Tool] = ()
     transcript: Sequence[Mapping[str, Any]] = ()
     ask: AskModel | None = field(default=None, repr=False)
+    # In a replay whose tools made new ids: the attempt with the old ones, so that a judge's stored grade fits.
+    as_stored: Attempt | None = field(default=None, init=False, repr=False)
+
+    def with_fresh_ids(self, to_fresh: Callable[[Any], Any]) -> Attempt:
+        transcript = to_fresh(self.transcript)
+        fresh = replace(self, answer=to_fresh(self.answer), calls=calls_in(transcript), transcript=transcript)
+        object.__setattr__(fresh, "as_stored", self)  # Not an argument, so a scorer's edited copy does not keep it.
+        return fresh

@@ -16,8 +16,10 @@ def noisy(request):
     return "42" if random.Random(f"{task} {'whole grams' in system}").random() < chance else "7"
 
 
-def study_of(model=noisy, tasks=200, **options):
-    return make_study(model, make_suite(tasks), **{"levels": LEVELS, "early_stop": 0.1, **options})
+def study_of(price=None, tasks=200, **options):
+    return make_study(
+        cn.Model(noisy, price=price, reuse=True), make_suite(tasks), **{"levels": LEVELS, "early_stop": 0.1, **options}
+    )
 
 
 def bought(results):
@@ -31,13 +33,14 @@ def test_each_level_stops_when_it_is_decided_and_the_baseline_with_the_last():
     tasks = bought(run.wait())
     assert tasks["detailed"] == tasks["workflow"] < tasks["brief"] == tasks["minimal"] < 100
     assert run.progress.done == run.progress.total == run.progress.requests == tasks["detailed"] + 2 * tasks["brief"]
-    assert study.estimate().trials == study.start().progress.total == 0
+    again = study.start()
+    assert bought(again.wait()) == tasks and study.estimate().trials == again.progress.requests == 0
 
 
 @pytest.mark.filterwarnings("ignore:The run stopped early")
 def test_it_buys_the_same_trials_at_any_concurrency_and_after_stops():
     whole = study_of().run()
-    pieces = study_of(cn.Model(noisy, price=(0, 1e6)), concurrency=7, max_cost=100)
+    pieces = study_of((0, 1e6), concurrency=7, max_cost=100)
     runs = 0
     while pieces.estimate().trials:
         results, runs = pieces.run(), runs + 1

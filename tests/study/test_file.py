@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+import uuid
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ def check_sample(results):
     assert (asked["repairs"], observed["content"], answered["content"]) == (["stringified_value"], "42", "42")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_file_of_each_version_opens_whole_and_reading_leaves_it_as_it_is(version):
     shutil.copy(sample := DATA / f"study-v{version}.db", "s.db")
     check_sample(cn.load_results("s.db", plan=1))
@@ -64,20 +65,34 @@ def test_a_version_2_file_describes_its_plans_and_holds_its_replies():
     )
     assert "Puts an item" in design.documentation("t0", "brief")["weigh"] and design.max_steps == 10
     with contextlib.closing(Store("s.db")) as store:
-        replies = [store.replies(each).values() for each in store.inventory().conversations]
+        replies = [store.replies(name).values() for name in store.conversations()]
     assert [[reply["message"]["content"] for reply in each][1:] for each in replies] == [["42"]] * 8
+
+
+def test_a_version_2_file_lends_its_replies_and_grades_though_its_tool_makes_ids():
+    def weigh(item: str) -> str:
+        """Weigh. [BRIEF] On a scale. [/BRIEF]"""
+        return f"42, receipt {uuid.uuid4()}"
+
+    shutil.copy(DATA / "study-v2-endpoint.db", "s.db")
+    model = cn.Model("endpoint/mock", api_base="http://127.0.0.1:48151/v1", price=(1, 1))
+    suite = make_suite(tools=[weigh], scorer=cn.scorers.judge(model, "Any."))
+    levels, formats = ["minimal", "brief"], ["native", "json"]
+    results = make_study(model, suite, levels=levels, formats=formats, path="s.db", max_cost=0).run()
+    assert results.trials[["score", "calls"]].to_numpy().tolist() == [[0.5, 1]] * 8
+    assert results.plans()["finished"].tolist() == [8, 8] and not results.design.unreplayed
 
 
 @pytest.mark.parametrize("journal", ["DELETE", "WAL"])
 def test_a_version_1_file_is_continued_after_a_warning_and_keeps_its_plan(journal):
     shutil.copy(DATA / "study-v1.db", "s.db")
     run_sql("s.db", f"PRAGMA journal_mode = {journal}")
-    study = make_study(Scripted(), path="s.db")
-    assert "bought again" in repr(study.estimate())
-    with pytest.warns(UserWarning, match="bought again"):
+    study = make_study(cn.Model(Scripted(), reuse=True), path="s.db")
+    assert "paid for again" in repr(study.estimate())
+    with pytest.warns(UserWarning, match="paid for again"):
         assert study.run().plans()["finished"].tolist() == [8, 2]
     check_sample(cn.load_results("s.db", plan=1))
-    assert study.estimate().trials == 0 and "bought again" not in repr(study.estimate())
+    assert study.estimate().trials == 0 and "paid for again" not in repr(study.estimate())
 
 
 def test_every_plan_keeps_its_scores_and_can_be_shown(capsys):

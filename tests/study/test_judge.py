@@ -43,7 +43,7 @@ def test_a_scorer_can_work_on_with_a_grade_and_an_edit_to_it_asks_nothing(llm, j
 
 
 def test_the_cap_and_the_estimate_cover_the_judge(llm, judge):
-    study = make_study(cn.Model(agent(), price=(0, 0)), make_suite(5, scorer=judge), max_cost=2)
+    study = make_study(cn.Model(agent(), price=(0, 0), reuse=True), make_suite(5, scorer=judge), max_cost=2)
     assert study.estimate().cost > 5
     with pytest.warns(UserWarning, match="max_cost"):
         assert study.run().trials["status"].tolist() == ["ok"] * 2
@@ -55,7 +55,8 @@ def test_the_cap_and_the_estimate_cover_the_judge(llm, judge):
 def test_a_grade_that_cannot_be_read_is_no_score_and_only_the_judge_is_asked_again():
     Path("says").write_text("Rather good.")
     study = make_study(
-        model := agent(), make_suite(1, scorer=cn.scorers.judge(lambda _: Path("says").read_text(), "Any."))
+        cn.Model(model := agent(), reuse=True),
+        make_suite(1, scorer=cn.scorers.judge(lambda _: Path("says").read_text(), "Any.")),
     )
     with pytest.warns(UserWarning, match="did not end with"):
         assert study.run().trials["status"].tolist() == ["scorer_error"]

@@ -1,87 +1,53 @@
-"""A trial is identified by its content."""
+"""A reply is identified by its model and its request."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pydantic
 import pytest
 
 import corral_nb as cn
+from corral_nb.study.keys import model_key
 
 from helpers import Scripted, make_study, make_suite
 
 SOURCE = '''
-import functools
 import corral_nb as cn
 
-FACTOR, API_KEY, NAMES = 2, "first-key", frozenset({"a", "b", "c"})
-calls = 0
+def scale(x: int, unit: str = "g") -> int:
+    """[BRIEF] Scales. [/BRIEF] [EXAMPLES] scale(1) [/EXAMPLES]"""
+    return x * 2
 
-def helper(x):
-    return round(x * FACTOR, ndigits=1)
-
-def make(offset):
-    def scale(x: int, unit: str = "g") -> int:
-        """[BRIEF] Scales. [/BRIEF] [EXAMPLES] scale(1) [/EXAMPLES]"""
-        global calls
-        calls += 1
-        return [helper(each) + offset for each in (x,) if unit in NAMES or API_KEY]
-    return scale
-
-class Judge:
-    def __init__(self, bar):
-        self.bar, self.seen = bar, 0
-
-    def score(self, attempt, extra, weights=[1, 1]):
-        self.seen += 1
-        return float(len(attempt.answer) > self.bar)
-
-suite = cn.Suite("s", tools=[make(10)], tasks=[cn.Task("t", "Go.", target="42", metadata={"k": [1]})],
-                 scorer=functools.partial(Judge(0).score, extra=7), setup=lambda task: {"n": 1}, version="v1")
+suite = cn.Suite("s", tools=[scale], tasks=[cn.Task("t", "Go.", target="42")], scorer=cn.scorers.exact, version="v1")
 '''
 
 
 def after_an_edit(old="", new="", file="suite.py", **options):
-    """The levels whose trials change, and how many requests that takes."""
-    model, levels = Scripted(), ["minimal", "syntactical", "comprehensive", "full"]
+    """The levels whose keys change, and how many requests that takes."""
+    script, levels = Scripted(), ["minimal", "syntactical", "comprehensive", "full"]
+    model = cn.Model(script, reuse=True)
     Path("suite.py").write_text(SOURCE)
     before = make_study(model, cn.load_suite("suite.py"), levels=levels, path="s.db").run().trials
     assert old in SOURCE
     Path(file).write_text(SOURCE.replace(old, new, 1))
-    model.requests.clear()
+    script.requests.clear()
     after = make_study(model, cn.load_suite(file), levels=levels, path="s.db", **options).run().trials
-    return after[after["key"] != before["key"]]["level"].tolist(), len(model.requests)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("", ""),
-        ("def helper(x):", '# A comment.\n\n\ndef helper(x):\n    """A docstring."""'),
-        ("x * FACTOR, ", "\n x\n * FACTOR,\n"),
-        ('Suite("s"', 'Suite("renamed"'),
-    ],
-)
-def test_what_cannot_change_the_outcome_changes_no_trial(old, new):
-    assert after_an_edit(old, new, file="moved.py", concurrency=3) == ([], 0)
-
-
-def test_editing_one_section_buys_only_the_levels_that_show_it():
-    assert after_an_edit("scale(1)", "scale(2)") == (["comprehensive", "full"], 2)
+    return after[after["key"] != before["key"]]["level"].tolist(), len(script.requests)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "options"),
-    [(*edit, {}) for edit in [
-        ("+ offset", "- offset"), ("make(10)", "make(11)"), ("= 2,", "= 3,"), ("x * FACTOR", "x + FACTOR"),
-        ("ndigits=1", "digits=1"), ('"c"', '"d"'), ("Judge(0)", "Judge(1)"), ("extra=7", "extra=8"), ("first-key", "second-key"),
-        ("> self.bar", ">= self.bar"), ('"n": 1', '"n": 2'), ("v1", "v2"), ('"42"', '"43"'), ("[1]}", "[2]}"), ("[1, 1]", "[1, 2]"),
-    ]] + [("", "", {"max_steps": 3}), ("", "", {"timeout": 5})],
+    [("x * 2", "x * 3", {}), ('"s"', '"renamed"', {}), ("v1", "v2", {}), ('"42"', '"43"', {}), ("exact", "contains", {}),
+     ("", "", {"max_steps": 3, "timeout": 5, "concurrency": 3})],
 )  # fmt: skip
-def test_changing_code_a_value_a_target_or_a_limit_replays_and_buys_nothing(old, new, options):
-    levels, requests = after_an_edit(old, new, **options)
-    assert (len(levels), requests) == (4, 0)
+def test_code_names_targets_and_limits_are_in_no_key(old, new, options):
+    assert after_an_edit(old, new, file="moved.py", **options) == ([], 0)
+
+
+def test_editing_one_section_buys_only_the_levels_that_show_it():
+    assert after_an_edit("scale(1)", "scale(2)") == (["comprehensive", "full"], 2)
 
 
 @pytest.mark.parametrize(
@@ -110,16 +76,16 @@ def test_two_functions_that_differ_only_in_their_data_are_two_models():
     assert cn.Study(make_suite(), models, levels="brief", path=None).run().summary()["score"].tolist() == [1, 0]
 
 
-def test_a_scorers_tolerance_counts():
-    study = make_study(Scripted(), make_suite(scorer=cn.scorers.number(tolerance=1)))
-    study.run()
-    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=1))).estimate().rescores == 0
-    assert study.replace(suite=make_suite(scorer=cn.scorers.number(tolerance=2))).estimate().rescores == 2
+def test_a_parameter_that_is_no_json_counts_by_its_content():
+    def key(**fields):
+        return model_key(cn.Model(str, response_format=pydantic.create_model("Answer", **fields)))
+
+    assert key(mass=(int, ...)) == key(mass=(int, ...)) != key(mass=(float, ...))
 
 
 def test_keys_are_the_same_in_another_process():
     Path("suite.py").write_text(SOURCE)
-    code = "import corral_nb as cn; s = cn.Study('suite.py', lambda r: 'x', repeats=1); e = s.estimate(); print(e.trials + e.replays + e.rescores); s.run()"
+    code = "import corral_nb as cn; s = cn.Study('suite.py', cn.Model(lambda r: 'x', reuse=True), repeats=1); print(s.estimate().trials); s.run()"
     totals = [
         subprocess.run(
             [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True

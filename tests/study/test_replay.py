@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import os
 import random
-import sys
+import re
+import sqlite3
+import tempfile
 import threading
 import time
-import types
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -15,44 +18,40 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
+from corral_nb.study.study import one_run, spent_since
 
 from helpers import Scripted, call, make_study, make_suite, wait_until
 
-HELPER = "def shift(x):\n    return x + {helper}\n"
 CELL = '''
-import time
+import os, uuid
+from pathlib import Path
 import corral_nb as cn
-import lab_helper
-
-TABLE = {{"pear": [{data}]}}
-calls = 0
-
-class Scale:
-    def read(self, n):
-        return lab_helper.shift(n) * {tool} + TABLE["pear"][0]
-
-scale = Scale()
 
 def weigh(n: int) -> str:
     """Weigh.
 
     [EXAMPLES] weigh({docstring}) [/EXAMPLES]
     """
-    global calls
-    calls += 1
-    return f"{{scale.read(n)}} at {{time.time_ns() if {tells_time} else 0}}"
+    weight = n * {tool} + int(Path("data.txt").read_text()) + int(os.environ["LAB_OFFSET"])
+    return f"{{weight}} as {{uuid.uuid4() if {makes_ids} else 0}}"
 
 def scorer(attempt):
-    return (int(attempt.answer or 0) + attempt.task.target + {scorer}) % 5 / 4
+    return (int(attempt.answer or 0) + attempt.task.target + {scorer} + int(Path("gold.txt").read_text())) % 5 / 4
 
-tasks = [cn.Task(n, str(n), target=n * {target}) for n in range(2)]
+tasks = [cn.Task(n, f"{{n}} of {prompt}", target=n * {target}) for n in range(1 + {tasks})]
 suite = cn.Suite("s", tools=[weigh], tasks=tasks, scorer=scorer)
 '''
-START = {"tool": 1, "helper": 1, "data": 1, "scorer": 1, "target": 1, "docstring": 1, "max_steps": 3, "timeout": 1}
+EDITS = ["tool", "data", "gold", "environment", "scorer", "target", "prompt", "tasks", "docstring", "max_steps"]
+
+
+@pytest.fixture(autouse=True)
+def no_wait(monkeypatch, request):
+    if "clock" not in request.node.name:
+        monkeypatch.setattr("corral_nb.study.scheduler.SECONDS_BETWEEN_EXECUTIONS", 0)
 
 
 def seeded_agent(request):
-    """Its replies depend on the request's seed and on the documentation, but not on the time that it is told."""
+    """Its replies depend on the request's seed and on the documentation, but not on the ids that it is told."""
     system, task, *turns = (message["content"] for message in request["messages"])
     draw = random.Random(f"{request['seed']} {system} {task} {len(turns)}")
     if not turns or draw.random() < 0.4:
@@ -60,144 +59,310 @@ def seeded_agent(request):
     return turns[-1].split()[1]
 
 
-def as_module(name, source):
-    module = sys.modules[name] = types.ModuleType(name)
-    exec(source, vars(module))
-    return module
-
-
-@pytest.mark.parametrize("tells_time", [False, True])
-def test_after_any_edits_the_old_file_has_a_fresh_ones_scores_and_no_request_is_sent_twice(llm, tells_time):
+@pytest.mark.parametrize("makes_ids", [False, True])
+def test_after_any_edits_the_old_file_has_a_fresh_ones_scores_and_no_request_is_sent_twice(llm, makes_ids, monkeypatch):
     llm.script, files = seeded_agent, itertools.count()
     model = cn.Model("endpoint/mock", api_base=llm.url, seed=1)
 
     def scores(values, path):
-        as_module("lab_helper", HELPER.format(**values))
-        suite = as_module("cell", CELL.format(**values, tells_time=tells_time)).suite
-        limits = {"max_steps": values["max_steps"], "timeout": 30 * values["timeout"]}
-        study = cn.Study(suite, model, levels=["minimal", "comprehensive"], repeats=2, path=path, **limits)
+        Path("data.txt").write_text(str(values["data"]))
+        Path("gold.txt").write_text(str(values["gold"]))
+        monkeypatch.setenv("LAB_OFFSET", str(values["environment"]))
+        exec(CELL.format(**values, makes_ids=makes_ids), cell := {"__name__": "cell"})
+        levels = ["minimal", "comprehensive"]
+        study = cn.Study(cell["suite"], model, levels=levels, repeats=2, path=path, max_steps=values["max_steps"])
         trials = study.start().wait().trials
-        assert study.estimate().replays == study.estimate().trials == 0
+        assert study.results.trials.equals(trials) and study.estimate().trials == 0
         return trials[["level", "task", "repeat", "status", "score"]].to_numpy().tolist()
 
-    @settings(max_examples=12)
-    @given(st.lists(st.tuples(st.sampled_from(list(START)), st.integers(1, 4)), min_size=3, max_size=5))
+    @settings(max_examples=10, derandomize=True)
+    @given(st.lists(st.tuples(st.sampled_from(EDITS), st.integers(1, 4)), min_size=3, max_size=5))
     def check(edits):
-        values, path, sent = dict(START), f"{next(files)}.db", []
+        values, path, sent = {**dict.fromkeys(EDITS, 1), "max_steps": 3}, f"{next(files)}.db", []
         for name, value in [("tool", 1), *edits]:
             values[name] = value
             llm.requests.clear()
             kept = scores(values, path)
-            sent += map(json.dumps, llm.requests)
+            sent += [re.sub(r"[0-9a-f-]{36}", "ID", json.dumps(request)) for request in llm.requests]
             assert kept == scores(values, None)
         assert len(sent) == len(set(sent))
 
     check()
 
 
-@pytest.fixture
-def counted(tmp_path):
-    """A tool that notes each call in a file, which no fingerprint sees."""
-    log = tmp_path / "calls"
-    log.write_text("")
+class Lab:
+    """A study whose one tool says `self.result()`, and whose agent repeats that."""
 
-    def weigh(item: str) -> str:
-        """Weigh."""
-        with log.open("a") as file:
-            file.write("x")
-        return "42"
+    def __init__(self, result, tasks=2, **suite_options):
+        self.result, self.calls, self.requests = result, 0, 0
 
-    return weigh, lambda: len(log.read_text())
+        def read() -> str:
+            """Read."""
+            self.calls += 1
+            return self.result()
+
+        self.suite = make_suite(tasks, tools=[read], **suite_options)
+        self.model = cn.Model(self.agent, reuse=True, price=(1000, 0))
+
+    def agent(self, request):
+        self.requests += 1
+        return call("read") if len(request["messages"]) == 2 else request["messages"][-1]["content"]
+
+    def study(self, **options):
+        return make_study(self.model, self.suite, path="s.db", **options)
+
+    def run(self, **options):
+        self.calls = self.requests = 0
+        return self.study(**options).run()
 
 
-def weigher():
-    return Scripted(call("weigh", item="pear"), "42")
+def rows_in_file():
+    with sqlite3.connect("s.db") as db:
+        return [db.execute(f"SELECT count(*) FROM {table}").fetchone() for table in ("plans", "trials", "replies")]
 
 
-def test_with_no_edit_or_only_a_new_scorer_or_target_nothing_is_executed(counted):
-    (tool, calls), model = counted, weigher()
-    study = make_study(model, make_suite(tools=[tool]))
-    assert study.run().trials["score"].sum() == study.run().trials["score"].sum() == calls() == 2
-    worth = {"42": 0.25}
-    rescored = study.replace(
-        suite=make_suite(tools=[tool], scorer=lambda attempt: worth[attempt.answer]), max_cost=None
+def test_with_no_edit_each_call_is_repeated_once_and_nothing_is_paid_or_written(capsys):
+    lab = Lab(lambda: "42")
+    lab.run()
+    before, estimate = rows_in_file(), lab.study().estimate()
+    assert (estimate.trials, estimate.replays, estimate.replayed_calls) == (0, 2, 2) and "2 tool calls" in repr(
+        estimate
     )
-    assert (rescored.estimate().trials, rescored.estimate().replays, rescored.estimate().rescores) == (0, 0, 2)
-    assert rescored.run().trials["score"].tolist() == [0.25] * 2
-    study.suite.tasks[0].target = "43"
-    assert study.run().trials["score"].tolist() == [0, 1]
-    assert (calls(), len(model.requests)) == (2, 4)
+    results = lab.run()
+    assert (lab.calls, lab.requests, rows_in_file(), results.design.unreplayed) == (2, 0, before, 0)
+    assert "repeats 2 tool calls" in capsys.readouterr().err
+    assert (len(lab.study().results.trials), lab.calls) == (2, 2)
+
+
+def test_a_change_is_a_new_plan_and_the_earlier_keeps_its_scores_and_transcripts():
+    lab = Lab(lambda: "41")
+    lab.run()
+    lab.result = lambda: "42"
+    assert (lab.run().trials["score"].tolist(), lab.requests) == ([1, 1], 2)
+    earlier = cn.load_results("s.db", plan=1)
+    assert earlier.trials["score"].tolist() == [0, 0] and "42" not in str(earlier.transcript(earlier.trials["key"][0]))
+    lab.result = lambda: "41"
+    assert (lab.run().trials["score"].tolist(), lab.requests) == ([0, 0], 0)
+
+
+@pytest.mark.filterwarnings("ignore:The run stopped early")
+def test_a_resume_does_new_trials_first_and_after_an_edit_no_plan_mixes_the_two_versions():
+    lab = Lab(lambda: "41", tasks=6)
+    old = set(lab.run(max_cost=0.8).trials["task"])
+    assert 0 < len(old) < 6
+    lab.result, order = lambda: "42", []
+    lab.suite.setup = lambda task: order.append(task.id)
+    assert lab.run().trials["score"].tolist() == [1] * 6
+    assert set(order[: 6 - len(old)]).isdisjoint(old)
+    assert cn.load_results("s.db", plan=1).trials["score"].tolist() == [0] * len(old)
+
+
+@pytest.mark.filterwarnings("ignore:The run stopped early")
+def test_a_change_that_the_cap_cannot_pay_for_shows_no_old_score():
+    lab = Lab(lambda: "41")
+    lab.run()
+    lab.result = lambda: "42"
+    assert (
+        len(lab.run(max_cost=0).trials) == len(lab.study().results.trials) == len(cn.load_results("s.db").trials) == 0
+    )
+
+
+def test_an_outage_during_a_replay_starts_no_plan_and_is_told():
+    def down():
+        raise cn.Outage("The scale is offline.")
+
+    lab = Lab(lambda: "42")
+    lab.run()
+    lab.result = down
+    with pytest.warns(UserWarning, match="2 stored trials could not be replayed.*offline"):
+        results = lab.run()
+    assert (results.trials["score"].tolist(), len(results.plans()), results.design.unreplayed) == ([1, 1], 1, 2)
+
+
+def some_id():
+    return uuid.uuid4().hex
 
 
 @pytest.mark.parametrize(
-    ("shared", "write", "read"),
+    "result",
     [
-        ("log = []", "log.append(item)", "log.pop()"),
-        ("lab = {'log': []}; log = lab['log']", "lab['log'].append(item)", "log.pop()"),
-        ("last = None", "global last; last = item", "last"),
-        ("class Lab: pass", "Lab.last = item", "Lab.last"),
+        lambda: f"42, order {uuid.uuid4()}",
+        lambda: f"42 in {tempfile.mkdtemp(dir='.')}/out.txt",
+        lambda: f"42 编号{some_id()}已创建",
+        lambda: json.dumps({"weight": 42, "id": random.randrange(10**11, 10**12)}),
     ],
 )
-def test_a_scorer_that_shares_state_with_a_tool_gets_a_replay(shared, write, read):
-    for worth in (1, 0.5):
-        source = f"{shared}\ndef weigh(item: str):\n    {write}\ndef scorer(attempt):\n    return {worth} * ({read} == 'pear')"
-        cell = as_module("cell", source)
-        study = make_study(weigher(), make_suite(tools=[cell.weigh], scorer=cell.scorer), path="s.db")
-        assert study.estimate().rescores == 0
-        run = study.start()
-        assert run.wait().trials["score"].tolist() == [worth] * 2
-    assert run.progress.requests == 0
+def test_new_ids_pay_nothing_and_change_nothing(result):
+    lab = Lab(result)
+    lab.run()
+    before = rows_in_file()
+    assert (lab.run().trials["score"].tolist(), lab.requests, rows_in_file()) == ([1, 1], 0, before)
+
+
+def test_a_clock_pays_nothing():
+    lab = Lab(lambda: f"42 at {time.strftime('%Y-%m-%d %H:%M:%S')}, or {time.ctime()}, or {time.time()}")
+    lab.run()
+    assert (len(lab.run().plans()), lab.requests) == (1, 0)
 
 
 @pytest.mark.parametrize(
-    "source",
+    ("old", "new"),
     [
-        "import numpy\nT = numpy.arange(5000); T[2500] = @\ndef get(): return T[2500]",
-        "import pandas\nT = pandas.DataFrame({'a': [@]})\ndef get(): return T.a[0]",
-        "T = [{'tags': {'a', '@'}}]\ndef get(): return min(T[0]['tags'])",
-        "import functools\n@functools.cache\ndef get(): return @",
-        "import contextlib\n@contextlib.contextmanager\ndef opened(): yield @\ndef get():\n with opened() as x: return x",
-        "import enum\nclass E(enum.Enum): A = @\ndef get(): return E.A.value",
-        "import pydantic\nclass M(pydantic.BaseModel):\n k: int = @\ndef get(): return M().k",
-        "class A:\n k = @\nclass B(A): pass\ndef get(): return B.k",
-        "import sqlite3\nclass Db:\n def __init__(s): s.db, s.k = sqlite3.connect(':memory:'), @\ndb = Db()\ndef get(): return db.k",
-        "ring = [@]; ring.append(ring)\ndef get(): return ring[0]",
-        "STEPS = {'a': lambda: @}\ndef get(): return STEPS['a']()",
-        "import sys, types\nm = sys.modules['own_helper'] = types.ModuleType('own_helper'); m.K = @\ndef get():\n from own_helper import K\n return K",
+        ("5 g, id {}", "5 mg, id {}"),
+        ("5 kilograms, id {}", "5 milligrams, id {}"),
+        ("https://shop.example/buy?price=1200000&sig={}", "https://shop.example/buy?price=4200000&sig={}"),
+        ("重量五克{}", "重量六克{}"),
+        ("0.12345678 {}", "0.12345679 {}"),
     ],
 )
-def test_an_edit_to_anything_that_a_tool_reaches_is_seen_and_the_same_text_again_is_not(source):
-    def echo(request):
-        return request["messages"][-1]["content"] if len(request["messages"]) > 2 else call("read")
-
-    for value, score, to_do in [("1", 0, 1), ("1", 0, 0), ("2", 1, 1)]:
-        exec(
-            f"{source.replace('@f', '#f').replace('@c', '#c').replace('@', value).replace('#', '@')}\ndef read(): return get()",
-            names := {},
-        )
-        suite = cn.Suite(
-            "s", tools=[names["read"]], tasks=[cn.Task("t", "Go.", target="2")], scorer=cn.scorers.contains
-        )
-        run = make_study(echo, suite, path="s.db").start()
-        assert (run.wait().trials["score"][0], run.progress.total) == (score, to_do)
+def test_a_change_beside_an_id_is_paid_for_once(old, new):
+    lab = Lab(lambda: old.format(some_id()))
+    lab.run()
+    lab.result = lambda: new.format(some_id())
+    results = lab.run()
+    assert lab.requests == 2 and new.format("") in results.transcript(results.trials["key"][0])[-1]["content"]
+    assert (len(lab.run().plans()), lab.requests) == (2, 0)
 
 
-def test_a_tool_that_tells_the_time_diverges_and_the_estimate_and_results_say_so():
-    model = cn.Model(Scripted(call("now"), "42"), price=(1000, 0))
-    study = make_study(model, make_suite(tools=[cn.tool(lambda: time.time_ns(), name="now")]))
+@pytest.mark.parametrize("template", ["ticket {}", "0.123456{}", "{}567.5"])
+def test_other_variation_stops_before_paying_and_replay_chooses(template):
+    numbers = itertools.count(1000)
+    lab = Lab(lambda: f"42 {template.format(next(numbers))}")
+    lab.run()
+    lab.suite = make_suite(3, tools=lab.suite.tools)
+    with pytest.raises(RuntimeError, match=r"read gave two different.*replay=False.*replay=True"):
+        lab.run()
+    assert lab.requests == 2  # The missing trial.
+    kept = lab.run(replay=False)
+    assert (len(kept.trials), kept.design.unreplayed, lab.calls, lab.requests) == (3, 3, 0, 0)
+    assert (lab.run(replay=True).design.unreplayed, lab.calls, lab.requests) == (0, 3, 3)
+
+
+@pytest.mark.parametrize(("setup", "score"), [(None, 0.5), (lambda task: {}, 1)])
+def test_without_a_replay_a_trial_is_scored_again_unless_it_had_a_state(setup, score):
+    lab = Lab(lambda: "42", setup=setup)
+    lab.run()
+    lab.suite.scorer = lambda attempt: 0.5
+    assert (lab.run(replay=False).trials["score"].tolist(), lab.calls) == ([score] * 2, 0)
+    assert lab.run(replay=False, max_steps=1).trials["status"].tolist() == ["max_steps"] * 2
+
+
+@pytest.mark.parametrize("max_steps", [2, 3])
+def test_new_ids_reach_later_calls_and_the_scorer_and_a_judge_reads_the_stored_ones(llm, max_steps):
+    llm.script = lambda request: "Grade: 1"
+    judge = cn.scorers.judge(cn.Model("endpoint/mock", api_base=llm.url), "Any.")
+
+    def create(orders) -> str:
+        orders[name := some_id()] = "open"
+        return f"Made {name}"
+
+    def pay(order: str, orders) -> str:
+        (name,) = [name for name in orders if name.startswith(order)]
+        orders[name] = "paid"
+        return f"Receipt {some_id()}"
+
+    def agent(request):
+        turns = [message["content"] for message in request["messages"][2:]]
+        name = turns and turns[1].split()[2]
+        return call("create") if not turns else call("pay", order=name[:12]) if len(turns) == 2 else name
+
+    def scorer(attempt):
+        ((name, status),) = attempt.state["orders"].items()
+        return judge(attempt)[0] * (status == "paid") * (attempt.answer in (name, "")), f"Order {name}"
+
+    tools = [cn.tool(tool, hidden_args="orders") for tool in (create, pay)]
+    suite = make_suite(tools=tools, scorer=scorer, setup=lambda task: {"orders": {}})
+    study = make_study(cn.Model(agent, reuse=True), suite, max_steps=max_steps)
     study.run()
-    estimate = study.replace(timeout=5).estimate()
-    assert (estimate.trials, estimate.cost, estimate.replays) == (0, 0, 2) and estimate.replay_cost > 0
-    run = study.replace(timeout=5).start()
-    assert "diverged" in repr(run.wait()) and run.progress.requests == 2
+    run = study.start()
+    assert (run.wait().trials["score"].tolist(), run.progress.requests, len(run.results.plans())) == ([1, 1], 0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:The run stopped early")
+def test_a_trial_that_was_cut_short_is_checked_too():
+    script = Scripted(*[call("make")] * 3, "42")
+    suite = make_suite(1, tools=[cn.tool(some_id, name="make")])
+    study = make_study(cn.Model(script, price=(1000, 0), reuse=True), suite, max_cost=0.001)
+    assert [len(study.run().trials) for _ in range(4)] == [0, 0, 0, 1]
+    assert len(script.requests) == 4
 
 
 @pytest.mark.filterwarnings("ignore:2 of 2")
-def test_a_scorer_that_failed_is_never_given_a_new_attempt():
-    model, tool = Scripted(call("now"), "42"), cn.tool(lambda: time.time_ns(), name="now")
-    study = make_study(model, make_suite(tools=[tool], setup=lambda task: {}, scorer=lambda attempt: 1 / 0))
-    assert [set(study.run().trials["status"]) for _ in range(2)] == [{"scorer_error"}] * 2
-    assert len(model.requests) == 4
+def test_a_scorer_that_failed_is_given_the_same_attempt():
+    lab = Lab(lambda: f"42 {some_id()}", setup=lambda task: {}, scorer=lambda attempt: 1 / 0)
+    assert set(lab.run().trials["status"]) == {"scorer_error"}
+    lab.suite.scorer = lambda attempt: 1
+    assert (lab.run().trials["score"].tolist(), lab.requests) == ([1, 1], 0)
+    lab.suite.scorer = lambda attempt: 1 / 0
+    assert set(lab.run().trials["status"]) == {"scorer_error"}
+
+
+def test_a_function_is_asked_again_in_each_run_unless_it_is_reused():
+    def scores(answer, study=make_study, **options):
+        return study(cn.Model(Scripted(answer), **options), path="s.db").run().trials["score"].tolist()
+
+    assert [scores("41"), scores("42"), scores("41", reuse=True)] == [[0, 0], [1, 1], [1, 1]]
+    with pytest.raises(RuntimeError, match=r"reuse=True.*reuse=False"):
+        scores("41", price=(1, 1))
+    assert scores("41", price=(1, 1), reuse=False) == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:The run stopped early")
+def test_starts_that_count_as_one_run_share_a_budget_and_execute_no_trial_twice():
+    numbers, began = itertools.count(), time.time()
+    lab = Lab(lambda: f"42 {next(numbers)}", tasks=9)
+    lab.model = cn.Model(lab.agent, price=(1000, 0))
+    study = one_run(lab.study(max_cost=2))
+    study.replace(suite=lab.suite.sample(2)).run()
+    assert 2 < len(study.run().trials) < 9 and lab.calls <= len(study.run().trials) + 2
+    assert 2 <= spent_since(study, began) < 2.5 and spent_since(study, time.time()) == 0
+
+
+def test_stop_keeps_the_request_in_flight_and_cancel_counts_it():
+    def ended(how):
+        release, script = threading.Event(), Scripted()
+        model = cn.Model(lambda request: script(request) and release.wait() and "42", price=(1000, 0))
+        run = make_study(model, make_suite(3)).start()
+        wait_until(lambda: script.requests)
+        getattr(run, how)()
+        run.join(0.2)
+        release.set()
+        return len(run.wait().trials), run.progress.requests, run.progress.cost > 0
+
+    assert [ended("stop"), ended("cancel")] == [(1, 1, True), (0, 1, True)]
+
+
+def test_requests_that_time_out_count_against_the_cap(llm):
+    model = cn.Model("endpoint/mock@latency=5", api_base=llm.url, price=(10_000, 0))
+    with pytest.warns(UserWarning, match="max_cost"):
+        make_study(model, make_suite(20), timeout=0.2, max_cost=1, concurrency=2).run()
+    assert len(llm.requests) <= 3
+
+
+def test_an_overflow_is_asked_again(llm):
+    llm.script = lambda request: "42"
+    window = {"is_small": True}
+
+    class Narrow(cn.Model):
+        async def complete(self, request, **options):
+            completion = await super().complete(request, **options)
+            completion.status = "context_overflow" if window["is_small"] else "ok"
+            return completion
+
+    study = make_study(Narrow("endpoint/mock", api_base=llm.url), replay=False)
+    assert set(study.run().trials["status"]) == {"context_overflow"}
+    window["is_small"] = False
+    assert study.run().trials["score"].tolist() == [1, 1]
+
+
+def test_a_study_keeps_its_file_when_the_working_folder_changes():
+    lab = Lab(lambda: "42")
+    study = lab.study()
+    study.run()
+    os.mkdir("figures")
+    os.chdir("figures")
+    assert len(study.results.trials) == len(study.replace(timeout=5).run().trials) == 2
+    assert lab.requests == 4 and os.listdir() == []
 
 
 def test_cost_and_seconds_are_the_replies_at_the_plans_price_and_the_cap_counts_purchases_alone(llm):
@@ -214,28 +379,6 @@ def test_cost_and_seconds_are_the_replies_at_the_plans_price_and_the_cap_counts_
     assert cn.load_results("s.db", plan=1).trials["cost"].tolist() == [1, 1]
 
 
-@pytest.mark.filterwarnings("ignore:The run stopped early")
-def test_a_trial_cut_short_by_the_cap_keeps_its_replies():
-    script = Scripted(*[call("weigh", item="a")] * 5, "42")
-    study = make_study(cn.Model(script, price=(1000, 0)), make_suite(1), max_cost=0.001)
-    assert [len(study.run().trials) for _ in range(6)] == [0] * 5 + [1]
-    assert len(script.requests) == 6
-
-
-@pytest.mark.parametrize(("again", "stops"), [("TABLE = {'a': 2}", True), ("TABLE = {'a': 1}", False)])
-def test_a_cell_that_changes_the_code_during_a_run_stops_it_before_a_mixed_trial_is_kept(again, stops):
-    cell, gate = (
-        as_module("cell", "TABLE = {'a': 1}\ndef scorer(attempt): return 1 / TABLE['a']"),
-        threading.Semaphore(1),
-    )
-    run = make_study(lambda request: str(gate.acquire()), make_suite(3, scorer=cell.scorer)).start()
-    wait_until(lambda: run.progress.done == 1)
-    exec(again, vars(cell))
-    gate.release(2)
-    assert run.wait().trials["score"].tolist() == ([1] if stops else [1, 1, 1])
-    assert run.progress.stopped_because == ("TABLE was changed while it ran" if stops else None)
-
-
 def test_conditions_take_turns_at_being_first():
     make_study(model := Scripted(), make_suite(30), levels=["minimal", "brief"]).run()
     firsts = Counter("scale" in request["messages"][0]["content"] for request in model.requests[::2])
@@ -250,11 +393,12 @@ def test_trials_that_always_fail_block_neither_new_ones_nor_those_that_failed_on
             raise OSError("flagged")
         return "42"
 
+    model = cn.Model(model, reuse=True)
     Path("down").touch()
     make_study(model, make_suite(200), path="s.db").run()
     Path("down").unlink()
     study = make_study(model, make_suite(240), path="s.db")
-    assert len(study.run().trials) == 240
+    assert {f"t{number}" for number in range(200, 240)} <= set(study.run().trials["task"])
     assert study.run().trials["score"].sum() == 160
 
 

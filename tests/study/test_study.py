@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -25,7 +24,9 @@ def paused():
         requests.append(request)
         return "42" if len(requests) <= 7 or release.wait() else ""
 
-    study = make_study(model, make_suite(10), levels=["minimal", "brief", "detailed"], path="s.db")
+    study = make_study(
+        cn.Model(model, reuse=True), make_suite(10), levels=["minimal", "brief", "detailed"], path="s.db"
+    )
     run = study.start()
     wait_until(lambda: len(requests) > 7)
     yield study, run, release
@@ -71,8 +72,7 @@ def test_load_results_shows_the_latest_plan_and_counts_the_rest():
         make_study(Scripted(), levels=levels, path="s.db").run()
     results = cn.load_results("s.db")
     assert set(results.trials["level"]) == {"brief"}
-    assert "4 earlier trials" in repr(results)
-    assert not Path("s.db-wal").exists()
+    assert "4 other trials" in repr(results)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,8 @@ def test_load_results_shows_the_latest_plan_and_counts_the_rest():
         (lambda: make_study(str, levels=["brief", "BRIEF"]), "Duplicate level"),
         (lambda: cn.Variant("full", drop="examples", name="Brief"), "as a level is"),
         (lambda: make_study(str, repeats=0), "repeats must be"),
+        (lambda: make_study(str, repeats=10**9), "2,000,000,000 trials.*at most"),
+        (lambda: make_study(str, replay="no"), "True, False or None"),
         (lambda: cn.Study("instrumnets", ["local"]), "'instrumnets'.*instruments"),
         (lambda: cn.Study(make_suite(), ["local", "local"]), "Duplicate model label"),
         (lambda: cn.Model("endpoint/x"), "api_base"),
@@ -161,8 +163,7 @@ def test_copying_the_file_from_the_running_process_loses_nothing(paused):
         "-c",
         "import sqlite3; print(*sqlite3.connect('s.db').execute('SELECT count(*) FROM trials'))",
     ]
-    for suffix in ("", "-wal"):
-        shutil.copy(f"s.db{suffix}", f"copy.db{suffix}")
+    shutil.copy("s.db", "copy.db")
     assert subprocess.check_output(count, text=True) == "(7,)\n" and len(cn.load_results("copy.db").trials) == 7
     release.set()
     wait_until(lambda: run.progress.done == 30)

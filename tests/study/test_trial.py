@@ -40,7 +40,9 @@ def test_an_outage_is_no_score_and_the_next_run_goes_on_from_the_replies_so_far(
             raise cn.Outage("The scale is offline.")
 
     Path("down").touch()
-    study = make_study(model := Scripted(call("weigh", item="a"), "42"), make_suite(1, tools=[weigh]))
+    study = make_study(
+        cn.Model(model := Scripted(call("weigh", item="a"), "42"), reuse=True), make_suite(1, tools=[weigh])
+    )
     with pytest.warns(UserWarning, match="offline"):
         assert study.run().trials["score"].isna().all()
     Path("down").unlink()

@@ -11,17 +11,17 @@ from corral_nb.background import Worker
 from corral_nb.store.store import Store
 
 
-class Clerk:
+class StoreWriter:
     """All that waits goes in one transaction, so that many trials share each wait for the disk."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._worker = store, Worker()
+        self.store, self._worker = store, Worker()
         self._waiting: list[tuple[asyncio.Future[Any], Callable[[], Any]]] = []
         self._working: asyncio.Task[None] | None = None
 
     async def do(self, action: Callable[..., Any], *args: Any) -> Any:
         """Return once it is on the disk. It is done even if the caller is cancelled."""
-        if self._store.path is None:
+        if self.store.path is None:
             return self._transact([partial(action, *args)])[0]
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((future, partial(action, *args)))
@@ -45,11 +45,11 @@ class Clerk:
                         future.set_result(result)
 
     def _transact(self, actions: list[Callable[[], Any]]) -> list[Any]:
-        with self._store.transaction():
+        with self.store.transaction():
             return [action() for action in actions]
 
     async def close(self) -> None:
         if self._working:
             await self._working
         self._worker.close()
-        self._store.close()
+        self.store.close()

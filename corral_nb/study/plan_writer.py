@@ -1,0 +1,102 @@
+"""Put a run's trials in its plan. Once a stored trial no longer holds, the run becomes a new plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from corral_nb.store.records import SCORED, Trial
+from corral_nb.store.store import Store, TrialRow
+from corral_nb.study.history import History
+from corral_nb.study.plan import Plan, Slot
+from corral_nb.study.record import describe
+
+
+class PlanWriter:
+    """Every method writes, and must be called inside one of the store's transactions."""
+
+    def __init__(self, plan: Plan, history: History, store: Store, note: Any) -> None:
+        self._plan, self._store = plan, store
+        self.number = history.plan_number or store.add_plan(plan.digest, describe(plan))
+        self._earlier = history.in_plan  # What the plan held before this run. Empty once the run has its own.
+        self._own: list[tuple[Slot, int]] = []  # This run's trials, with their numbers.
+        self._written: list[int] = []
+        self._unreplayed = {position for position, row in self._earlier.items() if row.status in SCORED}
+        self._has_scored = False
+        self.start = store.add_start(self.number, len(self._unreplayed), note)
+
+    def add(self, slot: Slot, trial: Trial, number: int | None, *, is_executed: bool, diverged: bool) -> int | None:
+        """Return the trial's number, or None if the plan keeps its stored score instead.
+
+        `number` is given if the file has this very trial already.
+        """
+        positions = [position for position, *_ in self._places(slot)]
+        earlier = self._earlier.get(positions[0])
+        had_score = earlier is not None and earlier.status in SCORED
+        if number is None:
+            preamble, server = self._plan.preamble_of(slot).json, self._plan.server
+            number = self._store.add_trial(slot.key, trial, preamble, server)
+            self._written.append(number)
+        self._own.append((slot, number))
+        if earlier and had_score and not diverged and _is_outage(trial, earlier):
+            return None
+        if earlier is None or earlier.number != number:
+            if had_score:
+                self.start_new_plan()
+            self._store.put_in_plan(self.number, ((*place, number) for place in self._places(slot)))
+        if is_executed:
+            self._unreplayed.difference_update(positions)
+        elif trial.status in SCORED:
+            self._unreplayed.update(positions)
+        if trial.status in SCORED and not self._has_scored:
+            self._has_scored = True
+            self._store.update_start(self.start, scored=1)
+        return number
+
+    def outdate(self, slot: Slot) -> None:
+        """Learn that a stored trial no longer holds, though the run could not finish a new one."""
+        earlier = self._earlier.get(self._plan.position(slot.condition, slot.task, slot.repeat))
+        if earlier is not None and earlier.status in SCORED:
+            self.start_new_plan()
+            self._store.update_start(self.start, scored=1)  # So that readers are not shown the outdated plan.
+
+    def start_new_plan(self) -> None:
+        """It takes this run's trials with it, so that neither plan mixes two versions of the tools."""
+        places = [(*place, number) for slot, number in self._own for place in self._places(slot)]
+        self._restore(places)
+        self.number = self._store.add_plan(self._plan.digest, describe(self._plan))
+        self._store.put_in_plan(self.number, places)
+        own_scored = {
+            place[0] for place in places if place[0] not in self._earlier or self._earlier[place[0]].number == place[-1]
+        }
+        self._unreplayed &= own_scored
+        self._earlier = {}
+        self._store.update_start(self.start, plan=self.number, unreplayed=len(self._unreplayed))
+
+    def discard(self) -> None:
+        """Keep no trial of this run, and show no earlier score as today's. The replies stay."""
+        self._store.remove_trials(self._written)
+        self._restore([(*place, number) for slot, number in self._own for place in self._places(slot)])
+        self._own, self._written = [], []
+        self._unreplayed.clear()
+        if self._earlier:
+            self.start_new_plan()
+        self._store.update_start(self.start, scored=0)
+
+    def end(self) -> None:
+        self._store.update_start(self.start, unreplayed=len(self._unreplayed))
+
+    def _restore(self, places: list[tuple[int, int, int, int, int]]) -> None:
+        """Leave these places of the plan as they were before the run."""
+        self._store.take_from_plan(self.number, (position for position, *_ in places))
+        held = [(*place[:4], self._earlier[place[0]].number) for place in places if place[0] in self._earlier]
+        self._store.put_in_plan(self.number, held)
+
+    def _places(self, slot: Slot) -> Iterator[tuple[int, int, int, int]]:
+        for condition in slot.conditions:
+            yield self._plan.position(condition, slot.task, slot.repeat), condition, slot.task, slot.repeat
+
+
+def _is_outage(trial: Trial, earlier: TrialRow) -> bool:
+    """Whether a replay failed for a cause that says nothing of the stored trial. Only an overflow is asked again."""
+    return trial.status == "setup_error" or (trial.status == "provider_error" and earlier.status == "context_overflow")

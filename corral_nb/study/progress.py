@@ -1,0 +1,55 @@
+"""How far a run has come, and showing that on a tqdm bar."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from corral_nb.models.model import Model
+from corral_nb.models.throttle import Throttle
+from corral_nb.results.formatting import dollars
+
+
+@dataclass
+class Progress:
+    """`total` counts the trials that this run has to do, replays too, and `cost` the dollars that it has spent."""
+
+    total: int = 0
+    done: int = 0
+    unscored: int = 0
+    cost: float = 0.0
+    unpriced: bool = False  # Whether `cost` lacks some request.
+    started: float = field(default_factory=time.monotonic)
+    stopped_because: str | None = None
+    requests: int = 0  # Those that may be billed: the ones that were answered, timed out or were abandoned.
+    replayed_calls: int = 0  # The tool calls that its replays repeat.
+    failed_replays: list[str] = field(default_factory=list)  # The outage of each. They keep their stored scores.
+    throttles: dict[Model, Throttle] = field(default_factory=dict, repr=False)
+
+    @property
+    def waiting(self) -> dict[str, str]:
+        """Why each model that is being waited for is, by its label."""
+        return {model.label: why for model, throttle in list(self.throttles.items()) if (why := throttle.waiting)}
+
+    @property
+    def seconds_left(self) -> float:
+        if not self.done:
+            return math.nan
+        return (time.monotonic() - self.started) / self.done * (self.total - self.done)
+
+    def stop(self, reason: str) -> None:
+        """The first reason stands."""
+        self.stopped_because = self.stopped_because or reason
+
+
+def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:
+    """It draws only what has changed: an update of nothing would spoil the bar's rate, and fill a log."""
+    if bar.disable:
+        return
+    postfix = "; ".join([*notes, dollars(cost)] if cost else notes)
+    if postfix != (bar.postfix or ""):
+        bar.set_postfix_str(postfix)
+    if done != bar.n:
+        bar.update(done - bar.n)

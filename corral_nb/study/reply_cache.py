@@ -1,0 +1,157 @@
+"""The one way to ask a model: take a stored reply, or else send the request, count it and store its reply."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import math
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from corral_nb.agent.formats.base import Request
+from corral_nb.background import in_thread
+from corral_nb.models.completion import Completion
+from corral_nb.models.faults import ModelError, TimedOut
+from corral_nb.models.model import Model, as_model
+from corral_nb.models.throttle import Throttle
+from corral_nb.models.tokens import count_request
+from corral_nb.store.store import Replies
+from corral_nb.study.budget import Budget, Stopped, require_price
+from corral_nb.study.progress import Progress
+from corral_nb.study.store_writer import StoreWriter
+
+TOKENS_OF_A_LOST_REPLY = 1000  # Assumed of a request that got no reply, if the model has no max_tokens.
+_COMPLETION_FIELDS = [part.name for part in dataclasses.fields(Completion)]
+
+
+class Charge(NamedTuple):
+    """A request that may be billed, with its reply if that is to be kept."""
+
+    cost: float
+    conversation: str = ""
+    request: str = ""
+    reply: dict[str, Any] | None = None
+
+
+def as_completion(reply: dict[str, Any]) -> Completion:
+    return Completion(**{name: reply[name] for name in _COMPLETION_FIELDS if name in reply})
+
+
+def is_asked_again(model: Model) -> bool:
+    """A function is code, and may have been edited since the last run."""
+    return callable(model.name) and not model.reuse
+
+
+class ReplyCache:
+    """This one stores nothing and allows every request. A study's and a Dask worker's do both."""
+
+    def __init__(self, max_cost: float | None = None, last_earlier_reply: int = 0) -> None:
+        self.max_cost = max_cost
+        self.last_earlier_reply = last_earlier_reply  # Replies up to this number are from earlier runs.
+        self.throttles: dict[Model, Throttle] = {}
+        self.grading: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._judges: dict[Any, Model] = {}
+
+    async def load(self, conversation: str) -> Replies:
+        return {}
+
+    async def allow(self) -> None:
+        """Raise Stopped to forbid the next request."""
+
+    async def record(self, charge: Charge) -> None:
+        """Learn of a request as it ends."""
+
+    def usable(self, replies: Replies, model: Model) -> Replies:
+        """Those that this run may take. An overflow cost nothing, and the window may have grown since."""
+        replies = {request: reply for request, reply in replies.items() if reply["status"] != "context_overflow"}
+        if not is_asked_again(model):
+            return replies
+        own = {
+            request: reply
+            for request, reply in replies.items()
+            if reply.get("number", math.inf) > self.last_earlier_reply
+        }
+        if len(own) < len(replies) and model.reuse is None and any(model.price or ()):
+            raise ModelError(
+                f"{model.label} is a function with a price, and the study file has replies from it. Give "
+                "cn.Model(..., reuse=True) to take those, or reuse=False to ask it again and pay."
+            )
+        return own
+
+    async def send(self, model: Model, request: Request, sample: str, timeout: float) -> Completion:
+        """With retries. The caller records the reply; a try that ends without one is recorded here."""
+
+        async def try_once() -> Completion:
+            await self.allow()
+            try:
+                return await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
+            except (TimedOut, asyncio.CancelledError):  # The provider may well finish it, and bill it.
+                written = model.parameters.get("max_tokens") or TOKENS_OF_A_LOST_REPLY
+                await self.record(Charge(model.cost(count_request(request), written)))
+                raise
+
+        if model not in self.throttles:
+            self.throttles[model] = Throttle(model.backend.concurrency)
+        return await self.throttles[model].send(try_once)
+
+    async def judge(self, given: Any) -> Model:
+        """A judge's model, ready to be asked. `given` is what `cn.Model` takes."""
+        if given not in self._judges:
+            model = as_model(given)
+            await in_thread(lambda: model.prepare(native=False))
+            try:
+                require_price(model, self.max_cost)
+            except ValueError as error:
+                raise ModelError(str(error)) from None
+            self._judges.setdefault(given, model)
+        return self._judges[given]
+
+
+@dataclass
+class RunState:
+    """What belongs to one run. Several starts that count as one run share it."""
+
+    budget: Budget = field(default_factory=Budget)
+    last_earlier_reply: int | None = None  # Known once the file is open.
+    scored: dict[str, int] = field(default_factory=dict)  # By key, the number of each trial that it has scored.
+    note: Any = None  # JSON data to keep with each start.
+
+
+class StudyReplyCache(ReplyCache):
+    def __init__(self, writer: StoreWriter, state: RunState, progress: Progress, max_cost: float | None) -> None:
+        if state.last_earlier_reply is None:
+            state.last_earlier_reply = writer.store.last_reply()
+        super().__init__(max_cost, state.last_earlier_reply)
+        self.budget, self._writer, self._progress = state.budget, writer, progress
+        self.start: int | None = None  # The row of the file that counts this run's cost.
+        self.is_stopped = False
+        progress.throttles = self.throttles
+
+    async def load(self, conversation: str) -> Replies:
+        return await self._writer.do(self._writer.store.replies, conversation)
+
+    def may_send(self) -> bool:
+        """Ask only for a request that is wanted, since a refusal is the reason that the run gives for stopping."""
+        if refusal := self.budget.refusal(self.max_cost):
+            self._progress.stop(refusal)
+        return not refusal and not self.is_stopped
+
+    async def allow(self) -> None:
+        if not self.may_send():
+            raise Stopped
+
+    async def record(self, charge: Charge) -> None:
+        self.budget.add(charge.cost)
+        self._progress.requests += 1
+        if math.isnan(charge.cost):
+            self._progress.unpriced = True
+        else:
+            self._progress.cost += charge.cost
+        await self._writer.do(self._write, charge, self._progress.cost)
+
+    def _write(self, charge: Charge, total: float) -> None:
+        if charge.reply is not None:
+            self._writer.store.add_reply(charge.conversation, charge.request, charge.reply)
+        if charge.cost > 0 and self.start is not None:
+            self._writer.store.update_start(self.start, cost=total)

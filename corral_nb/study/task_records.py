@@ -1,0 +1,51 @@
+"""A suite's tasks as the study file keeps them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic_core
+
+from corral_nb.credentials import redact_data, redact_metadata
+from corral_nb.store.records import TaskRecord
+from corral_nb.suites.suite import Suite
+
+LARGEST_VALUE_BYTES = 100_000  # Of a target or an item of metadata. A table that all tasks share is no description.
+
+
+def task_records(suite: Suite) -> list[TaskRecord]:
+    known: dict[int, Any] = {}  # By id, so that a value that many tasks share is read once.
+
+    def plain(value: Any) -> Any:
+        if id(value) not in known:
+            known[id(value)] = _as_data(value)
+        return known[id(value)]
+
+    records = []
+    for task in suite.tasks:
+        metadata = {str(name): plain(value) for name, value in task.metadata.items()}
+        records.append(TaskRecord(task.id, task.messages, redact_data(plain(task.target)), redact_metadata(metadata)))
+    return records
+
+
+def scorer_settings(suite: Suite) -> dict[str, Any]:
+    """Those of a scorer from `cn.scorers`, or the keywords of a partial."""
+    settings = getattr(suite.scorer, "settings", None) or getattr(suite.scorer, "keywords", None)
+    if not isinstance(settings, dict):
+        return {}
+    return redact_metadata({str(name): _as_data(value) for name, value in settings.items()})
+
+
+def _as_data(value: Any) -> Any:
+    def opaque(unknown: Any) -> Any:
+        return unknown.item() if getattr(unknown, "shape", None) == () else f"<{type(unknown).__name__}>"
+
+    if isinstance(value, Iterator):  # Reading it would use it up.
+        return opaque(value)
+    try:
+        text = pydantic_core.to_json(value, fallback=opaque, inf_nan_mode="null")
+    except ValueError:  # A cycle, or bytes that are no text.
+        return opaque(value)
+    return json.loads(text) if len(text) <= LARGEST_VALUE_BYTES else opaque(value)
