@@ -5,12 +5,9 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from hashlib import sha256
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from corral_nb.background import Hung, describe_error, in_thread
-from corral_nb.credentials import address_without_credentials, is_credential_field
 from corral_nb.models.completion import Completion, assistant_message
 from corral_nb.models.faults import ProviderFault, TimedOut
 from corral_nb.models.tokens import count_request
@@ -18,19 +15,9 @@ from corral_nb.models.tokens import count_request
 Price = tuple[float, float, float]  # Dollars for a million input, output and cached input tokens.
 
 
-def route(address: str | None, secrets: Mapping[str, Any]) -> list[Any]:
-    """Where a request goes: the address, with those fields of its query and headers that are no credentials."""
-    fields = parse_qsl(urlsplit(address or "").query, keep_blank_values=True)
-    for option, headers in secrets.items():
-        if option.endswith("headers") and headers:
-            fields += [(name.lower(), str(value)) for name, value in headers.items()]
-    # As digests, in case a credential goes by a name that we do not know.
-    routing = [[name, sha256(value.encode()).hexdigest()] for name, value in fields if not is_credential_field(name)]
-    return [address and address_without_credentials(address), sorted(routing)]
-
-
 class Backend(ABC):
     concurrency = 8
+    may_drop_text = False  # Whether it may answer a prompt that its model did not read whole.
     shares_prefixes = False  # Whether requests with one prefix are much cheaper back to back.
 
     @abstractmethod

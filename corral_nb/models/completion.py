@@ -34,12 +34,12 @@ class Completion:
 def read_completion(body: Any) -> Completion:
     """A response without a choice is the provider's fault; an empty choice is the model's."""
     try:
-        return _read(body["choices"][0], body.get("usage") or {})
+        return _read_choice(body["choices"][0], body.get("usage") or {})
     except (KeyError, IndexError, TypeError, AttributeError, ValueError):
         raise ProviderFault(f"The response holds no reply: {body}") from None
 
 
-def _read(choice: Mapping[str, Any], usage: Mapping[str, Any]) -> Completion:
+def _read_choice(choice: Mapping[str, Any], usage: Mapping[str, Any]) -> Completion:
     finish = choice.get("finish_reason")
     # litellm and OpenRouter put "stop" for most of a provider's own reasons, and keep the original beside it.
     own_finish = (choice.get("provider_specific_fields") or choice).get("native_finish_reason") or finish

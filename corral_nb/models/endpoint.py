@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import contextlib
 import json
+import urllib.request
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,10 +14,11 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from corral_nb.background import describe_error
-from corral_nb.models.backend import Backend, route
 from corral_nb.models.completion import Completion, read_completion
 from corral_nb.models.faults import ProviderFault, classify, timed_out
+from corral_nb.models.remote import RemoteBackend, route
 
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 
 
@@ -34,12 +36,23 @@ def _close_sessions() -> None:
             asyncio.run_coroutine_threadsafe(session.close(), loop).result(1)
 
 
+def _proxy_for(url: str) -> str | None:
+    """As the environment says. aiohttp's own `trust_env` would send passwords from .netrc, too."""
+    address = urlsplit(url)
+    if address.hostname in _LOOPBACK:
+        return None
+    proxy = urllib.request.getproxies().get(address.scheme)
+    if not proxy or urllib.request.proxy_bypass(address.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 async def post_chat(
     url: str, headers: Mapping[str, str], body: dict[str, Any], timeout: float | None
 ) -> dict[str, Any]:
     limit = aiohttp.ClientTimeout(total=timeout)
     try:
-        async with _session().post(url, json=body, headers=headers, timeout=limit) as response:
+        async with _session().post(url, json=body, headers=headers, timeout=limit, proxy=_proxy_for(url)) as response:
             raw = await response.read()
     except TimeoutError:
         raise timed_out(body["model"], timeout) from None
@@ -58,7 +71,7 @@ async def post_chat(
     return answer
 
 
-class EndpointBackend(Backend):
+class EndpointBackend(RemoteBackend):
     def __init__(self, name: str, api_base: str | None, secrets: Mapping[str, Any]) -> None:
         parts = urlsplit(api_base or "")
         if not name or parts.scheme not in ("http", "https"):
@@ -68,7 +81,8 @@ class EndpointBackend(Backend):
         if unused := set(secrets) - {"api_key", "extra_headers"}:
             raise ValueError(f"An endpoint has no use for {min(unused)}. Give api_key or extra_headers.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self.name, self.url = name, parts._replace(path=path).geturl()
+        super().__init__(name)
+        self.url = parts._replace(path=path).geturl()
         self.headers = {"Authorization": f"Bearer {secrets['api_key']}"} if secrets.get("api_key") else {}
         self.headers |= secrets.get("extra_headers", {})
 
@@ -78,5 +92,5 @@ class EndpointBackend(Backend):
     def may_reason(self) -> bool:
         return True
 
-    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
+    async def send(self, body: dict[str, Any], timeout: float) -> Completion:
         return read_completion(await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout))

@@ -29,6 +29,14 @@ class TimedOut(ProviderFault):
     """The request was sent, and may be billed, but no reply came in time."""
 
 
+class Overloaded(ProviderFault):
+    """The requests in flight do not fit the server together."""
+
+
+class NeedsItems(ProviderFault):
+    """The server takes no tool whose schema has an array without `items`."""
+
+
 class AgentFault(Exception):
     """The provider gave the agent's outcome as an error. `Model.complete` turns it into a completion, which counts.
 
@@ -83,6 +91,11 @@ _BAD_PARAMETER = _any_of(
     r"[`']temperature[`'] (may|is|and)|invalid temperature",  # Anthropic, Moonshot
     "requires --[a-z]",  # vLLM and llama.cpp, started without their tool parsers.
 )
+_OVERLOADED = _any_of(
+    "context size has been exceeded|KV cache",  # llama.cpp, whose slots share one window.
+    "maximum pending requests exceeded",  # Ollama
+    "out of memory",
+)
 _GATEWAY_TIMEOUTS = (408, 504, 524)  # litellm gives its own timeouts as 408, and Cloudflare as 524.
 _WAIT = re.compile(r"""(?:(?:retry|try again) in |retryDelay\W+)(?:(\d+)m(?!s))?(\d+(?:\.\d+)?)(ms|s)""", re.IGNORECASE)
 
@@ -109,6 +122,10 @@ def classify(
         return ModelError(f"The model {model} was not found (HTTP {status}). Check its name and api_base. {said}")
     if refused and _BAD_PARAMETER.search(detail):
         return bad_parameter(model, detail)
+    if refused and "array schema missing items" in detail:
+        return NeedsItems(f"{model} refused a tool's schema. {said}")
+    if not refused and _OVERLOADED.search(detail):
+        return Overloaded(f"{model} had no room for the request. Give the server a larger window. {said}")
     if status in _GATEWAY_TIMEOUTS:
         return TimedOut(f"{model} timed out (HTTP {status}). {said}")
     failed = f"{model} failed (HTTP {status})" if status else f"{model} failed"

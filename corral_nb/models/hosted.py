@@ -13,9 +13,10 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
-from corral_nb.models.backend import Backend, Price, route
+from corral_nb.models.backend import Price
 from corral_nb.models.completion import Completion, read_completion
 from corral_nb.models.faults import AgentFault, ModelError, bad_parameter, classify, timed_out
+from corral_nb.models.remote import RemoteBackend, route
 from corral_nb.models.schema_losses import lost_in_ollama, lost_keywords
 
 # These find their credentials in files and metadata too, so a missing variable proves nothing.
@@ -34,9 +35,10 @@ def _litellm() -> Any:
     return litellm
 
 
-class LiteLLMBackend(Backend):
+class LiteLLMBackend(RemoteBackend):
     def __init__(self, name: str, api_base: str | None, secrets: Mapping[str, Any]) -> None:
-        self.name, self.api_base = name, api_base
+        super().__init__(name)
+        self.api_base = api_base
         self.connection = {**secrets, **({"api_base": api_base} if api_base else {})}
         self.is_ollama = name.startswith(("ollama/", "ollama_chat/"))
 
@@ -51,22 +53,24 @@ class LiteLLMBackend(Backend):
             return litellm.get_llm_provider(self.name, api_base=self.api_base)[:2]
         except Exception:
             close = difflib.get_close_matches(self.name, ["local", *litellm.model_cost], n=3)
+            examples = ", ".join(close) or "openai/gpt-4o"
             raise ModelError(
-                f"No model {self.name!r}. Choose from: local, local/<GGUF repo or file>, endpoint/NAME with api_base, "
-                f"or provider/model as litellm names it, such as {', '.join(close) or 'openai/gpt-4o'}."
+                f"No model {self.name!r}. Choose from: local/granite, local, local/<GGUF repo or file>, endpoint/NAME "
+                f"with api_base, or provider/model as litellm names it, such as {examples}."
             ) from None
 
     def _translate(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as litellm would send them."""
-        litellm, (model, provider) = _litellm(), self._target
+        litellm = _litellm()
+        model, provider = self._target
         try:
             return litellm.utils.get_optional_params(
                 model, custom_llm_provider=provider, drop_params=False, **parameters
             )
         except litellm.UnsupportedParamsError as error:
-            raise self._refusal(error) from None
+            raise self._bad_parameter(error) from None
 
-    def _refusal(self, error: Exception) -> ModelError:
+    def _bad_parameter(self, error: Exception) -> ModelError:
         return bad_parameter(self.name, str(error).partition("To drop")[0])
 
     def takes_temperature(self, parameters: Mapping[str, Any]) -> bool:
@@ -81,7 +85,7 @@ class LiteLLMBackend(Backend):
         return "temperature" in str(sent)
 
     def prepare(self, parameters: Mapping[str, Any], native: bool) -> None:
-        vars(self).pop("_known", None)  # The user may have registered a price since the last run.
+        vars(self).pop("_entry", None)  # The user may have registered a price since the last run.
         model, provider = self._target
         if native and provider == "ollama":
             raise ModelError(f"litellm rewrites native tools as a JSON prompt for ollama/. Use ollama_chat/{model}.")
@@ -95,13 +99,14 @@ class LiteLLMBackend(Backend):
 
     def _check_key_in_environment(self) -> None:
         litellm = _litellm()
-        if litellm.api_key or litellm.get_llm_provider(self.name, api_base=self.api_base)[2]:
+        _, _, providers_key, _ = litellm.get_llm_provider(self.name, api_base=self.api_base)
+        if litellm.api_key or providers_key:
             return
         missing = litellm.validate_environment(self.name, api_base=self.api_base)["missing_keys"]
         if keys := [name for name in missing if name.endswith(("KEY", "TOKEN"))]:
             raise ModelError(
                 f"{self.name} needs an API key. Set {' or '.join(keys)} in the environment, or give "
-                'cn.Model(..., api_key=...). The model "local" needs none.'
+                'cn.Model(..., api_key=...). The model "local/granite" needs none.'
             )
 
     def lost_keywords(self, tool: dict[str, Any]) -> set[str]:
@@ -135,8 +140,9 @@ class LiteLLMBackend(Backend):
             return ("claude" in model or "nova" in model) and _litellm().utils.supports_prompt_caching(model, provider)
         return "claude" in model and provider in _SERVE_CLAUDE
 
-    async def complete(self, body: dict[str, Any], timeout: float) -> Completion:
-        litellm, logged = _litellm(), list[Any]()
+    async def send(self, body: dict[str, Any], timeout: float) -> Completion:
+        litellm = _litellm()
+        logged: list[Any] = []
         request = self._adapt(body)
         try:
             async with asyncio.timeout(timeout):
@@ -153,11 +159,12 @@ class LiteLLMBackend(Backend):
         except TimeoutError:
             raise timed_out(self.name, timeout) from None
         except litellm.UnsupportedParamsError as error:
-            raise self._refusal(error) from None
+            raise self._bad_parameter(error) from None
         except Exception as error:
             raise self._fault(error, body) from None
         answer = response.model_dump(include={"choices", "usage"}, warnings=False)
-        if self._target[1] == "bedrock" and (stop := re.search(r'"stopReason":\s*"(\w+)"', str(logged[-1:]))):
+        _, provider = self._target
+        if provider == "bedrock" and (stop := re.search(r'"stopReason":\s*"(\w+)"', str(logged[-1:]))):
             # litellm turns malformed_tool_use into a plain stop, and keeps the original only in its log.
             answer["choices"][0]["provider_specific_fields"] = {"native_finish_reason": stop[1]}
         completion = read_completion(answer)
@@ -175,12 +182,8 @@ class LiteLLMBackend(Backend):
             detail = f"context window: {detail}"
         headers = getattr(error, "litellm_response_headers", None) or {}
         fault = classify(getattr(error, "status_code", None), detail, headers, self.name, body)
-        if (
-            self.is_ollama
-            and "num_ctx" not in body
-            and isinstance(fault, AgentFault)
-            and fault.kind == "context_overflow"
-        ):
+        is_overflow = isinstance(fault, AgentFault) and fault.kind == "context_overflow"
+        if is_overflow and self.is_ollama and "num_ctx" not in body:
             return ModelError(
                 f"A prompt does not fit Ollama's default window, which may be far less than {self.name} can read. "
                 f"Choose one, as with cn.Model(..., num_ctx=32768). {fault}"
@@ -188,16 +191,17 @@ class LiteLLMBackend(Backend):
         return fault
 
     def may_reason(self) -> bool:
-        return self._known is None or bool(self._known.get("supports_reasoning"))
+        return self._entry is None or bool(self._entry.get("supports_reasoning"))
 
     def list_price(self) -> Price | None:
-        if not (known := self._known) or not (each_input := known["input_cost_per_token"]):  # 0 is unknown too.
+        if not self._entry or not self._entry["input_cost_per_token"]:  # 0 is unknown too.
             return None
-        each_cached = known.get("cache_read_input_token_cost") or each_input
-        return round(each_input * 1e6, 9), round(known["output_cost_per_token"] * 1e6, 9), round(each_cached * 1e6, 9)
+        for_input, for_output = self._entry["input_cost_per_token"], self._entry["output_cost_per_token"]
+        for_cached = self._entry.get("cache_read_input_token_cost") or for_input
+        return round(for_input * 1e6, 9), round(for_output * 1e6, 9), round(for_cached * 1e6, 9)
 
     @cached_property
-    def _known(self) -> dict[str, Any] | None:
+    def _entry(self) -> dict[str, Any] | None:
         """litellm's entry for the model. Kept, since it is slow to find that it has none."""
         if self.is_ollama:  # It would ask a server, and not the one at api_base.
             return None

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from corral_nb.credentials import (
     address_without_credentials,
     is_secret_name,
+    learn_secrets,
     redact,
     replace_secrets,
     secrets_in,
@@ -26,12 +27,13 @@ from corral_nb.credentials import (
 from corral_nb.models.backend import Backend, CallableBackend, Price
 from corral_nb.models.completion import Completion, from_fault
 from corral_nb.models.faults import AgentFault, ModelError, ProviderFault
+from corral_nb.models.prompt_check import PromptCheck
 from corral_nb.tools.signature import describe
 
 LOCAL_MAX_TOKENS = 512
 LONGEST_MESSAGE = 700
-OLLAMA_PORT = 11434
-_OURS = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict")
+_SET_BY_STUDY = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
 
 
 class _Default(float):
@@ -67,9 +69,9 @@ class Model:
         **parameters: Any,
     ) -> None:
         if not callable(name) and not (isinstance(name, str) and name.strip()):
-            raise TypeError(f'{name!r} is no model. Give a name such as "local" or "openai/gpt-4o", or a function.')
-        if ours := [key for key in parameters if key in _OURS]:
-            raise ValueError(f"A model takes no {ours[0]}: the study decides it. Leave it out.")
+            raise TypeError(f'{name!r} is no model. Give a name such as "local/granite", or a function.')
+        if reserved := [key for key in parameters if key in _SET_BY_STUDY]:
+            raise ValueError(f"A model takes no {reserved[0]}: the study decides it. Leave it out.")
         if unfilled := [key for key, value in parameters.items() if value is Ellipsis]:
             raise ValueError(f"{unfilled[0]}=... stands for a secret that a model's repr hides. Give the real one.")
         if price is not None and not _is_price(price):
@@ -84,13 +86,11 @@ class Model:
         self.reuse = reuse
         self.name, self.temperature, self.api_base, self.price = name, temperature, api_base, price
         self.label = label or (name if isinstance(name, str) else describe(name)[0])
-        self._secrets = {
-            key: value
-            for key, value in parameters.items()
-            if is_secret_name(key) and not isinstance(value, int | float)
-        }
-        self._given = {key: value for key, value in parameters.items() if key not in self._secrets}
+        self._credentials = {key: value for key, value in parameters.items() if _is_credential(key, value)}
+        self._given = {key: value for key, value in parameters.items() if key not in self._credentials}
+        self._learned = learn_secrets({**parameters, "api_base": api_base})  # Kept, so that a Dask worker learns them.
         self.backend = self._make_backend()
+        self._prompt_check = PromptCheck(self.label)
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -115,12 +115,13 @@ class Model:
         if kind == "endpoint":
             from corral_nb.models.endpoint import EndpointBackend
 
-            return EndpointBackend(rest, self.api_base, self._secrets)
+            return EndpointBackend(rest, self.api_base, self._credentials)
         from corral_nb.models.hosted import LiteLLMBackend
 
-        return LiteLLMBackend(self.name, self.api_base, self._secrets)
+        return LiteLLMBackend(self.name, self.api_base, self._credentials)
 
     def prepare(self, *, native: bool) -> None:
+        self._prompt_check = PromptCheck(self.label)  # Its server may have been started anew since the last run.
         with self._redacting():
             self.backend.prepare(self.parameters, native)
 
@@ -131,34 +132,29 @@ class Model:
         for tool in tools.values():
             lost[tool["function"]["name"]] |= self.backend.lost_keywords(tool)
         losses = [f"{name} loses {', '.join(sorted(keywords))}" for name, keywords in lost.items() if keywords]
-        caveats = []
-        if losses:
-            more = f"; and {len(losses) - 5} more tools" if len(losses) > 5 else ""
-            caveats.append(
-                f"{self.label} will not read all that the preview shows in the native format: {'; '.join(losses[:5])}"
-                f'{more}. Put those facts in the descriptions, or use formats=["json"], which carries them as text.'
-            )
-        address = urlsplit(self.api_base or "")
-        if address.netloc.endswith(f":{OLLAMA_PORT}") and address.path.startswith("/v1"):
-            caveats.append(
-                f"{self.label} looks like Ollama, whose /v1 route cuts a long prompt without a word. "
-                'Use cn.Model("ollama_chat/NAME", num_ctx=...), which does not let it.'
-            )
-        return caveats
+        if not losses:
+            return []
+        more = f"; and {len(losses) - 5} more tools" if len(losses) > 5 else ""
+        return [
+            f"{self.label} will not read all that the preview shows in the native format: {'; '.join(losses[:5])}"
+            f'{more}. Put those facts in the descriptions, or use formats=["json"], which carries them as text.'
+        ]
 
     @property
     def list_price(self) -> Price | None:
         """Dollars for a million input, output and cached input tokens: as given, or else litellm's."""
         if self.price is None:
             return self.backend.list_price()
-        return self.price[0], self.price[1], self.price[2] if len(self.price) == 3 else self.price[0]
+        for_input, for_output, *for_cached = self.price
+        return for_input, for_output, for_cached[0] if for_cached else for_input
 
     def cost(self, input_tokens: float, output_tokens: float, *, cached_tokens: float = 0) -> float:
         """Dollars, or NaN if the price is unknown."""
         if (price := self.list_price) is None:
             return math.nan
+        for_input, for_output, for_cached = price
         cached = 0 if math.isnan(cached_tokens) else cached_tokens
-        return ((input_tokens - cached) * price[0] + output_tokens * price[1] + cached * price[2]) / 1e6
+        return ((input_tokens - cached) * for_input + output_tokens * for_output + cached * for_cached) / 1e6
 
     def record(self) -> dict[str, Any]:
         """What the study file says of this model: JSON data, with no secret."""
@@ -166,7 +162,7 @@ class Model:
             "label": self.label,
             "name": self.name if isinstance(self.name, str) else None,
             "api_base": self.api_base and address_without_credentials(self.api_base),
-            "parameters": _shown(self.parameters),
+            "parameters": _masked(self.parameters),
             "price": self.price,
             "list_price": self.list_price,
         }
@@ -186,13 +182,21 @@ class Model:
 
         `draw` takes the place of a fixed seed, which would make all repeats one reply.
         """
-        body = {**request, **self.parameters, **({"seed": draw} if "seed" in self.parameters else {})}
+        body = {**request, **self.parameters}
+        if "seed" in self.parameters:
+            body["seed"] = draw
+        completion = await self._send(body, timeout)
+        if self.backend.may_drop_text:
+            await self._prompt_check.check(body, completion, lambda longer: self._send(longer, timeout))
+        return completion
+
+    async def _send(self, body: dict[str, Any], timeout: float) -> Completion:
         started = time.monotonic()
         try:
             with self._redacting():
                 completion = await self.backend.complete(body, timeout)
         except AgentFault as fault:
-            completion = from_fault(fault, request)
+            completion = from_fault(fault, body)
         completion.seconds = completion.seconds or time.monotonic() - started
         if self.price is not None or math.isnan(completion.cost):
             completion.cost = self.cost(
@@ -200,20 +204,37 @@ class Model:
             )
         return completion
 
+    def check_reply_limit(self, completion: Completion) -> None:
+        """Raise ProviderFault if the reply was cut off, and not by the user's own limit. That is no score."""
+        if not completion.cut_off:
+            return
+        limit = next((self._given[name] for name in _REPLY_LIMITS if self._given.get(name)), None)
+        # A server may count a few tokens fewer than it was allowed.
+        if limit is None or completion.output_tokens < 0.9 * limit:
+            raise ProviderFault(
+                f"A reply of {self.label} was cut off by a limit that you did not set. Give the model a max_tokens "
+                "that its server has room for. A reply cut off at your own limit counts as the agent's failure.",
+                retry=False,
+            )
+
     @contextlib.contextmanager
     def _redacting(self) -> Iterator[None]:
         """Faults come whole, and are cut short only here: half a key would not be recognised."""
         try:
             yield
         except (ProviderFault, AgentFault, ModelError) as error:
-            secrets = [*secrets_in(self._secrets, secret=True), *secrets_in_address(self.api_base or "")]
-            secrets += secrets_in(list(self._given.values()))
-            error.args = (" ".join(redact(str(error), secrets).split())[:LONGEST_MESSAGE],)
+            sent = [
+                *secrets_in(self._credentials, secret=True),
+                *secrets_in(list(self._given.values())),
+                *secrets_in_address(self.api_base or ""),
+            ]
+            on_one_line = " ".join(redact(str(error), also=sent).split())
+            error.args = (on_one_line[:LONGEST_MESSAGE],)
             raise
 
     def __repr__(self) -> str:
         """Python for this model, less its credentials."""
-        return self._call({**_shown(self._given), **dict.fromkeys(self._secrets, _Source("..."))})
+        return self._as_code({**_masked(self._given), **dict.fromkeys(self._credentials, _Code("..."))})
 
     def code(self) -> str | None:
         """Python that makes this very model, with its secrets read from the environment. None if one is not there."""
@@ -222,47 +243,54 @@ class Model:
             return None
         try:
             given = {name: replace_secrets(value, _from_environment) for name, value in self._given.items()}
-            return self._call({**given, **replace_secrets(self._secrets, _from_environment, secret=True)})
+            return self._as_code({**given, **replace_secrets(self._credentials, _from_environment, secret=True)})
         except LookupError:
             return None
 
-    def _call(self, parameters: dict[str, Any]) -> str:
+    def _as_code(self, parameters: dict[str, Any]) -> str:
         name = self.name if isinstance(self.name, str) else describe(self.name)[0]
-        options = {
-            **({"label": self.label} if self.label != name else {}),
-            **({"temperature": self.temperature} if not isinstance(self.temperature, _Default) else {}),
-            **({"api_base": address_without_credentials(self.api_base)} if self.api_base else {}),
-            **({"price": self.price} if self.price else {}),
-            **({"reuse": self.reuse} if self.reuse is not None else {}),
-            **parameters,
-        }
+        options: dict[str, Any] = {}
+        if self.label != name:
+            options["label"] = self.label
+        if not isinstance(self.temperature, _Default):
+            options["temperature"] = self.temperature
+        if self.api_base:
+            options["api_base"] = address_without_credentials(self.api_base)
+        if self.price:
+            options["price"] = self.price
+        if self.reuse is not None:
+            options["reuse"] = self.reuse
         arguments = [repr(name) if isinstance(self.name, str) else name]
-        arguments += [f"{key}={value!r}" for key, value in options.items()]
+        arguments += [f"{key}={value!r}" for key, value in (options | parameters).items()]
         return f"cn.Model({', '.join(arguments)})"
 
 
-class _Source(str):
+class _Code(str):
     """Text that stands in a repr as it is."""
 
     __repr__ = str.__str__
 
 
-def _from_environment(secret: str) -> _Source:
+def _from_environment(secret: str) -> _Code:
     for name, value in os.environ.items():
         if secret == value:
-            return _Source(f"os.environ[{name!r}]")
+            return _Code(f"os.environ[{name!r}]")
         if secret == f"Bearer {value}":
-            return _Source(f"'Bearer ' + os.environ[{name!r}]")
+            return _Code(f"'Bearer ' + os.environ[{name!r}]")
     raise LookupError
+
+
+def _is_credential(option: str, value: Any) -> bool:
+    return is_secret_name(option) and not isinstance(value, int | float)
 
 
 def _is_price(price: Any) -> bool:
     if not isinstance(price, tuple | list) or len(price) not in (2, 3):
         return False
-    return all(isinstance(each, numbers.Real) and 0 <= float(each) < math.inf for each in price)
+    return all(isinstance(dollars, numbers.Real) and 0 <= float(dollars) < math.inf for dollars in price)
 
 
-def _shown(parameters: dict[str, Any]) -> dict[str, Any]:
+def _masked(parameters: dict[str, Any]) -> dict[str, Any]:
     return {name: without_secrets(value) for name, value in parameters.items()}
 
 

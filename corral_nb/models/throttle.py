@@ -9,79 +9,111 @@ import time
 from collections.abc import Awaitable, Callable
 
 from corral_nb.models.completion import Completion
-from corral_nb.models.faults import ProviderFault, RateLimited
+from corral_nb.models.faults import Overloaded, ProviderFault, RateLimited, TimedOut
 
 ATTEMPTS = 6
 FIRST_DELAY_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 300.0
 SLOW_REPLY_SECONDS = 10.0
+ROUNDS_AFTER_OVERLOAD = 20  # A server's size does not pass as a rate limit does, so more at once is tried seldom.
 _jitter = random.Random()  # Its own, so that a user's seeded draws are left alone.
 
 
 class Throttle:
-    """A 429 halves the requests allowed at once, and pauses them all. Each round of successes adds one back."""
+    """A sign of too many requests halves those allowed at once. Rounds of successes add them back, one by one."""
 
     def __init__(self, concurrency: int) -> None:
-        self.most = concurrency
-        self.limit = float(concurrency)
-        self._sent: list[float] = []  # When each request in flight left.
+        self._concurrency = concurrency
+        self._allowed = float(concurrency)
+        self._rounds_to_add_one = 1
+        self._in_flight: list[float] = []  # When each request left.
+        self._last_answered = 0.0  # When the newest request that has been answered left.
         self._retrying: list[ProviderFault] = []
         self._paused_until = 0.0
-        self._lowered_at = 0.0
+        self._halved_at = 0.0
         self._freed = asyncio.Event()
 
     @property
     def waiting(self) -> str | None:
         """Why the model is being waited for, if it is. Any thread may ask."""
-        now = time.monotonic()
-        if (pause := self._paused_until - now) > 0:
-            return f"rate limited; trying again in {math.ceil(pause)} s"
-        if faults := self._retrying[-1:]:
-            return f"trying again after a fault: {str(faults[0])[:150]}"
-        if (oldest := self._sent[:1]) and (silence := now - oldest[0]) >= SLOW_REPLY_SECONDS:
-            return f"no reply for {silence:.0f} s"
+        now, faults, in_flight = time.monotonic(), self._retrying.copy(), self._in_flight.copy()
+        if now < self._paused_until:
+            return f"rate limited; trying again in {math.ceil(self._paused_until - now)} s"
+        if faults:
+            return f"trying again after a fault: {str(faults[-1])[:150]}"
+        if in_flight and now - in_flight[0] >= SLOW_REPLY_SECONDS:
+            return f"no reply for {now - in_flight[0]:.0f} s"
         return None
 
     async def send(self, request: Callable[[], Awaitable[Completion]]) -> Completion:
-        for attempt in range(ATTEMPTS):
-            sent_at = await self._take_turn()
+        for attempt in range(ATTEMPTS - 1):
             try:
-                completion = await request()
+                return await self._send_once(request, attempt)
             except ProviderFault as fault:
-                delay = FIRST_DELAY_SECONDS * 2**attempt * _jitter.uniform(0.5, 1)
-                if isinstance(fault, RateLimited):
-                    self._slow_down(sent_at)
-                    if (fault.wait or 0) > LONGEST_WAIT_SECONDS:
-                        raise
-                    # Most limits are for a minute, which the usual backoff would not outlast.
-                    pause, delay = 8 * delay if fault.wait is None else fault.wait, 0
-                    self._paused_until = max(self._paused_until, time.monotonic() + pause)
-                if not fault.retry or attempt == ATTEMPTS - 1:
+                if not fault.retry:
                     raise
-                self._retrying.append(last := fault)
-            else:
-                self.limit = min(self.most, self.limit + 1 / self.limit)
-                return completion
-            finally:
-                self._sent.remove(sent_at)
-                self._freed.set()
-            try:
-                await asyncio.sleep(delay)
-            finally:
-                self._retrying.remove(last)
-        raise AssertionError("The last attempt returns or raises.")
+                if not isinstance(fault, RateLimited):  # That has paused all requests.
+                    await self._wait_after(fault, attempt)
+                elif (fault.wait or 0) > LONGEST_WAIT_SECONDS:
+                    raise
+        return await self._send_once(request, ATTEMPTS - 1)
+
+    async def _send_once(self, request: Callable[[], Awaitable[Completion]], attempt: int) -> Completion:
+        sent_at = await self._take_turn()
+        try:
+            completion = await request()
+        except RateLimited as fault:
+            self._halve(sent_at, rounds_to_add_one=1)
+            # Most limits are for a minute, which the usual backoff would not outlast.
+            pause = 8 * _backoff(attempt) if fault.wait is None else fault.wait
+            if pause <= LONGEST_WAIT_SECONDS:
+                self._paused_until = max(self._paused_until, time.monotonic() + pause)
+            raise
+        except Overloaded:
+            self._halve(sent_at, ROUNDS_AFTER_OVERLOAD)
+            raise
+        except TimedOut:
+            self._after_timeout(sent_at)
+            raise
+        finally:
+            self._in_flight.remove(sent_at)
+            self._freed.set()
+        self._last_answered = max(self._last_answered, sent_at)
+        self._allowed = min(self._concurrency, self._allowed + 1 / (self._allowed * self._rounds_to_add_one))
+        return completion
 
     async def _take_turn(self) -> float:
         while True:
             if (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
-            elif len(self._sent) >= int(self.limit):
+            elif len(self._in_flight) >= int(self._allowed):
                 self._freed.clear()
                 await self._freed.wait()
             else:
-                self._sent.append(now := time.monotonic())
+                self._in_flight.append(now := time.monotonic())
                 return now
 
-    def _slow_down(self, sent_at: float) -> None:
-        if sent_at >= self._lowered_at:  # The requests of one burst count as one sign.
-            self.limit, self._lowered_at = max(1.0, self.limit / 2), time.monotonic()
+    async def _wait_after(self, fault: ProviderFault, attempt: int) -> None:
+        self._retrying.append(fault)
+        try:
+            await asyncio.sleep(_backoff(attempt))
+        finally:
+            self._retrying.remove(fault)
+
+    def _after_timeout(self, sent_at: float) -> None:
+        """The request may have spent its time in the server's queue, behind our other requests."""
+        was_overtaken = self._last_answered > sent_at
+        was_alone = self._allowed < 2 and sent_at >= self._halved_at
+        if was_alone:  # No queue is the cause, and one at a time a dead server would take hours to give up on.
+            self._allowed = self._concurrency
+        elif not was_overtaken:
+            self._halve(sent_at, ROUNDS_AFTER_OVERLOAD)
+
+    def _halve(self, sent_at: float, rounds_to_add_one: int) -> None:
+        if sent_at >= self._halved_at:  # The requests of one burst count as one sign.
+            self._allowed, self._halved_at = max(1.0, self._allowed / 2), time.monotonic()
+            self._rounds_to_add_one = rounds_to_add_one
+
+
+def _backoff(attempt: int) -> float:
+    return FIRST_DELAY_SECONDS * 2**attempt * _jitter.uniform(0.5, 1)

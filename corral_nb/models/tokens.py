@@ -35,6 +35,8 @@ def count_text(text: str) -> int:
 
 def count_request(request: dict[str, Any]) -> int:
     messages = request["messages"]
-    parts = [request.get("tools"), *(message.get(key) for message in messages for key in ("content", "tool_calls"))]
+    parts = [request.get("tools")]
+    for message in messages:
+        parts += [message.get("content"), message.get("tool_calls")]
     texts = [part if isinstance(part, str) else json.dumps(part) for part in parts if part]
     return sum(map(count_text, texts)) + _TOKENS_A_MESSAGE * len(messages)

@@ -71,7 +71,7 @@ def test_a_key_longer_than_the_message_is_redacted(name, llm):
 
 @pytest.mark.parametrize("spell", [str, lambda key: key[:30], lambda key: key.replace("/", "\\/"), quote_plus])
 def test_a_key_is_redacted_however_the_server_spells_it(spell):
-    key = SECRET * 4
+    key = "Xw3/LONGER+55" * 4
     assert redact(f"Bad key {spell(key)} here", [key]) == "Bad key *** here"
 
 

@@ -45,7 +45,7 @@ _FLAWS = {
 }
 
 
-class Server:
+class LlamaServer:
     def __init__(self, weights: Path) -> None:
         key = secrets.token_hex(16)  # Other users of the machine can reach loopback too.
         self.headers = {"Authorization": f"Bearer {key}"}
@@ -83,7 +83,7 @@ class Server:
             return client.post(self.url + route, json=body, headers=self.headers).raise_for_status().json()
 
 
-_servers: dict[str, Server] = {}
+_servers: dict[str, LlamaServer] = {}
 _starting = threading.Lock()
 _one_at_a_time = asyncio.Lock()  # Two models on the same cores crawl.
 
@@ -95,13 +95,13 @@ class LocalBackend(Backend):
     def __init__(self, source: str) -> None:
         self.source = SHORT_NAMES.get(source, source)
 
-    def server(self) -> Server:
+    def server(self) -> LlamaServer:
         """Started on first use, and again if it has died."""
         weights = fetch_weights(self.source)
         digest = weights_digest(weights)
         with _starting:
             if digest not in _servers or _servers[digest].process.poll() is not None:
-                _servers[digest] = Server(weights)
+                _servers[digest] = LlamaServer(weights)
             return _servers[digest]
 
     def identity(self) -> Any:
