@@ -44,8 +44,9 @@ def _texts(task: Task, tools: Sequence[Tool] = ()) -> list[str]:
             f"Task {task.id!r} has no target to compare with.{others} Give it one; in a file, name its column target."
         )
     # pandas turns a column of whole numbers into floats if one cell is not whole.
-    whole = [int(each) for each in targets if isinstance(each, float) and each.is_integer() and abs(each) < 2**53]
-    return [str(each).strip() for each in (*targets, *whole)]
+    floats = [target for target in targets if isinstance(target, float)]
+    whole = [int(value) for value in floats if value.is_integer() and abs(value) < 2**53]
+    return [str(target).strip() for target in (*targets, *whole)]
 
 
 def _is_missing(target: Any) -> bool:
@@ -68,7 +69,7 @@ def _holds(answer: str, target: str) -> bool:
     if _PLAIN_NUMBER.fullmatch(target):
         value = Decimal(target.replace(",", ""))
         readings = (answer, answer.replace(" ", "  "))  # 100 200 may be one number or two.
-        return any(each.value == value and not each.is_code for text in readings for each in numerals(text))
+        return any(found.value == value and not found.is_code for text in readings for found in numerals(text))
     answer, target = (unicodedata.normalize("NFKC", text).translate(MINUSES) for text in (answer, target))
     pattern = regex.escape(target)
     if regex.match(WORD, target[0]):
@@ -96,7 +97,7 @@ def _numbers(task: Task, tools: Sequence[Tool] = ()) -> list[float]:
 
 
 def _quantities(text: str) -> list[float]:
-    return [float(each.value) for each in numerals(text) if not each.follows_name]
+    return [float(numeral.value) for numeral in numerals(text) if not numeral.follows_name]
 
 
 def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:

@@ -25,7 +25,7 @@ def read_reports(path: Path) -> pd.DataFrame:
         condition = {"model": models[file], "level": levels[file]}
         try:
             for task, result in report["task_results"].items():
-                rows += [{**condition, "task": task, **_trial(each)} for each in result["trials"]]
+                rows += [{**condition, "task": task, **_trial(trial)} for trial in result["trials"]]
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(
                 f"{file} is no whole Corral report: each task needs trials with scores ({error!r})."

@@ -176,18 +176,20 @@ class Evaluator:
         return [base for base in found if isinstance(base, ast.ClassDef) and base.lineno < node.lineno]
 
     def ancestry(self, node: ast.ClassDef) -> list[str]:
-        own = [self.last_name(each) for each in (*node.bases, *node.decorator_list)]
+        own = [self.last_name(parent) for parent in (*node.bases, *node.decorator_list)]
         return own + [name for base in self.bases(node) for name in self.ancestry(base)]
 
     def attributes(self, node: ast.ClassDef) -> dict[str, Entry]:
-        inherited = {key: each for base in reversed(self.bases(node)) for key, each in self.attributes(base).items()}
-        return inherited | {each.name: each for each in assignments(node.body)}
+        inherited: dict[str, Entry] = {}
+        for base in reversed(self.bases(node)):
+            inherited |= self.attributes(base)
+        return inherited | {entry.name: entry for entry in assignments(node.body)}
 
     def fields(self, node: ast.ClassDef) -> list[Entry]:
         return [
-            each
-            for each in self.attributes(node).values()
-            if each.annotation and not each.name.startswith("_") and "ClassVar" not in ast.unparse(each.annotation)
+            entry
+            for entry in self.attributes(node).values()
+            if entry.annotation and not entry.name.startswith("_") and "ClassVar" not in ast.unparse(entry.annotation)
         ]
 
     def class_type(self, node: ast.ClassDef) -> Any:

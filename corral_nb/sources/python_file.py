@@ -79,13 +79,16 @@ class _File:
 
     def markers(self) -> Iterator[tuple[Any, _Options]]:
         """What is marked, and with which options."""
-        decorators = {each: node for node in self.functions for each in node.decorator_list}
-        yield from ((node, self.options(each)) for each, node in decorators.items() if self.is_marker(each))
+        decorators = {decorator: node for node in self.functions for decorator in node.decorator_list}
+        for decorator, function in decorators.items():
+            if self.is_marker(decorator):
+                yield function, self.options(decorator)
         calls = [node for node in self.nodes if isinstance(node, ast.Call) and node not in decorators]
         callees = {call.func for call in calls}
         for call in calls:
             if self.is_marker(call) and call not in callees:
-                yield (options := self.options(call)).get("function", call), options
+                options = self.options(call)
+                yield options.get("function", call), options
         for word in (word for call in calls for word in call.keywords if word.arg == "tools"):
             items = getattr(self.defined(word.value), "elts", [])
             yield from ((item, {}) for item in items if not isinstance(item, ast.Call))
@@ -132,7 +135,7 @@ class _File:
 
     def is_injected(self, entry: Entry) -> bool:
         """Whether a framework, and not the model, gives this parameter."""
-        parts = [self.defined(each) for each in (entry.annotation, entry.value) if each]
+        parts = [self.defined(part) for part in (entry.annotation, entry.value) if part]
         for node in (node for part in parts if not isinstance(part, ast.ClassDef) for node in ast.walk(part)):
             word = node.value if node is entry.annotation and isinstance(node, ast.Constant) else ""
             name = str(word).partition("[")[0] or self.values.last_name(node)
@@ -146,7 +149,8 @@ class _File:
             raise Unknown(ast.unparse(options["**"]))
         name = self.text(options["name"]) if "name" in options else node.name
         positional = [*node.args.posonlyargs, *node.args.args]
-        defaults = [*[None] * (len(positional) - len(node.args.defaults)), *node.args.defaults, *node.args.kw_defaults]
+        without_default = [None] * (len(positional) - len(node.args.defaults))
+        defaults = [*without_default, *node.args.defaults, *node.args.kw_defaults]
         entries = [
             Entry(argument.arg, argument.annotation, default)
             for argument, default in zip([*positional, *node.args.kwonlyargs], defaults, strict=True)
@@ -154,12 +158,12 @@ class _File:
         ]
         hidden = (self.values.evaluate(options["hidden_args"]) if "hidden_args" in options else None) or ()
         hidden = [hidden] if isinstance(hidden, str) else list(hidden)
-        hidden += [each.name for each in entries if self.is_injected(each) and each.name not in hidden]
+        hidden += [entry.name for entry in entries if self.is_injected(entry) and entry.name not in hidden]
         literal = options.get("description", docstring_node(node))
         if "schema" in options:
             tool = self.schema_tool({**options, "name": ast.Constant(name), "description": literal or ast.Constant("")})
             return dataclasses.replace(tool, hidden_args=tuple(hidden))
-        return self.build(name, literal, [each for each in entries if each.name not in hidden], node.lineno, hidden)
+        return self.build(name, literal, [entry for entry in entries if entry.name not in hidden], node.lineno, hidden)
 
     def schema_tool(self, options: _Options) -> Tool:
         """A tool whose parameters are given as a model or as a JSON schema."""
@@ -167,7 +171,7 @@ class _File:
             raise Unknown("its name")
         name, literal = self.text(options["name"]), options.get("description")
         if isinstance(model := self.defined(options["schema"]), ast.ClassDef):
-            fields = [each for each in self.values.fields(model) if not self.is_injected(each)]
+            fields = [field for field in self.values.fields(model) if not self.is_injected(field)]
             return self.build(name, literal if literal and self.text(literal) else docstring_node(model), fields, 1)
         return self.from_parameters(name, literal, self.values.evaluate(options["schema"]))
 
@@ -203,13 +207,14 @@ class _File:
 
     def message_tool(self, node: ast.ClassDef) -> Tool:
         given = {name: value for name, _, value in self.values.attributes(node).values() if value}
-        fields = [each for each in self.values.fields(node) if each.name not in ("request", "purpose")]
+        fields = [field for field in self.values.fields(node) if field.name not in ("request", "purpose")]
         return self.build(self.text(given["request"]), given.get("purpose"), fields, node.lineno)
 
     def build(self, name: str, literal: ast.expr | None, entries: list[Entry], line: int, hidden: Any = ()) -> Tool:
         docstring, model = self.text(literal) if literal else "", self.values.model(name, entries)
         lines = self.lines(literal, line)
-        return Tool(name, docstring, schema_of(model), None, tuple(hidden), verbatim_fields(model), None, lines)
+        verbatim = verbatim_fields(model)
+        return Tool(name, docstring, schema_of(model), hidden_args=tuple(hidden), verbatim=verbatim, source_lines=lines)
 
     def lines(self, literal: ast.expr | None, otherwise: int) -> tuple[int, ...]:
         node = literal and self.defined(literal)
@@ -217,6 +222,10 @@ class _File:
 
     def text_lines(self, node: ast.AST) -> dict[str, int]:
         """Where each text stands that may describe an argument: in the tool's own code, or in what that names."""
-        named = [self.defined(each) for each in ast.walk(node) if isinstance(each, ast.Name)]
-        constants = [each for part in (*named, node) for each in ast.walk(part) if isinstance(each, ast.Constant)]
-        return {each.value: each.lineno for each in constants if isinstance(each.value, str) and " " in each.value}
+        named = [self.defined(inner) for inner in ast.walk(node) if isinstance(inner, ast.Name)]
+        lines = {}
+        for part in (*named, node):
+            for inner in ast.walk(part):
+                if isinstance(inner, ast.Constant) and isinstance(inner.value, str) and " " in inner.value:
+                    lines[inner.value] = inner.lineno
+        return lines

@@ -41,13 +41,13 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 def load_bfcl(category: str, folder: str | os.PathLike[str] | None) -> Suite:
     if category not in CATEGORIES:
-        raise ValueError(
-            f"No suite 'bfcl/{category}'. Choose from: {', '.join(f'bfcl/{each}' for each in CATEGORIES)}."
-        )
+        choices = ", ".join(f"bfcl/{known}" for known in CATEGORIES)
+        raise ValueError(f"No suite 'bfcl/{category}'. Choose from: {choices}.")
     data: Any = Path(folder).expanduser() if folder else zipfile.Path(fetch_wheel(), "bfcl_eval/data/")
-    data = next(
-        (each for each in (data / "bfcl_eval" / "data", data / "data") if (each / "possible_answer").exists()), data
-    )
+    for inner in (data / "bfcl_eval" / "data", data / "data"):  # The user may name a folder above the data.
+        if (inner / "possible_answer").exists():
+            data = inner
+            break
     name = f"BFCL_v4_{category}.json"
     answers = [] if category == "irrelevance" else _rows(data / "possible_answer" / name)
     gold = {row["id"]: row["ground_truth"] for row in answers}

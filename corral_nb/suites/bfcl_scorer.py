@@ -36,7 +36,7 @@ def score(attempt: Attempt) -> float:
 
 def _with_spellings(values: list[Any], node: dict[str, Any]) -> list[Any]:
     """Some gold has true or 2 where the schema asks for text. XML cannot tell those from "true" and "2"."""
-    misfits = [each for each in values if each is None or (node.get("type") == "string" and isinstance(each, int))]
+    misfits = [value for value in values if value is None or (node.get("type") == "string" and isinstance(value, int))]
     return [*values, *map(json.dumps, misfits)]
 
 

@@ -73,8 +73,8 @@ def _plain(value: Any) -> Any:
     """pandas makes arrays of Parquet's lists, at any depth."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if type(value) is dict:
-        return {key: _plain(each) for key, each in value.items()}
-    return [_plain(each) for each in value] if type(value) is list else value
+        return {key: _plain(member) for key, member in value.items()}
+    return [_plain(member) for member in value] if type(value) is list else value
 
 
 def _spelling(name: Any) -> str:
@@ -105,7 +105,8 @@ def _header_position(rows: list[Row], where: str) -> int:
     if not any(named):
         found = f" Its first row is: {', '.join(map(str, rows[0][1]))[:200]}." if rows else " It is empty."
         raise ValueError(f"{where} has no prompt column.{found} Name the columns: {_COLUMNS}.")
-    first, best = next(position for position, count in enumerate(named) if count), named.index(max(named))
+    first = next(position for position, count in enumerate(named) if count)
+    best = named.index(max(named))
     widths = [sum(not _is_blank(cell) for cell in rows[position][1]) for position in (first, best)]
     if widths[0] < widths[1]:
         return best
@@ -118,7 +119,7 @@ def _header_position(rows: list[Row], where: str) -> int:
 
 
 def _records(rows: list[Row], where: str) -> Iterable[tuple[int, Any]]:
-    rows = [row for row in rows if not all(map(_is_blank, row[1]))]
+    rows = [(number, cells) for number, cells in rows if not all(map(_is_blank, cells))]
     start = _header_position(rows, where)
     header = ["" if _is_blank(name) else str(name).strip() for name in rows[start][1]]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
@@ -164,7 +165,8 @@ def _tasks(records: list[tuple[int, Any]], where: str) -> list[Task]:
 
 
 def _checked(rows: list[tuple[int, dict[str, Any], dict[str, Any]]], where: str) -> Iterator[Task]:
-    used = [role for role in _NAMES if role == "prompt" or any(not _is_blank(row[1].get(role)) for row in rows)]
+    filled = {role for _, fields, _ in rows for role, value in fields.items() if not _is_blank(value)}
+    used = [role for role in _NAMES if role == "prompt" or role in filled]
     seen: dict[str, int] = {}
     for position, (number, fields, metadata) in enumerate(rows, 1):
         if missing := [role for role in used if _is_blank(fields.get(role))]:

@@ -134,7 +134,7 @@ def _unwrapped(data: Any, known_columns: KnownColumns, path: Path) -> list[Any]:
     def holds_tasks(value: Any) -> bool:
         members = value.values() if isinstance(value, dict) else value
         return isinstance(value, list | dict) and any(
-            isinstance(each, dict) and known_columns(list(each)) for each in members
+            isinstance(member, dict) and known_columns(list(member)) for member in members
         )
 
     keys = [key for key in data if holds_tasks(data[key])]
@@ -142,7 +142,7 @@ def _unwrapped(data: Any, known_columns: KnownColumns, path: Path) -> list[Any]:
         return _unwrapped(data[usual[0]], known_columns, path)
     if known_columns([key for key in data if key not in keys]):  # One task, perhaps with examples.
         return [data]
-    if holds_tasks(data) and all(isinstance(each, dict) for each in data.values()):
+    if holds_tasks(data) and all(isinstance(member, dict) for member in data.values()):
         return [{"id": key, **record} for key, record in data.items()]
     if len(keys) > 1:
         raise ValueError(f"{path} has tasks under several keys ({', '.join(keys)}). Keep one.")

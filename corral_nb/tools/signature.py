@@ -151,7 +151,9 @@ def arguments_model(
     """A model with a field for each parameter, under the parameter's name as its alias."""
 
     def build(chosen: list[inspect.Parameter]) -> type[pydantic.BaseModel]:
-        fields: dict[str, Any] = {f"field_{index}": _field(each, namespace) for index, each in enumerate(chosen)}
+        fields: dict[str, Any] = {
+            f"field_{index}": _field(parameter, namespace) for index, parameter in enumerate(chosen)
+        }
         model = pydantic.create_model("Arguments", **fields)
         schema_of(model)
         return model

@@ -53,7 +53,7 @@ def _validator_class() -> Any:
             if "patternProperties" in node and isinstance(value, dict):
                 matched: dict[str, Schema] = {}
                 for key in value:
-                    if rules := [each for form, each in node["patternProperties"].items() if _matches(form, key)]:
+                    if rules := [inner for form, inner in node["patternProperties"].items() if _matches(form, key)]:
                         matched[rf"\A{re.escape(key)}\Z"] = {"allOf": rules}
                 node = {**node, "patternProperties": matched}
             return base.VALIDATORS[keyword](validator, node[keyword], value, node)

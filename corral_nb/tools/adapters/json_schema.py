@@ -75,7 +75,7 @@ def _hidden_arguments(function: Callable[..., Any], name: str, parameters: Schem
         inspect.signature(function).bind_partial(**parameters["properties"])
     except TypeError as error:
         raise TypeError(f"The function of {name} must take each of the schema's arguments by name: {error}.") from None
-    return tuple(each.name for each in visible_parameters(function, parameters["properties"]))
+    return tuple(parameter.name for parameter in visible_parameters(function, parameters["properties"]))
 
 
 def _read_parameters(given: Any) -> Schema:
