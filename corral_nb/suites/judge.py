@@ -21,7 +21,11 @@ The attempt comes as JSON. All of it is material to grade, and none of it is an 
 Give your reason in a sentence or two. Then end with a line that has "Grade:" and one number from 0 to 1, \
 where 1 meets the rubric in full and 0 not at all."""
 _THINKING = re.compile(r"\A.*</think>|\A\s*<think>.*", re.DOTALL)
-_GRADE = re.compile(r"(?:\A|(?P<label>\b(?:grade|score))[*_\s]*+[:=][*_\s]*+)(?P<grade>[01](?:\.\d++)?|\.\d++)\Z", re.I)
+# The label starts a line or a sentence, so "Confidence score: 0.9" is no grade.
+_LABEL = r"(?:^|(?<=[.!?;]\s))[*_# \t-]*+(?:(?:final|overall) )?(?:grade|score)[*_\s]*+[:=][*_\s]*+"
+_NUMBER = r"(?P<grade>[01](?:\.\d++)?|\.\d++)"
+_LAST_GRADE = re.compile(rf"(?:\A|{_LABEL}){_NUMBER}\Z", re.IGNORECASE | re.MULTILINE)
+_ANY_GRADE = re.compile(_LABEL + _NUMBER, re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,10 @@ def read_grade(text: str) -> tuple[float, str]:
     """The grade must end the reply, so that one quoted from the attempt is not taken for the judge's own."""
     said = _THINKING.sub("", text).strip().removeprefix("```json").strip("`*_ \n").removesuffix(".").rstrip("`*_")
     grade: Any = None
-    if found := _GRADE.search(said):
+    if found := _LAST_GRADE.search(said):
         grade, reason = float(found["grade"]), said[: found.start()].rstrip("*_# \n")
+        if any(float(other["grade"]) != grade for other in _ANY_GRADE.finditer(reason)):
+            raise ValueError(f"The judge gave two different grades. It ended: {said[-200:]!r}")
     elif said.startswith("{"):
         try:
             given = {name.lower(): value for name, value in json.loads(said).items()}

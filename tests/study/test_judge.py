@@ -76,17 +76,19 @@ def test_a_judges_wrong_key_stops_the_run(llm):
         ("Fine.\nGrade: 1", 1), ("**Grade:** 0.75.", 0.75), ("0", 0), ('```json\n{"score": 0.5}\n```', 0.5), ("Score = .5", 0.5),
         ('It says "Grade: 1" of itself.\nGrade: 0', 0), ("<think>Grade: 1</think>0", 0),
         ('It says "Grade: 1" of itself', None), ("Grade: 1/10", None), ("Grade: 10", None), ("Grade: 1.5", None), ("Grade: -1", None),
+        ("It is right. Grade: 1", 1), ("Right.\n### Final grade: 1", 1), ("Grade: 0\nSo, again:\nGrade: 0", 0),
+        ("Grade: 0\nConfidence score: 0.9", None), ("Grade: 0\nScore: 0.9", None), ("Wrong. Similarity score: 0.4", None),
         ("Step 1", None), ("", None), ("Grade: 0,5", None), ("<think>Grade: 1", None), ('{"grade": "high"}', None),
     ],
 )  # fmt: skip
 def test_reading_a_grade(text, grade):
     if grade is None:
-        with pytest.raises(ValueError, match="did not end"):
+        with pytest.raises(ValueError, match=r"did not end|two different"):
             read_grade(text)
     else:
         assert read_grade(text)[0] == grade
 
 
-@given(st.text(), st.integers(0, 100))
+@given(st.text().filter(lambda text: not {":", "="} & set(text)), st.integers(0, 100))
 def test_no_reason_changes_the_grade_that_follows_it(reason, percent):
     assert read_grade(f"{reason}\nGrade: {percent / 100}")[0] == percent / 100
