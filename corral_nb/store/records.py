@@ -105,6 +105,7 @@ class Design:
     early_stop: float | None = None
     looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
+    is_ablation: bool = False  # Its levels are random draws, which no curve can show.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
     # These are about the plan's last run. The store fills them in.
     last_run: float | None = field(default=None, compare=False)  # When it started, in Unix seconds.

@@ -35,6 +35,16 @@ _REPLY_DICTIONARY = (
 Replies = dict[str, dict[str, Any]]  # By the digest of the request.
 
 
+class Place(NamedTuple):
+    """Where a trial stands in a plan. The condition and the task are indexes into its design."""
+
+    position: int
+    condition: int
+    task: int
+    repeat: int
+    trial: int
+
+
 class TrialRow(NamedTuple):
     """A stored trial, less its transcript."""
 
@@ -126,8 +136,7 @@ class Store:
         packed = zlib.compress(design.to_json().encode())
         return self._db.execute("INSERT INTO plans VALUES (NULL, ?, ?)", (digest, packed)).lastrowid or 0
 
-    def put_in_plan(self, plan: int, places: Iterable[tuple[int, int, int, int, int]]) -> None:
-        """Each place is (position, condition, task, repeat, the trial's number)."""
+    def put_in_plan(self, plan: int, places: Iterable[Place]) -> None:
         rows = ((plan, *place) for place in places)
         self._db.executemany("INSERT OR REPLACE INTO planned VALUES (?, ?, ?, ?, ?, '', ?)", rows)
 

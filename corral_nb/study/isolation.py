@@ -36,7 +36,7 @@ class OverlapCheck:
         self._carry_out = carry_out
         self._running = self._started = 0
         self._waiting: list[Job] = []  # Each has the trial to check as its stored one.
-        self._is_done = False
+        self.is_done = False
         self._open = asyncio.Event()
         self._open.set()
 
@@ -52,11 +52,11 @@ class OverlapCheck:
             yield finished
         finally:
             self._running -= 1
-        if finished and not self._is_done and (had_company or self._started > number):
+        if finished and not self.is_done and (had_company or self._started > number):
             self._waiting += finished
             self._open.clear()
         if self._waiting and not self._running:
-            jobs, self._waiting, self._is_done = self._waiting[:TRIALS_TO_REHEARSE], [], True
+            jobs, self._waiting, self.is_done = self._waiting[:TRIALS_TO_REHEARSE], [], True
             await self._check(jobs)
             self._open.set()
 
@@ -119,19 +119,14 @@ class LeftoverCheck:
         self._carry_out, self._scorer = carry_out, scorer
         self._first = dict(_before_alarm.get(scorer, {})) if inspect.isfunction(scorer) else {}
         self._started: Counter[str] = Counter()
-        self._running: Counter[str] = Counter()
         self._is_random = False
 
     @contextlib.asynccontextmanager
     async def around(self, job: Job) -> AsyncIterator[None]:
         task = job.task.id
         self._started[task] = number = self._started[task] + 1
-        self._running[task] += 1
-        try:
-            await self._try(job)
-            yield
-        finally:
-            self._running[task] -= 1
+        await self._try(job)
+        yield
         if self._started[task] > number:  # One that started meanwhile could not see this trial's traces beforehand.
             await self._try(job)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from corral_nb.store.records import SCORED, Trial
-from corral_nb.store.store import Store, TrialRow
+from corral_nb.store.store import Place, Store, TrialRow
 from corral_nb.study.history import History
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.record import describe
@@ -21,6 +20,8 @@ class PlanWriter:
         self._earlier = history.in_plan  # What the plan held before this run. Empty once the run has its own.
         self._own: list[tuple[Slot, int]] = []  # This run's trials, with their numbers.
         self._written: list[int] = []
+        self._taken: set[int] = set()  # The positions of those that it took without executing their tools,
+        # and of all that the plan has a score for without this run having executed them.
         self._unreplayed = {position for position, row in self._earlier.items() if row.status in SCORED}
         self._has_scored = False
         self.start = store.add_start(self.number, len(self._unreplayed), note)
@@ -30,7 +31,7 @@ class PlanWriter:
 
         `number` is given if the file has this very trial already.
         """
-        positions = [position for position, *_ in self._places(slot)]
+        positions = [self._plan.position(condition, slot.task, slot.repeat) for condition in slot.conditions]
         earlier = self._earlier.get(positions[0])
         had_score = earlier is not None and earlier.status in SCORED
         if number is None:
@@ -43,11 +44,12 @@ class PlanWriter:
         if earlier is None or earlier.number != number:
             if had_score:
                 self.start_new_plan()
-            self._store.put_in_plan(self.number, ((*place, number) for place in self._places(slot)))
+            self._store.put_in_plan(self.number, self._places(slot, number))
         if is_executed:
             self._unreplayed.difference_update(positions)
         elif trial.status in SCORED:
             self._unreplayed.update(positions)
+            self._taken.update(positions)
         if trial.status in SCORED and not self._has_scored:
             self._has_scored = True
             self._store.update_start(self.start, scored=1)
@@ -62,23 +64,17 @@ class PlanWriter:
 
     def start_new_plan(self) -> None:
         """It takes this run's trials with it, so that neither plan mixes two versions of the tools."""
-        places = [(*place, number) for slot, number in self._own for place in self._places(slot)]
-        self._restore(places)
-        self.number = self._store.add_plan(self._plan.digest, describe(self._plan))
-        self._store.put_in_plan(self.number, places)
-        own_scored = {
-            place[0] for place in places if place[0] not in self._earlier or self._earlier[place[0]].number == place[-1]
-        }
-        self._unreplayed &= own_scored
-        self._earlier = {}
+        self._leave_plan()
+        self.number, self._earlier = self._store.add_plan(self._plan.digest, describe(self._plan)), {}
+        self._store.put_in_plan(self.number, self._own_places())
+        self._unreplayed = set(self._taken)
         self._store.update_start(self.start, plan=self.number, unreplayed=len(self._unreplayed))
 
     def discard(self) -> None:
         """Keep no trial of this run, and show no earlier score as today's. The replies stay."""
+        self._leave_plan()
         self._store.remove_trials(self._written)
-        self._restore([(*place, number) for slot, number in self._own for place in self._places(slot)])
-        self._own, self._written = [], []
-        self._unreplayed.clear()
+        self._own, self._written, self._taken, self._unreplayed = [], [], set(), set()
         if self._earlier:
             self.start_new_plan()
         self._store.update_start(self.start, scored=0)
@@ -86,15 +82,24 @@ class PlanWriter:
     def end(self) -> None:
         self._store.update_start(self.start, unreplayed=len(self._unreplayed))
 
-    def _restore(self, places: list[tuple[int, int, int, int, int]]) -> None:
-        """Leave these places of the plan as they were before the run."""
-        self._store.take_from_plan(self.number, (position for position, *_ in places))
-        held = [(*place[:4], self._earlier[place[0]].number) for place in places if place[0] in self._earlier]
-        self._store.put_in_plan(self.number, held)
+    def _leave_plan(self) -> None:
+        """Leave the plan as it was before this run."""
+        places = self._own_places()
+        self._store.take_from_plan(self.number, [place.position for place in places])
+        held = [place for place in places if place.position in self._earlier]
+        self._store.put_in_plan(
+            self.number, [place._replace(trial=self._earlier[place.position].number) for place in held]
+        )
 
-    def _places(self, slot: Slot) -> Iterator[tuple[int, int, int, int]]:
-        for condition in slot.conditions:
-            yield self._plan.position(condition, slot.task, slot.repeat), condition, slot.task, slot.repeat
+    def _own_places(self) -> list[Place]:
+        return [place for slot, number in self._own for place in self._places(slot, number)]
+
+    def _places(self, slot: Slot, number: int) -> list[Place]:
+        task, repeat = slot.task, slot.repeat
+        return [
+            Place(self._plan.position(condition, task, repeat), condition, task, repeat, number)
+            for condition in slot.conditions
+        ]
 
 
 def _is_outage(trial: Trial, earlier: TrialRow) -> bool:

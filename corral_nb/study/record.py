@@ -9,6 +9,7 @@ from typing import Any
 
 from corral_nb.credentials import redact
 from corral_nb.store.records import Design
+from corral_nb.study.draws import Draw
 from corral_nb.study.plan import Plan
 from corral_nb.study.task_records import scorer_settings, task_records
 from corral_nb.version import __version__
@@ -53,5 +54,6 @@ def describe(plan: Plan) -> Design:
         early_stop=settings.early_stop,
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
+        is_ablation=isinstance(settings.levels[0], Draw),
         versions=versions,
     )
