@@ -142,6 +142,8 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
             return
         reply = job.format.read(completion.message, session.tools, cut_off=completion.cut_off)
         step = _record(trial, completion, reply)
+        if reply.error:
+            job.model.check_reply_limit(completion)
         job.on_event(("Thought", reply.thought))
         if reply.final is not None:
             trial.answer, trial.ended = reply.final, True

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from ablating_suites import RULE, RULE_AGAIN, make_study, make_suite, make_tool, read, reader
 from aiohttp import web
 
 import corral_nb as cn
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.models.faults import ProviderFault
 
+from ablating_suites import RULE, RULE_AGAIN, make_study, make_suite, make_tool, read, reader
 from helpers import call, weigh
 
 TOOLS = [make_tool("gate"), make_tool("safe")]

@@ -31,10 +31,13 @@ def ours(route, url, latency, trials, folder):
     results = work.run()
     figures = since(start)
     assert results.trials["steps"].tolist() == [3] * trials
-    size, start = (folder / "study.db").stat().st_size, clock()
-    replay = work.replace(timeout=60).start()
-    assert len(replay.wait().trials) == replay.progress.done == trials and not replay.progress.requests
-    return {**figures, "bytes": size, "cpu of a replay": since(start)["cpu"]}
+    figures["bytes"] = (folder / "study.db").stat().st_size
+    for name, replay in [("cpu of a replay", None), ("cpu with replay=False", False)]:
+        again, start = work.replace(replay=replay), clock()
+        results = again.run()
+        figures[name] = since(start)["cpu"]
+        assert len(results.trials) == trials and len(results.plans()) == 1
+    return figures
 
 
 def scale(route, url, latency, trials, folder):

@@ -5,14 +5,12 @@ The part `cpu` needs `pip install inspect-ai openai`. Run it on a quiet machine.
 
 import json
 import os
-import pickle
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
 import warnings
-from functools import partial
 
 import corral_nb as cn
 
@@ -41,38 +39,8 @@ def cpu(trials=300):
     report("CPU a trial through litellm, against Inspect AI", litellm, peer, "ms")
     report("CPU a trial through litellm, against a bare litellm loop", litellm, bare, "ms")
     report("File a trial, against Inspect AI", runs[2]["bytes"] / trials, runs[0]["bytes"] / trials, "bytes")
-    report("CPU a trial, replayed against first run", 1000 * runs[2]["cpu of a replay"] / trials, endpoint, "ms")
-
-
-def planning():
-    """A tool that reads a table of about 50 MB, in each of three shapes."""
-    import numpy as np
-    import pandas as pd
-
-    tables = {
-        "a list of dicts": lambda: [{"name": f"compound {n}", "mass": n / 7, "id": n} for n in range(1_100_000)],
-        "a dict of texts": lambda: {f"page {n}": f"{n:>100}" for n in range(430_000)},
-        "a DataFrame": lambda: pd.DataFrame(np.random.default_rng(0).random((625_000, 10))),
-    }
-    for shape, make in tables.items():
-        table = make()
-
-        def size(table=table) -> int:
-            """Count the rows."""
-            return len(table)
-
-        tools = [cn.tool(size, name=f"size_{n}", hidden_args="table") for n in range(3)]
-        tasks = [cn.Task(n, "Go.", target="1") for n in range(20)]
-        study = cn.Study(cn.Suite("s", tools=tools, tasks=tasks, scorer=cn.scorers.exact), "local/none.gguf", path=None)
-        ours, theirs = (
-            min(timeit.repeat(each, number=1, repeat=4)) for each in (study.estimate, partial(pickle.dumps, table))
-        )
-        report(
-            f"Planning with {shape} of {len(pickle.dumps(table)) / 1e6:.0f} MB, against pickling it",
-            1000 * ours,
-            1000 * theirs,
-            "ms",
-        )
+    for second_run in ("cpu of a replay", "cpu with replay=False"):
+        report(f"A trial's {second_run}, against its first run", 1000 * runs[2][second_run] / trials, endpoint, "ms")
 
 
 def wall():
@@ -182,5 +150,5 @@ def cluster():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "cn.lint")
-    for part in sys.argv[1:] or ["cpu", "planning", "wall", "imports", "scale", "parsing", "local", "cluster"]:
+    for part in sys.argv[1:] or ["cpu", "wall", "imports", "scale", "parsing", "local", "cluster"]:
         globals()[part]()

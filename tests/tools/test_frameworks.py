@@ -6,9 +6,9 @@ import runpy
 from pathlib import Path
 
 import pytest
+from corral_nb.study.fingerprint import Fingerprints
 
 import corral_nb as cn
-from corral_nb.study.fingerprint import Fingerprints
 
 from helpers import Scripted, call, make_study, make_suite
 

@@ -1,11 +1,12 @@
 import io
 
 import pytest
-from ablating_suites import RULE, make_study, make_suite, make_tool
 from matplotlib.figure import Figure
 
 import corral_nb as cn
 from corral_nb.widgets.heat_map import HeatMap
+
+from ablating_suites import RULE, make_study, make_suite, make_tool
 
 HOSTILE = "Use <img src=x onerror=alert(1)> for $x_1^$ only."
 
