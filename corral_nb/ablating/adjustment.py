@@ -41,6 +41,10 @@ class Regression:
     terms: list[Term]
     columns: Floats  # Trials x terms.
 
+    @property
+    def units(self) -> list[int]:
+        return [term[0] for term in self.terms if len(term) == 1]
+
     def residuals(self, values: Floats) -> Floats:
         return values - self.columns @ self.coefficients(values) if self.terms else values
 
@@ -67,21 +71,21 @@ class Stratum:
         self.units = centred(shown, self._scored).reshape(scores.size, -1)
         rivals = np.where(own, own.sum(), len(own))
         self._entry_z = -ndtri(CHANCE_ENTRIES / 2 / rivals)
-        self.regression = self.select()
+        self.regression = self._select()
+        # A unit's test is exact only on scores that were adjusted without a look at its draws. A unit that never
+        # entered had no influence on the regression, so only those that did need one of their own.
+        self.scores_to_test = self._less_effects(self.regression)
+        self.scores_blind_to = {unit: self._less_effects(self._select(blind_to=unit)) for unit in self.regression.units}
 
-    def select(self, *, blind_to: int | None = None) -> Regression:
-        """Add the strongest term for as long as one stands out.
-
-        A unit that never enters has no influence on the result, so only those in `regression` need `blind_to`.
-        """
+    def _select(self, *, blind_to: int | None = None) -> Regression:
+        """Add the strongest term for as long as one stands out."""
         freedom = degrees_of_freedom(self._scored)
         fit = Regression([], self.units[:, :0])
         while len(fit.terms) < min(MOST_TERMS, freedom // TRIALS_A_TERM):
             left = fit.residuals(self.scores)
             if left @ left < 1e-12:
                 break
-            entered = sorted(term[0] for term in fit.terms if len(term) == 1)
-            pairs = list(combinations(entered, 2))
+            pairs: list[Term] = list(combinations(sorted(fit.units), 2))
             candidates = np.column_stack([self.units, *map(self._interaction, pairs)])
             lengths = np.maximum(np.linalg.norm(fit.residuals(candidates), axis=0), 1e-6)
             z = np.abs(left @ candidates) / lengths * np.sqrt((freedom - len(fit.terms)) / (left @ left))
@@ -95,7 +99,7 @@ class Stratum:
             fit = Regression([*fit.terms, term], np.column_stack([fit.columns, candidates[:, best]]))
         return fit
 
-    def scores_to_test(self, fit: Regression) -> Floats:
+    def _less_effects(self, fit: Regression) -> Floats:
         """The scores less each term's shrunken effect. A term that entered by chance would take some of a real one."""
         left = fit.residuals(self.scores)
         noise = left @ left / max(degrees_of_freedom(self._scored) - len(fit.terms), 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -38,15 +39,14 @@ class Trials:
     expected: Mask  # Tasks x tools: the target calls it.
     called: Mask  # Tasks x draws x tools. Only for tasks whose target is no call, where it tells which tools they use.
 
-    @property
+    @cached_property
     def uses(self) -> Mask:
         """From all of a task's draws together: a split trial by trial would select on the outcome."""
         return (self.expected | self.called.any(axis=1)) & self.offered
 
     def tasks_of(self, tool: int) -> tuple[Mask, Mask]:
         """The tool's own tasks, and the others."""
-        own = (self.expected[:, tool] | self.called[..., tool].any(axis=1)) & self.offered[:, tool]
-        return own, self.offered[:, tool] & ~own
+        return self.uses[:, tool], self.offered[:, tool] & ~self.uses[:, tool]
 
     def by_panel(self, values: Floats, tasks: Mask) -> Floats:
         """The sum of these tasks' values for each panel, since a draw that they share was drawn once."""
@@ -76,16 +76,19 @@ def estimate_effects(trials: Trials) -> Estimates:
     adjusted = _Adjusted(trials)
     effect, margin, p = np.full((3, len(trials.tool), 2), np.nan)
     withheld = np.zeros(p.shape, bool)
-    ran = adjusted.scored | trials.lost
+    lost = centred(trials.lost, adjusted.scored | trials.lost)
     for tool in np.unique(trials.tool):
-        for units, blind, left in adjusted.groups(np.flatnonzero(trials.tool == tool)):
+        for units, to_test, to_measure in adjusted.groups(np.flatnonzero(trials.tool == tool)):
             for scope, tasks in enumerate(trials.tasks_of(tool)):
                 if degrees_of_freedom(adjusted.scored[tasks]) < 2:
                     continue
-                effect[units, scope], margin[units, scope] = adjusted.slopes(units, left, tasks)
-                p[units, scope] = _test(trials, blind, tasks, units)
-                withheld[units, scope] = _test(trials, centred(trials.lost, ran), tasks, units) < SIGN_OF_DEPENDENCE
-    p_adjusted = _holm(np.where(withheld, 1.0, p))
+                effect[units, scope], margin[units, scope] = adjusted.slopes(units, to_measure, tasks)
+                p[units, scope] = _test(trials, to_test, tasks, units)
+                withheld[units, scope] = _test(trials, lost, tasks, units) < SIGN_OF_DEPENDENCE
+    # A unit that draws calls away tends to take one tool's, and the noise of all the other tasks could hide that.
+    p[:, OTHERS] = 2 * np.minimum(p[:, OTHERS], adjusted.p_of_the_clearest_other_stratum())
+    has_no_direction = np.abs(effect) <= margin
+    p_adjusted = _holm(np.where(withheld | has_no_direction, 1.0, p))
     p_adjusted = np.maximum(p_adjusted, _p_without_the_split(trials, adjusted, p_adjusted <= ALPHA))
     helps = (p_adjusted[:, OWN] <= ALPHA) & (effect[:, OWN] > 0)
     pairs = {pair for _, stratum in adjusted.strata for pair in stratum.stand_ins() if helps[list(pair)].all()}
@@ -94,11 +97,11 @@ def estimate_effects(trials: Trials) -> Estimates:
 
 
 class _Adjusted:
-    """The scores and the draws, less what each stratum's regression explains."""
+    """The scores and the draws of all tasks, less what each stratum's regression explains."""
 
     def __init__(self, trials: Trials) -> None:
         self.trials, self.scored = trials, ~np.isnan(trials.scores)
-        self.scores, self.scores_to_test = np.zeros((2, *trials.scores.shape))
+        self.to_measure, self.to_test = np.zeros((2, *trials.scores.shape))
         self.units = np.zeros((*trials.scores.shape, len(trials.tool)))
         self.terms = np.zeros(len(trials.scores))  # Each task's share of its stratum's terms.
         self.strata: list[tuple[Mask, Stratum]] = []
@@ -106,33 +109,44 @@ class _Adjusted:
         for number, toolset in enumerate(toolsets):
             tasks = stratum_of.ravel() == number
             shown = trials.shown[trials.panel[tasks]] & trials.offered[tasks][:, None, trials.tool]
-            stratum = Stratum(trials.scores[tasks], shown, toolset[trials.tool])
-            self.scores[tasks] = stratum.regression.residuals(stratum.scores).reshape(shown.shape[:2])
-            self.scores_to_test[tasks] = stratum.scores_to_test(stratum.regression).reshape(shown.shape[:2])
-            self.units[tasks] = stratum.regression.residuals(stratum.units).reshape(shown.shape)
-            self.terms[tasks] = len(stratum.regression.terms) / tasks.sum()
-            for (unit,) in (term for term in stratum.regression.terms if len(term) == 1):
-                column = stratum.regression.without((unit,)).residuals(stratum.units[:, unit])
-                self.units[tasks, :, unit] = column.reshape(shown.shape[:2])
-            self.strata.append((tasks, stratum))
-        self.entered = [term[0] for _, stratum in self.strata for term in stratum.regression.terms]
+            self._add(tasks, Stratum(trials.scores[tasks], shown, toolset[trials.tool]))
+
+    def _add(self, tasks: Mask, stratum: Stratum) -> None:
+        fit = stratum.regression
+        units = fit.residuals(stratum.units).copy()
+        for unit in fit.units:
+            units[:, unit] = fit.without((unit,)).residuals(stratum.units[:, unit])
+        _fill(self.units, tasks, units)
+        _fill(self.to_measure, tasks, fit.residuals(stratum.scores))
+        _fill(self.to_test, tasks, stratum.scores_to_test)
+        self.terms[tasks] = len(fit.terms) / tasks.sum()
+        self.strata.append((tasks, stratum))
 
     def groups(self, units: NDArray[np.int_]) -> Iterator[tuple[NDArray[np.int_], Floats, Floats]]:
-        """Units, the scores to test them on, and those to measure them on.
-
-        The test is exact only on scores that were adjusted without a look at the tested unit's draws.
-        """
-        has_entered = np.isin(units, self.entered)
+        """Units, the scores to test them on, and those to measure them on. Neither has lost the units' own effects."""
+        has_entered = np.isin(units, [unit for _, stratum in self.strata for unit in stratum.scores_blind_to])
         if not has_entered.all():
-            yield units[~has_entered], self.scores_to_test, self.scores
-        for unit in map(int, units[has_entered]):
-            blind, left = self.scores_to_test.copy(), self.scores.copy()
+            yield units[~has_entered], self.to_test, self.to_measure
+        for unit in units[has_entered].tolist():
+            to_test, to_measure = self.to_test.copy(), self.to_measure.copy()
             for tasks, stratum in self.strata:
-                if (unit,) in stratum.regression.terms:
-                    shape = (-1, blind.shape[1])
-                    blind[tasks] = stratum.scores_to_test(stratum.select(blind_to=unit)).reshape(shape)
-                    left[tasks] = stratum.regression.without((unit,)).residuals(stratum.scores).reshape(shape)
-            yield np.array([unit]), blind, left
+                if unit in stratum.scores_blind_to:
+                    _fill(to_test, tasks, stratum.scores_blind_to[unit])
+                    _fill(to_measure, tasks, stratum.regression.without((unit,)).residuals(stratum.scores))
+            yield np.array([unit]), to_test, to_measure
+
+    def p_of_the_clearest_other_stratum(self) -> Floats:
+        """For each unit, the least p among the strata that do not use its tool, times their number."""
+        trials, every_unit = self.trials, np.arange(len(self.trials.tool))
+        least, strata = np.ones(len(every_unit)), np.zeros(len(every_unit))
+        is_other = trials.offered & ~trials.uses
+        for tasks, stratum in self.strata:
+            p = _test(trials, self.to_test, tasks, every_unit)
+            for unit, scores in stratum.scores_blind_to.items():
+                p[unit] = _test(trials, _fill(self.to_test.copy(), tasks, scores), tasks, np.array([unit]))[0]
+            counts = is_other[tasks].all(axis=0)[trials.tool]
+            least, strata = np.where(counts, np.minimum(least, p), least), strata + counts
+        return least * np.maximum(strata, 1)
 
     def slopes(self, units: NDArray[np.int_], scores: Floats, tasks: Mask) -> tuple[Floats, Floats]:
         """Each unit's effect, and half the width of its 95% interval, with errors clustered by draw."""
@@ -144,6 +158,12 @@ class _Adjusted:
         # As if one more trial had gone the other way: scores that never vary do not prove an effect to be exactly 0.
         squares = (influence**2).sum(axis=(0, 1)) * self.scored[tasks].sum() / freedom + 0.5**2
         return effect, stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(squares) / information
+
+
+def _fill(array: Floats, tasks: Mask, by_trial: Floats) -> Floats:
+    """Put a stratum's values, which have a row for each trial, in their tasks' places."""
+    array[tasks] = by_trial.reshape(-1, *array.shape[1:])
+    return array
 
 
 def _test(trials: Trials, values: Floats, tasks: Mask, units: NDArray[np.int_]) -> Floats:
@@ -195,10 +215,10 @@ def _p_without_the_split(trials: Trials, adjusted: _Adjusted, is_finding: Mask) 
     each success, the tasks that succeeded with it become its own, and it seems to help them.
     """
     p = np.zeros(is_finding.shape)
-    for units, blind, _ in adjusted.groups(np.flatnonzero(is_finding.any(axis=1))):
+    for units, to_test, _ in adjusted.groups(np.flatnonzero(is_finding.any(axis=1))):
         for unit in units:
             tool = trials.tool[unit]
             tasks, calls = trials.offered[:, tool], centred(trials.called[..., tool], adjusted.scored)
             if _test(trials, calls, tasks, np.array([unit])) < SIGN_OF_DEPENDENCE:
-                p[unit] = _test(trials, blind, tasks, np.array([unit]))
+                p[unit] = _test(trials, to_test, tasks, np.array([unit]))
     return np.minimum(p * p.any(axis=1).sum() / SHARE_OF_ALPHA[OTHERS], 1)

@@ -79,7 +79,7 @@ def _rows(findings: pd.DataFrame) -> list[list[Cell]]:
     return [
         [
             ".".join(filter(None, [row.tool, row.argument])),
-            Styled(textwrap.shorten(row.text, 90, placeholder="..."), "code"),
+            Styled(textwrap.shorten(row.text, 72, placeholder="..."), "code"),
             [number(row.effect, signed=True), Styled(interval(row.low, row.high), "quiet")],
             [Styled(row.decision, "good" if row.effect > 0 else "bad"), "other tasks" if row.tasks == "others" else ""],
             f"{row.tokens:,}",
@@ -102,18 +102,17 @@ def _headline(findings: pd.DataFrame, noun: str) -> str:
 
 
 def _detail(found: Findings, findings: pd.DataFrame, noun: str) -> str:
-    own = found.tests.xs(OWN, level=1)
-    tested = own.dropna(subset="effect")
+    tested = found.tests.xs(OWN, level=1).dropna(subset="effect")
     if tested.empty:
         return f"No {noun} could be tested, since no scored trial used a tool."
     undecided = tested.drop(findings.index.unique(level=0), errors="ignore")
     if undecided.empty:
         return f"Every {noun} that was tested has an effect."
     bound = math.ceil(round(100 * undecided[["low", "high"]].abs().max(axis=None), 6)) / 100
-    share = undecided["tokens"].sum() / own["tokens"].sum()
+    share = undecided["tokens"].sum() / tested["tokens"].sum()
     verb = "is" if len(undecided) == 1 else "are"
     return (
-        f"{counted(len(undecided), noun)}, with {share:.0%} of the text, {verb} undecided, which does not mean "
+        f"{counted(len(undecided), noun)}, with {share:.0%} of the tested text, {verb} undecided, which does not mean "
         f"useless: an effect of up to {bound:.2f} could have been missed."
     )
 

@@ -60,12 +60,12 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
         for decision, group in rest.groupby("decision"):
             heights = rows + np.resize([0, 0.12, -0.12], len(group))
             ax.plot(group["effect"], heights, ls="", markersize=0.7 * size, alpha=0.7, **_LOOKS[str(decision)])
-    ax.axvline(0, color="0.75", linewidth=0.8, zorder=0)
+    ax.axvline(0, color="0.8", linewidth=0.6, zorder=0)
     left, right = (
         min(named["low"].min(), tested["effect"].min(), 0),
         max(named["high"].max(), tested["effect"].max(), 0),
     )
-    ax.set(xlim=(left - 0.06, right + 0.06), ylim=(rows + bool(len(rest)) - 0.6, -0.8), yticks=[])
+    ax.set(xlim=(left - 0.06, right + 0.06), ylim=(rows + bool(len(rest)) - 0.7, -0.74), yticks=[])
     ax.set_xlabel(f"Score with the {'text' if found.unit == 'tool' else found.unit} less without (95% interval)")
     ax.spines["left"].set_visible(False)
     present = [decision for decision in _LOOKS if (tested["decision"] == decision).any()]
@@ -76,15 +76,16 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
 
 def _label(ax: Axes, y: int, text: str, room: canvas.Room, decision: str) -> None:
     """Above its interval and across the whole width, since a sentence beside the axes would leave them no room."""
+    if y % 2 == 0:  # A band tells which text goes with which interval.
+        ax.axhspan(y - 0.74, y + 0.26, color="0.955", linewidth=0, zorder=-1)
     (line,) = textwrap.wrap(text, room.letters(1.05 * room.width), max_lines=1, placeholder="…")
     ax.text(
-        0,
-        y - 0.22,
+        0.008,
+        y - 0.17,
         line.replace("$", r"\$"),
         transform=ax.get_yaxis_transform(),
         va="bottom",
         size=room.font,
         color="0.4" if decision == "undecided" else "0.1",
-        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0},
         in_layout=False,
     )

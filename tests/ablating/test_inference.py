@@ -79,3 +79,11 @@ def test_a_unit_that_only_makes_the_agent_log_its_successes_does_not_seem_to_hel
     found = estimate_effects(trials_of(passed, shown, called=passed & shown[..., 0]))
     assert found.low[0, OWN] > 0  # The tasks that called the tool are those that were lucky with the unit.
     assert not found.is_finding.any()
+
+
+def test_a_finding_never_has_an_interval_that_includes_zero():
+    for seed in range(100):
+        shown = one_tool(seed, 6, units=12)
+        scores = shown[..., 0] ^ (np.random.default_rng(seed).random((6, 10)) < 0.03)
+        found = estimate_effects(trials_of(scores, shown))
+        assert not (found.is_finding & (found.low <= 0) & (found.high >= 0)).any()
