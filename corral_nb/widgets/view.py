@@ -59,10 +59,14 @@ class View(ipywidgets.VBox):
         """The view without its controls, as plain HTML. assets/still/parts.html says what it may hold."""
         raise NotImplementedError
 
+    def still(self) -> str:
+        """`still_html`, taken between two changes."""
+        with self._lock:
+            return self.still_html()
+
     def static_html(self) -> str:
         """What stands in for the view where widgets do not run."""
-        with self._lock:
-            return render("still/frame", name=self.screen.name, body=self.still_html())
+        return render("still/frame", name=self.screen.name, body=self.still())
 
     def act(self, action: str, *values: Any) -> None:
         """Do what a control does. An error shows in the view, until the next action."""

@@ -40,10 +40,7 @@ class Workbench(View):
         return render("workbench", tabs=TABS, study=self._given)
 
     def still_html(self) -> str:
-        stills = {}
-        for tab, view in zip(TABS, (self.preview, self.launcher, self.explorer), strict=True):
-            with view._lock:
-                stills[tab] = view.still_html()
+        stills = dict(zip(TABS, (view.still() for view in (self.preview, self.launcher, self.explorer)), strict=True))
         return render("still/workbench", stills=stills, chosen=self.screen.choice)
 
 
