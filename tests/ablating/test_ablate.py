@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from aiohttp import web
+from distributed import Client, LocalCluster
 
 import corral_nb as cn
 from corral_nb.ablating.plan import AblationPlan
@@ -227,3 +228,14 @@ def test_too_few_tasks_or_draws_are_refused_before_paying_with_a_number_that_is_
 def test_bad_arguments_name_the_cure(options, arguments, message):
     with pytest.raises(ValueError, match=message):
         cn.ablate(make_study(make_suite(TOOLS), **options), **arguments)
+
+
+def test_a_dask_cluster_finds_the_same(llm):
+    llm.script = reader
+    study = make_study(make_suite(TOOLS, tasks=2), cn.Model("endpoint/mock", api_base=llm.url))
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(processes=True, **options) as cluster, Client(cluster) as client:
+        found = cn.ablate(study.replace(executor=client))
+    assert decided(found) == RULES
+    assert cn.ablate(study).effects.equals(found.effects)
+    assert len(llm.requests) == 40

@@ -21,14 +21,13 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from ablating_suites import make_study, make_suite, make_tool, read, reader
-
 import corral_nb as cn
 from corral_nb.ablating import adjustment
 from corral_nb.ablating.ablation import Ablation
 from corral_nb.ablating.draws import draw_units
 from corral_nb.ablating.inference import OTHERS, OWN, Trials, estimate_effects
 
+from ablating_suites import make_study, make_suite, make_tool, read, reader
 from helpers import call
 
 NAMES, UNITS, TASKS = ["gate", "safe", "desk", "lift", "door"], 12, 6
