@@ -53,7 +53,7 @@ class MockLLM:
         if self.script:
             reply = self.script(body)
             return reply if isinstance(reply, dict) else {"role": "assistant", "content": reply}
-        turn, tools = sum(each["role"] == "assistant" for each in body["messages"]), body.get("tools")
+        turn, tools = sum(message["role"] == "assistant" for message in body["messages"]), body.get("tools")
         if not tools or turn >= 2:
             return {"role": "assistant", "content": ANSWER}
         function = tools[turn % len(tools)]["function"]

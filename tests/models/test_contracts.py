@@ -120,7 +120,7 @@ def test_a_native_trial_of_two_steps(name, provider):
     first, second = map(json.dumps, provider.requests)
     shown = TOOL.schema("brief")
     assert json.dumps(shown["description"]) in first and "What to weigh." in first and '"required": ["item"]' in first
-    assert [each for each in expected if each not in second] == [] and "lab.weigh" not in first + second
+    assert [part for part in expected if part not in second] == [] and "lab.weigh" not in first + second
     assert "provider_specific_fields" not in second
 
 

@@ -12,7 +12,8 @@ from gguf import GGUFReader, TokenType
 from safetensors.numpy import save_file
 
 import corral_nb as cn
-from corral_nb.models.local import convert, weights
+from corral_nb.background import submit
+from corral_nb.models.local import backend, convert, weights
 
 from helpers import call, make_study, wait_until
 
@@ -78,6 +79,17 @@ def test_the_converted_model_makes_sense_and_an_overflow_is_scored(gguf):
     )
 
 
+def test_the_window_grows_for_a_prompt_or_a_reply_that_fits_the_models_own(gguf, monkeypatch):
+    monkeypatch.setattr(backend, "FIRST_WINDOW", 256)
+    monkeypatch.setattr(backend, "_servers", {})
+    model = cn.Model(f"local/{gguf}", max_tokens=30, ignore_eos=True)
+    for words, window in ((210, 512), (520, 1024)):
+        request = {"messages": [{"role": "user", "content": "word " * words}]}
+        completion = submit(model.complete(request, draw=0, timeout=60)).result()
+        assert (completion.status, completion.output_tokens, model.backend.server().window) == ("ok", 30, window)
+    model.backend.server().stop()
+
+
 def test_native_tools_are_refused_where_the_template_would_drop_them(gguf):
     with pytest.raises(RuntimeError, match="ignores native tools"):
         make_study(f"local/{gguf}", formats=["native"]).run()
@@ -93,7 +105,7 @@ def with_template(gguf, template):
 
 
 def test_native_tools_are_refused_where_the_template_shows_them_but_not_calls(gguf):
-    model = with_template(gguf, "{{ (tools or []) | tojson }}{% for each in messages %}{{ each.content }}{% endfor %}")
+    model = with_template(gguf, "{{ (tools or []) | tojson }}{% for turn in messages %}{{ turn.content }}{% endfor %}")
     with pytest.raises(RuntimeError, match="past calls"):
         model.prepare(native=True)
 
@@ -134,7 +146,7 @@ def test_the_server_listens_on_loopback_only_and_dies_with_its_parent(gguf):
     code = f"import corral_nb as cn; print(cn.Model({f'local/{gguf}'!r}).backend.server().process.pid, flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         server = psutil.Process(int(parent.stdout.readline()))
-        assert {each.laddr.ip for each in server.net_connections()} == {"127.0.0.1"}
+        assert {connection.laddr.ip for connection in server.net_connections()} == {"127.0.0.1"}
         parent.kill()
     wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 

@@ -40,7 +40,7 @@ SECRET = "Zq9/SECRET+77"
 def test_the_route_tells_models_apart_and_a_key_does_not(name, options, counts):
     values = ("first-value", "second-value")
     one, other = (
-        json.dumps(cn.Model(name, **{"api_base": URL, **options(each)}).backend.identity()) for each in values
+        json.dumps(cn.Model(name, **{"api_base": URL, **options(value)}).backend.identity()) for value in values
     )
     assert (one != other) == counts
     assert values[0] not in one

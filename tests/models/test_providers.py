@@ -61,8 +61,13 @@ def test_a_lasting_fault_is_never_a_score(model, llm, fault):
     ("fault", "status"), [("context", "context_overflow"), ("length", "max_steps"), ("null_content", "max_steps")]
 )
 def test_what_the_agent_or_the_documentation_caused_is_scored(model, fault, status):
-    trials = make_study(model(f"fault={fault}"), make_suite(1), max_steps=2).run().trials
+    trials = make_study(model(f"fault={fault}", max_tokens=20), make_suite(1), max_steps=2).run().trials
     assert trials[["status", "score"]].to_numpy().tolist() == [[status, 0]]
+
+
+def test_a_reply_cut_off_by_the_servers_own_limit_has_no_score(model):
+    with pytest.warns(UserWarning, match="a limit that you did not set"):
+        assert make_study(model("fault=length"), make_suite(1)).run().trials["score"].isna().all()
 
 
 @pytest.mark.parametrize(
@@ -129,4 +134,4 @@ def test_a_parameter_that_the_model_does_not_take_is_not_dropped(llm):
 def test_a_run_gives_up_on_a_model_that_never_answers(llm):
     with pytest.warns(UserWarning) as caught:
         make_study(cn.Model("endpoint/mock@fault=400", api_base=llm.url), make_suite(200)).run()
-    assert "in a row" in str([each.message for each in caught]) and len(llm.requests) < 70
+    assert "in a row" in str([warning.message for warning in caught]) and len(llm.requests) < 70
