@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-READERS = ["look", "fail", "refuse", "die", "hang", "picture", "settings", "spawn"]
+READERS = ["look", "fail", "refuse", "die", "hang", "picture", "settings", "spawn", "read", "slow"]
 TOOLS = [
     {"name": name, "description": f"Does {name}.", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name in READERS}}
     for name in [*READERS, "count", "append"]
@@ -32,6 +32,10 @@ def call(name):
         sys.exit(f"Giving up with {sys.argv[1:]} and {dict(os.environ).get('SETTING')}")
     if name == "hang":
         time.sleep(600)
+    if name == "slow":
+        time.sleep(0.4)
+    if name == "read":
+        text = Path("weight.txt").read_text()
     if name == "picture":
         return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}, {"type": "text", "text": text}]}
     if name == "settings":

@@ -34,7 +34,6 @@ def test_a_sibling_that_a_tool_imports_is_read_again_after_an_edit():
     assert [load("mine", LATE_IMPORT, weight).tools[0]() for weight in (41, 42)] == [41, 42]
 
 
-@pytest.mark.skipif(not hasattr(cn.Suite, "before_run"), reason="A run does not call it yet.")
 def test_two_folders_keep_their_own_siblings_of_one_name():
     first, second = load("first", LATE_IMPORT, 41), load("second", LATE_IMPORT, 42)
     assert "42" in result_in_a_study(second) and "41" in result_in_a_study(first) and "42" in result_in_a_study(second)

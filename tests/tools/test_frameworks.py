@@ -135,13 +135,6 @@ def test_a_context_that_the_setup_does_not_fill_is_never_the_agents_failure():
             assert trial(load(SOURCES[name]), "Brest", setup=None)[0].status == "setup_error"
 
 
-@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
-def test_a_frameworks_tool_counts_by_the_users_code_inside_it(source):
-    edited = source.replace("return look_up", "return 'x' + look_up")
-    first, again, other = (Fingerprints().of(cn.tool(load(each))) for each in (source, source, edited))
-    assert first == again != other
-
-
 def test_a_function_for_the_mcp_sdks_server_gets_a_working_context():
     source = """
 from mcp.server.mcpserver import Context

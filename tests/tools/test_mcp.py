@@ -68,7 +68,7 @@ def test_200_trials_on_a_read_only_server_start_it_once():
 
 def test_pages_are_followed_and_a_tool_can_be_called_directly():
     tools = pears()
-    assert len(tools) == 10 and tools[0]() == "42"
+    assert len(tools) == 12 and tools[0]() == "42"
     with pytest.raises(cn.Outage, match="pages repeat"):
         pears(arguments=["--endless"])
 
@@ -155,7 +155,7 @@ def test_trials_take_turns_at_a_store_that_the_setup_resets():
     assert observations(model) == ["x"] * 4
 
 
-def test_no_secret_is_stored_or_shown_and_a_new_one_replays_nothing():
+def test_no_secret_is_stored_or_shown():
     def study(number, *replies):
         arguments = ["--token", f"by-flag{number}", f"db://me:in-url{number}@host/x", "--depth=shallow"]
         tools = pears(
@@ -175,18 +175,20 @@ def test_no_secret_is_stored_or_shown_and_a_new_one_replays_nothing():
     stored = b"".join(path.read_bytes() for path in Path().glob("s.db*")).decode(errors="replace")
     assert "production" in shown and "shallow" in shown and "Giving up" in shown and "Giving up" in stored
     assert [word for word in ("by-flag", "in-url", "in-env", "unmarked") if word in shown + stored] == []
-    prints = [study(number).suite.tools[0].function.fingerprint_data() for number in (1, 2)]
-    assert prints[0] == prints[1] != pears("die")[0].function.fingerprint_data()
 
 
-def test_an_unchanged_server_is_not_started_again_for_a_finished_study():
-    for _ in range(2):
-        make_study(
-            cn.Model(lambda request: call("look") if len(request["messages"]) < 3 else "42"),
-            make_suite(tools=pears("look")),
-            path="s.db",
-        ).run()
-    assert len(started()) == 3  # Twice to list the tools.
+def test_an_edit_to_what_a_server_reads_shows_in_the_next_run():
+    def scores():
+        suite = make_suite(tools=pears("read"))
+        return make_study(model, suite, path="s.db").run().trials.score.tolist()
+
+    model = cn.Model(
+        lambda request: call("read") if len(request["messages"]) < 3 else request["messages"][-1]["content"], reuse=True
+    )
+    Path("weight.txt").write_text("42")
+    assert scores() == [1, 1]
+    Path("weight.txt").write_text("41")
+    assert scores() == [0, 0]
 
 
 def test_a_tool_still_runs_after_the_pickling_that_takes_it_to_a_dask_worker():

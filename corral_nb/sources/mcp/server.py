@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import importlib.util
 import json
 import re
@@ -32,7 +31,6 @@ class ListedServer:
 
     address: Address
     name: str  # As a config calls it, or else as it calls itself.
-    version: str
     instructions: str
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # It stays the same on a Dask worker.
 
@@ -51,12 +49,6 @@ class ServerFunction:
     def __call__(self, /, **arguments: Any) -> str:
         require_allowed([self])
         return wait_for(_once(self.server.address, lambda connection: connection.call(self.name_on_server, arguments)))
-
-    def fingerprint_data(self) -> Any:
-        address = self.server.address
-        place = json.dumps([address.command, address.env, address.folder, address.url, address.headers])
-        code = [hashlib.sha256(path.read_bytes()).hexdigest() for path in address.scripts.values() if path.suffix]
-        return [redact(place), code, address.instance, self.server.version, self.name, self.schema]
 
 
 class ServerTool(Tool):
@@ -108,7 +100,7 @@ async def _introduce(connection: Connection) -> tuple[ListedServer, list[Schema]
     name = address.name or (about.name if about else repr(address))
     instructions = redact(connection.session.instructions or "").strip()
     entries = [entry for entry in await connection.list_tools() if address.offers(str(entry.get("name")))]
-    return ListedServer(address, name, about.version if about else "", instructions), entries
+    return ListedServer(address, name, instructions), entries
 
 
 def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) -> Tool:
