@@ -10,7 +10,7 @@ class MockCorral:
     def __init__(self, generation, chain=False):
         self.generation, self.chain = generation, chain
         self.calls, self.log = defaultdict(list), []
-        self.delay, self.broken = 0, None
+        self.delay, self.broken, self.read_answer = 0, None, str
 
     def app(self):
         app = web.Application()
@@ -45,6 +45,8 @@ class MockCorral:
             return web.json_response({"detail": "Crashed"}, status=500)
         if route == "tools/execute":
             body = await request.json()
+            if isinstance(body["arguments"].get("item"), dict):
+                return web.json_response({"detail": "Not a str"}, status=400)
             self.calls[task].append(body)
             await asyncio.sleep(self.delay)
             fine = "item" in body["arguments"]
@@ -57,6 +59,10 @@ class MockCorral:
         if route in ("submit", "surrender"):
             # Full marks need exactly one call, so that state leaking from another trial shows.
             answer = (await request.json())["answer"] if route == "submit" else None
+            try:
+                self.read_answer(answer)
+            except ValueError:
+                return web.Response(status=500, text="Internal Server Error")
             score = float(len(self.calls.pop(task, [])) == 1 and answer == "180")
             return web.json_response({"score": score, "trial_id": "1", "state": {"trial_id": "0"}})
         if route == "tools":

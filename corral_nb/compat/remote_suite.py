@@ -5,26 +5,25 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import json
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from corral_nb.compat.router import CorralRouter, ServerError, task_route
-from corral_nb.credentials import redact
+from corral_nb.credentials import address_without_credentials, redact
 from corral_nb.suites.session import Observation, clip
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Attempt, Task
+from corral_nb.tools.adapters.dialects import JSON_TYPES, PYTHON_TYPES
+from corral_nb.tools.adapters.listed_arguments import type_schema
 from corral_nb.tools.levels import Level, Variant
 from corral_nb.tools.lint import Finding
 from corral_nb.tools.outage import Outage
-from corral_nb.tools.schemas import Schema
+from corral_nb.tools.schemas import Schema, transform
 from corral_nb.tools.tool import Tool
 
 _KINDS = {"invalid_tool": "unknown_tool", "invalid_args": "bad_arguments"}
-_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "none": "null", "nonetype": "null"}
-_TYPES |= {"list": "array", "tuple": "array", "set": "array", "dict": "object"}
 
 
 @dataclass
@@ -37,10 +36,17 @@ class _LiveTrial:
 
     def execute(self, name: str, arguments: dict[str, Any]) -> Observation:
         with _not_the_agents_fault():
-            response = self.router.execute_at(self.route, name, arguments)
+            try:
+                response = self.router.execute_at(self.route, name, arguments)
+            except ServerError as error:
+                if error.status not in (400, 422):
+                    raise
+                # Corral answers so for an argument of the wrong type, and its own client shows that to the agent.
+                return Observation(clip(f"Error: {error.detail}"), "bad_arguments")
         if not response.success:
-            return Observation(clip(f"Error: {response.error}"), _KINDS.get(response.status, "tool_error"))
-        return Observation(clip(response.result if isinstance(response.result, str) else json.dumps(response.result)))
+            return Observation(clip(redact(f"Error: {response.error}")), _KINDS.get(response.status, "tool_error"))
+        text = response.result if isinstance(response.result, str) else json.dumps(response.result)
+        return Observation(clip(redact(text)))
 
 
 @contextlib.contextmanager
@@ -73,13 +79,15 @@ class RemoteSuite(Suite):
         self.router = router = CorralRouter(url)
         ids = router.get_available_tasks()
         if not isinstance(ids, list):
-            raise ValueError(f"{redact(url)} gave no list of tasks. Check that it is a Corral server.")
+            raise ValueError(
+                f"{address_without_credentials(url)} gave no list of tasks. Check that it is a Corral server."
+            )
         self._needs: dict[str, list[str]] = router.send_if_supported("GET", "/dependency_graph") or {}
         is_chain = (router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
         self.tasks_in_order = bool(is_chain) or any(self._needs.values())
         self._without_score: set[str] = set()  # Tasks whose latest trial an outage ended.
         self._serial = _serial_tasks(router)
-        tasks = [Task(each, _messages(self._prompt_ahead(each))) for each in _dependencies_first(ids, self._needs)]
+        tasks = [Task(id, _messages(self._prompt_ahead(id))) for id in _dependencies_first(ids, self._needs)]
         if self.tasks_in_order and version is not None:
             raise ValueError("This server's tasks depend on each other, so no trial can be reused. Leave out version.")
         probe = self._open_beside_others(ids[0]) if ids and not self.tasks_in_order else None
@@ -87,14 +95,13 @@ class RemoteSuite(Suite):
             router.send("DELETE", probe)
         self.one_trial_per_task = not probe
         self._tools: dict[str, list[Tool]] = {}
-        most = 1 if self.tasks_in_order else None
         super().__init__(
-            redact(router.base_url),
+            address_without_credentials(url),
             tasks=tasks,
             scorer=_submit,
             setup=self._trial,
             version=version,
-            max_concurrency=most,
+            max_concurrency=1 if self.tasks_in_order else None,
         )
 
     def _prompt_ahead(self, task_id: str) -> Any:
@@ -107,12 +114,10 @@ class RemoteSuite(Suite):
 
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
         listed = self.router.get_available_tools_for_task(task.id, level.level)["tools"]
-        name = json.dumps(listed)
-        if name not in self._tools:
-            self._tools[name] = [
-                _RemoteTool.from_schema(_from_generation_a(each) if "arguments" in each else each) for each in listed
-            ]
-        return self._tools[name]
+        listing = json.dumps(listed)
+        if listing not in self._tools:
+            self._tools[listing] = [_RemoteTool.from_schema(_as_json_schema(tool)) for tool in listed]
+        return self._tools[listing]
 
     def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The trial's own prompt, which may name its workspace."""
@@ -165,9 +170,9 @@ class RemoteSuite(Suite):
 def _dependencies_first(ids: list[str], needs: Mapping[str, list[str]]) -> list[str]:
     if not any(needs.values()):
         return ids
-    graph = graphlib.TopologicalSorter({each: [] for each in ids})  # Otherwise in the server's order.
-    for each in ids:
-        graph.add(each, *(need for need in needs.get(each, []) if need in ids))
+    graph = graphlib.TopologicalSorter({id: [] for id in ids})  # Otherwise in the server's order.
+    for id in ids:
+        graph.add(id, *(need for need in needs.get(id, []) if need in ids))
     try:
         return list(graph.static_order())
     except graphlib.CycleError as error:
@@ -194,30 +199,20 @@ def _messages(prompt: Any) -> list[dict[str, Any]]:
     return [{"role": "user", "content": prompt}]
 
 
-def _from_generation_a(tool: dict[str, Any]) -> Schema:
-    properties = {}
-    for argument in tool["arguments"]:
-        given = {
-            "description": argument.get("description"),
-            "enum": argument.get("choices"),
-            "default": argument.get("default"),
-        }
-        present = {key: value for key, value in given.items() if value is not None and (value or key == "default")}
-        properties[argument["name"]] = {**_type_schema(str(argument.get("type"))), **present}
-    required = [argument["name"] for argument in tool["arguments"] if argument.get("required", True)]
-    return {**tool, "parameters": {"properties": properties, "required": required}}
+def _as_json_schema(tool: Schema) -> Schema:
+    """The later generation's schemas have Python's names for some types, and require arguments that have a default."""
+    if "function" not in tool:  # The earlier one lists its arguments, which any tool may do.
+        return tool
+    function = tool["function"]
+    return {**function, "parameters": transform(function.get("parameters") or {}, _mended)}
 
 
-def _type_schema(text: str) -> Schema:
-    """A schema for a Python type's name, such as `list[str]` or `int | None`."""
-    text = text.strip().lower().replace("typing.", "")
-    if len(members := re.split(r"\|(?![^[]*\])", text)) > 1:
-        return {"anyOf": [_type_schema(member) for member in members]}
-    outer, _, inner = text.removesuffix("]").partition("[")
-    if outer == "optional":
-        return {"anyOf": [_type_schema(inner), {"type": "null"}]}
-    if (kind := _TYPES.get(outer, outer)) not in _TYPES.values():
-        return {}
-    return (
-        {"type": kind, "items": _type_schema(inner if outer != "tuple" else "")} if kind == "array" else {"type": kind}
-    )
+def _mended(node: Schema) -> Schema:
+    kind = node.get("type")
+    if isinstance(kind, str) and kind.lower() not in (*JSON_TYPES, *PYTHON_TYPES):
+        node = {**type_schema(node.pop("type")), **node}
+    if isinstance(node.get("required"), list):
+        properties = node.get("properties", {})
+        with_default = [name for name, inner in properties.items() if isinstance(inner, dict) and "default" in inner]
+        node["required"] = [name for name in node["required"] if name not in with_default]
+    return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,9 +15,9 @@ from corral_nb.tools.levels import ToolVerbosity
 
 
 class ServerError(OSError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, detail: str = "") -> None:
         super().__init__(redact(message))
-        self.status = status
+        self.status, self.detail = status, redact(detail)
 
     @property
     def lacks_route(self) -> bool:
@@ -39,11 +40,25 @@ class Submission:
     state: dict[str, Any]
 
 
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
 @cache
 def _client(loopback: bool) -> httpx.Client:
     # No kept connections: one that the server has closed would fail a request that must not be resent.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     return httpx.Client(timeout=httpx.Timeout(3600, connect=10), limits=limits, trust_env=not loopback)
+
+
+def _detail(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        return response.text
 
 
 def task_route(task_id: str) -> str:
@@ -84,7 +99,18 @@ class CorralRouter:
         except ServerError as error:
             if not error.lacks_route:
                 raise
-            return self.submit_answer(task_id, "")  # The oldest servers have no other way to reset.
+        # The oldest servers reset a task only once its scorer returns, and a scorer may raise on what it cannot read.
+        for answer in ("", "0", "{}", "[]"):
+            try:
+                return self.submit_answer(task_id, answer)
+            except ServerError as error:
+                if error.status != 500:
+                    raise
+        raise ServerError(
+            f"The server cannot reset the task {task_id}, since its scorer fails on every answer that we tried. "
+            "Mend the scorer, and restart the server.",
+            500,
+        )
 
     def get_task_status(self, task_id: str) -> dict[str, Any]:
         status = self.send("GET", f"{task_route(task_id)}/status")
@@ -114,9 +140,7 @@ class CorralRouter:
     def send(self, method: str, route: str, body: Any = None) -> Any:
         url = self.base_url + route
         try:
-            response = _client(urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")).request(
-                method, url, json=body
-            )
+            response = _client(is_loopback(urlsplit(url).hostname)).request(method, url, json=body)
         except httpx.HTTPError as error:
             raise ServerError(
                 f"No Corral server answered at {url} ({error}). Start one, as with corral-nb serve."
@@ -125,6 +149,7 @@ class CorralRouter:
             raise ServerError(
                 f"{method} {url} failed with HTTP {response.status_code}: {redact(response.text)[:300]}",
                 response.status_code,
+                _detail(response),
             )
         try:
             return response.json()

@@ -6,6 +6,7 @@ import asyncio
 import datetime
 import itertools
 import json
+import re
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from aiohttp import web
 from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.background import wait_for
+from corral_nb.compat.router import is_loopback
 from corral_nb.credentials import redact
 from corral_nb.store.records import Trial
 from corral_nb.study.grader import Grader
@@ -94,7 +96,7 @@ def _step(text: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
     return {"reply": {"role": "assistant", "content": text}, "calls": calls, "repairs": [], "error": None}
 
 
-class Server:
+class SuiteServer:
     def __init__(self, suite: Suite) -> None:
         suite.check_servable()
         self.suite, self.tasks = suite, {task.id: task for task in suite.tasks}
@@ -102,10 +104,11 @@ class Server:
         self.live = {task.id: self.new_trial(task) for task in suite.tasks}
         self.beside: dict[str, _Trial] = {}
         self.archive: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        self.room = asyncio.Semaphore(suite.max_concurrency or 1 << 30)
+        self.room = asyncio.Semaphore(suite.max_concurrency or sys.maxsize)
 
-    def app(self) -> web.Application:
-        app = web.Application(middlewares=[_as_json], client_max_size=16 << 20)
+    def app(self, host: str = "127.0.0.1") -> web.Application:
+        middlewares = [_as_json, _only_for_loopback] if is_loopback(host) else [_as_json]
+        app = web.Application(middlewares=middlewares, client_max_size=16 * 1024 * 1024)
         shared = {
             "GET prompt": self.prompt, "GET guide": self.guide, "GET tools/guide": self.tools_guide,
             "GET tools": self.tools, "GET status": self.status, "POST tools/execute": self.execute,
@@ -138,7 +141,7 @@ class Server:
 
     async def session(self, trial: _Trial) -> Session:
         if trial.ending:
-            raise _Refusal(400, "This trial has ended. Open another.")
+            raise _Refusal(409, "This trial has ended. Open another.")
         if trial.session is None:
             trial.session = Session(self.suite, trial.task, self.suite.tools_for(trial.task), TOOL_TIMEOUT_SECONDS)
             try:
@@ -209,10 +212,8 @@ class Server:
         async with (trial := self.find(request)).lock:
             score = 0.0
             if answer is not None or trial.ending:
-                session, grader = (
-                    await self.session(trial),
-                    Grader(ReplyCache(), uuid.uuid4().hex, TOOL_TIMEOUT_SECONDS),
-                )
+                session = await self.session(trial)
+                grader = Grader(ReplyCache(), uuid.uuid4().hex, TOOL_TIMEOUT_SECONDS)
                 score, _ = await session.score(answer or "", trial.transcript(answer), grader.consult)
             trial.ending = {"score": score, "submitted_answer": answer, "surrendered": answer is None}
             self.archive[trial.task.id][trial.id] = trial.state()
@@ -284,8 +285,17 @@ async def _as_json(request: web.Request, handler: Callable[[web.Request], Awaita
     return web.json_response({"detail": detail}, status=status)
 
 
+@web.middleware
+async def _only_for_loopback(request: web.Request, handler: Callable[[web.Request], Awaitable[Any]]) -> Any:
+    """A web page can have its own name lead to loopback, and its GET requests then carry no Origin."""
+    host = re.sub(r":\d+$", "", request.headers.get("Host", "")).strip("[]").lower()
+    if not is_loopback(host):
+        raise _Refusal(403, "Address this server as localhost or 127.0.0.1. To serve other names, give --host.")
+    return await handler(request)
+
+
 async def start(suite: Suite, host: str, port: int) -> web.AppRunner:
-    runner = web.AppRunner(Server(suite).app(), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(SuiteServer(suite).app(host), access_log=None, shutdown_timeout=1)
     await runner.setup()
     await web.TCPSite(runner, host, port).start()
     return runner

@@ -6,7 +6,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb import CorralRouter, CorralRunner, ReActAgent
-from corral_nb.compat.server import Server
+from corral_nb.compat.server import SuiteServer
 
 from helpers import Scripted, call, make_study, make_suite, serving, wait_until
 from mock_corral import LateCorral, MockCorral
@@ -72,12 +72,47 @@ def test_a_servers_fault_is_no_score_and_is_not_resent(corral, route):
 
 def test_remote_trials_are_replayed_unless_there_is_a_version_and_variants_raise(corral):
     for version, again in [(None, 2), ("1", 0)]:
-        study = make_study(model := Scripted(call("weigh"), "?"), cn.load_suite(corral.url, version=version))
+        model = Scripted(call("weigh"), "?")
+        study = make_study(cn.Model(model, reuse=True), cn.load_suite(corral.url, version=version))
         assert "bad_arguments" in study.run().failures()["kind"].tolist()
         assert (study.estimate().trials, study.estimate().replays) == (0, again)
         assert study.start().wait().trials["steps"].sum() == len(model.requests) == 4
     with pytest.raises(ValueError, match="variant"):
         study.replace(levels=[cn.Variant("brief", add="examples")])
+
+
+def test_an_argument_of_the_wrong_type_is_the_agents_failure(corral):
+    model = Scripted(call("weigh", item={"name": "pear"}), "?")
+    trials = make_study(model, cn.load_suite(corral.url)).run().trials
+    assert (trials["score"].tolist(), trials["errors"].tolist()) == ([0, 0], [1, 1])
+    assert "Error: Not a str" in model.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.filterwarnings("ignore:.*no score")
+def test_a_scorer_that_raises_on_one_answer_does_not_block_its_task():
+    corral, answers = MockCorral("early A"), iter(["It is 180 g."])
+    corral.read_answer = float
+
+    def model(request):
+        return WEIGHER[0] if len(request["messages"]) == 2 else next(answers, "180")
+
+    with serving(corral.app()) as url:
+        trials = make_study(model, cn.load_suite(url).select(["t1"]), repeats=3).run().trials
+        assert trials["score"].dropna().tolist() == [1, 1]
+        corral.broken = "submit"
+        with pytest.raises(OSError, match="restart the server"):
+            CorralRouter(url).surrender_task("t1")
+
+
+def test_pythons_names_for_types_and_defaults_are_shown_as_corral_means_them():
+    properties = {"mode": {"type": "Literal[fast, exact]"}, "names": {"type": "list[str]"}, "n": {"default": 1}}
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    corral = MockCorral("B")
+    corral.tools = lambda level: [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    with serving(corral.app()) as url:
+        shown = cn.load_suite(url).all_tools[0].parameters
+    assert shown["required"] == ["mode", "names"] and shown["properties"]["mode"] == {"enum": ["fast", "exact"]}
+    assert shown["properties"]["names"] == {"type": "array", "items": {"type": "string"}}
 
 
 def test_chained_tasks_run_in_order_one_round_at_a_time():
@@ -152,7 +187,7 @@ def ours():
     suite = make_suite(
         tools=[cn.tool(note, hidden_args="notes")], setup=setup, scorer=lambda attempt: len(attempt.state["notes"]) == 1
     )
-    server = Server(suite)
+    server = SuiteServer(suite)
     with serving(server.app()) as server.url:
         server.events = events
         yield server
@@ -188,10 +223,13 @@ def test_our_server_speaks_the_protocol(ours):
     refused = [
         client.get("/tasks/t0/tools?verbosity=BRIEF"), client.get("/tasks/none/prompt"),
         client.post("/tasks/t0/submit", content="{"), client.get("/tasks", headers={"Origin": "null"}),
+        client.get("/tasks", headers={"Host": "elsewhere.invalid:8000"}),
     ]  # fmt: skip
     assert [(each.status_code, "detail" in each.json()) for each in refused] == [
         (422, True),
         (404, True),
         (400, True),
         (403, True),
+        (403, True),
     ]
+    assert all(client.get("/tasks", headers={"Host": host}).is_success for host in ("LocalHost:1", "[::1]:1", "[::1]"))
