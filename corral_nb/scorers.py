@@ -5,6 +5,7 @@ Each has `check_task(task, tools)`, which a study calls first, to refuse a targe
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import unicodedata
@@ -16,7 +17,7 @@ import regex
 
 from corral_nb.suites.judge import judge
 from corral_nb.suites.matching import all_matched
-from corral_nb.suites.numerals import MINUSES, WORD, numerals
+from corral_nb.suites.numerals import MINUSES, WORD, Numeral, numerals
 from corral_nb.suites.targets import accepted_answers, read_calls
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.tool import BadArguments, Tool
@@ -69,7 +70,8 @@ def _holds(answer: str, target: str) -> bool:
     if _PLAIN_NUMBER.fullmatch(target):
         value = Decimal(target.replace(",", ""))
         readings = (answer, answer.replace(" ", "  "))  # 100 200 may be one number or two.
-        return any(found.value == value and not found.is_code for text in readings for found in numerals(text))
+        found = [numeral for text in readings for numeral in numerals(text) if not numeral.is_code]
+        return any(value in (numeral.value, numeral.scaled) for numeral in found)
     answer, target = (unicodedata.normalize("NFKC", text).translate(MINUSES) for text in (answer, target))
     pattern = regex.escape(target)
     if regex.match(WORD, target[0]):
@@ -86,7 +88,7 @@ def _holds(answer: str, target: str) -> bool:
 def _numbers(task: Task, tools: Sequence[Tool] = ()) -> list[float]:
     values = []
     for target in _texts(task):
-        found = _quantities(target)
+        found = [float(numeral.value) for numeral in _quantities(target)]
         if len(found) != 1 or not math.isfinite(found[0]) or _SCALE_WORD.search(target):
             raise ValueError(
                 f"The target of task {task.id!r} is not one number in digits: {target!r}. "
@@ -96,8 +98,8 @@ def _numbers(task: Task, tools: Sequence[Tool] = ()) -> list[float]:
     return values
 
 
-def _quantities(text: str) -> list[float]:
-    return [float(numeral.value) for numeral in numerals(text) if not numeral.follows_name]
+def _quantities(text: str) -> list[Numeral]:
+    return [numeral for numeral in numerals(text) if not numeral.follows_name]
 
 
 def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:
@@ -111,7 +113,8 @@ def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:
         if not given:
             return 0.0
         slack = tolerance * (1 + 1e-9)  # 1.1 - 1.0 is a hair over 0.1.
-        return float(any(math.isclose(given[-1], target, abs_tol=slack, rel_tol=relative) for target in targets))
+        pairs = itertools.product([float(given[-1].value), float(given[-1].scaled)], targets)
+        return float(any(math.isclose(value, target, abs_tol=slack, rel_tol=relative) for value, target in pairs))
 
     vars(last_number_is_close)["settings"] = {"tolerance": tolerance, "relative": relative}  # For joining files.
     return last_number_is_close

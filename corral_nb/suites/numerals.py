@@ -66,10 +66,13 @@ _NUMBER = regex.compile(
 )
 _AFTER_NAME = regex.compile(rf"(?<={WORD}(?<!\d)-)")
 _IN_CODE = regex.compile(r"0\d|[\d.]++[A-Za-z]++\d")
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALE = regex.compile(rf"{_SPACE}?({'|'.join(_SCALES)})\b", regex.ASCII | regex.IGNORECASE)
 
 
 class Numeral(NamedTuple):
     value: Decimal
+    scaled: Decimal  # With the word after it, as in 1.5 million. Either may be meant: a task may ask for millions.
     follows_name: bool  # As in mol-1 or K-42.
     is_code: bool  # As in 0042 or 4f2a.
 
@@ -81,7 +84,9 @@ def numerals(text: str) -> Iterator[Numeral]:
         text = pattern.sub(replacement, text)
     for match in _NUMBER.finditer(text):
         start = match.start("digits")
-        yield Numeral(_value(match), bool(_AFTER_NAME.match(text, start)), bool(_IN_CODE.match(text, start)))
+        value, word = _value(match), _SCALE.match(text, match.end())
+        scaled = value.scaleb(_SCALES[word[1].casefold()], _ARITHMETIC) if word else value
+        yield Numeral(value, scaled, bool(_AFTER_NAME.match(text, start)), bool(_IN_CODE.match(text, start)))
 
 
 def _value(match: regex.Match[str]) -> Decimal:

@@ -167,3 +167,9 @@ def test_what_is_no_call_of_an_offered_tool_is_not_read_as_one():
     assert tools_called([{"math.sum": {"a": [1]}}], ["math_sum", "other"]) == {"math_sum"}
     with pytest.raises(ValueError, match="no call"):
         read_calls(cn.Task(1, "?", target={"name": "f", "values": {"a": 1}}), [])
+
+
+@pytest.mark.parametrize("scorer", [cn.scorers.contains, cn.scorers.number()])
+def test_a_number_of_millions_matches_either_reading(scorer):
+    targets = [1_500_000, 1.5, 1500, 1_000_000]
+    assert [scorer(Attempt(cn.Task(1, "?", target=target), "About 1.5 Million.")) for target in targets] == [1, 1, 0, 0]
