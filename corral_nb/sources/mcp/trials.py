@@ -49,6 +49,8 @@ class _Pool:
         self.turn = asyncio.Lock()
         self.starts = asyncio.Semaphore(os.cpu_count() or 1)  # More at once would only run each out of time.
         self.shared: list[Connection] = []
+        self.calls_under_way: set[asyncio.Event] = set()  # On the shared session. Each is set when its call ends.
+        self.call_turn: asyncio.Lock | None = None  # Once a call has timed out behind others, calls take turns.
 
     async def shared_connection(self) -> Connection:
         """It has no state to lose, so one that is lost is replaced."""
@@ -102,6 +104,8 @@ class TrialServers:
         self._pools: dict[str, _Pool] = {}
         self._own: dict[str, Connection] = {}
         self._turns: set[str] = set()
+        self._call_turn: asyncio.Lock | None = None
+        self._was_behind_others = False  # The latest call.
         self._stack = contextlib.AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -151,19 +155,52 @@ class TrialServers:
             self._pools[key].turn.release()
 
     async def prepare(self, name: str) -> None:
-        """Have a tool's server ready, so that a new start is not timed as part of the call."""
-        if name in self._functions and (key := self._functions[name].server.id) not in self._own:
-            await self._pools[key].shared_connection()
+        """Have a tool's server ready, so that a new start or a wait for the turn is not timed as part of the call."""
+        self._end_call_turn()
+        self._was_behind_others = False
+        if name not in self._functions or (key := self._functions[name].server.id) in self._own:
+            return
+        pool = self._pools[key]
+        if pool.call_turn:
+            await pool.call_turn.acquire()
+            self._call_turn = pool.call_turn
+            for ended in list(pool.calls_under_way):
+                await ended.wait()
+        await pool.shared_connection()
+
+    def may_retry_alone(self, name: str) -> bool:
+        """After a timeout: whether the call may only have been queued behind other trials' calls.
+
+        That is not the agent's failure, and the call only reads. From now on the server's calls take turns.
+        """
+        if not self._was_behind_others:
+            return False
+        pool = self._pools[self._functions[name].server.id]
+        pool.call_turn = pool.call_turn or asyncio.Lock()
+        return True
 
     async def execute(self, function: ServerFunction, arguments: Mapping[str, Any]) -> str:
         if own := self._own.get(function.server.id):
             return await own.call(function.name_on_server, arguments)
-        shared = await self._pools[function.server.id].shared_connection()
+        pool, ended = self._pools[function.server.id], asyncio.Event()
+        self._was_behind_others = bool(pool.calls_under_way) and not self._call_turn
+        pool.calls_under_way.add(ended)
         try:
-            return await shared.call(function.name_on_server, arguments)
-        except asyncio.CancelledError:  # It timed out. If it has wedged the server, other trials must not pay for that.
-            shared.check()
-            raise
+            shared = await pool.shared_connection()
+            try:
+                return await shared.call(function.name_on_server, arguments)
+            except asyncio.CancelledError:  # It timed out. If it has wedged the server, other trials must not pay.
+                shared.check()
+                raise
+        finally:
+            pool.calls_under_way.remove(ended)
+            ended.set()
+            self._end_call_turn()
+
+    def _end_call_turn(self) -> None:
+        if self._call_turn:
+            self._call_turn.release()
+            self._call_turn = None
 
     def call(self, name: str, /, **arguments: Any) -> str:
         """For a scorer: call one of the trial's tools, in the session that the agent used."""
@@ -175,5 +212,6 @@ class TrialServers:
         await asyncio.gather(*(connection.close() for connection in self._own.values()))
 
     async def release(self) -> None:
+        self._end_call_turn()
         self._end_turns(self._pools)
         await self._stack.aclose()
