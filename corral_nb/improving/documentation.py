@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import DOCSTRING, texts, with_texts
+from corral_nb.tools.prose import as_shown
 from corral_nb.tools.tool import Tool
 
 Versions = dict[str, Tool]  # By name.
@@ -49,17 +49,6 @@ class Documentation:
 def level_of(variant: Variant) -> Variant:
     """The sections that it shows, of each tool's own prose."""
     return Variant(variant.level, drop=variant.drop, add=variant.add)
-
-
-def as_shown(tool: Tool, variant: Variant) -> Tool:
-    """The tool with the prose that a variant puts in place of its own."""
-    other = variant.replace.get(tool.name)
-    if other is None:
-        return tool
-    if isinstance(other, str):
-        return with_texts(tool, {DOCSTRING: other})
-    own, theirs = texts(tool), texts(Tool.from_schema({**other, "name": tool.name}))
-    return with_texts(tool, {place: theirs.get(place, "") for place in own if theirs.get(place) != own[place]})
 
 
 def _are_alike(tools: list[Tool]) -> bool:

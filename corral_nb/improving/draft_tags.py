@@ -7,10 +7,11 @@ import warnings
 from collections import Counter
 from typing import Any
 
-from corral_nb.improving.replies import ask_for_draft, said_in
+from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.results.formatting import counted
+from corral_nb.study.asking import ask_model
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -99,7 +100,7 @@ def _ask_for_sections(tool: Tool, unsorted: list[Sentence], writer: Model) -> di
     skipped: list[Sentence] = []
     while waiting := [sentence for sentence in unsorted if sentence not in sections and sentence not in skipped]:
         batch = waiting[:SENTENCES_A_REQUEST]
-        reply = ask_for_draft(writer, _request(tool, batch))
+        reply = ask_model(writer, [{"role": "user", "content": _request(tool, batch)}])
         labels = {int(number): name.lower() for number, name in _LABEL.findall(_COPY.sub(r"\1:", said_in(reply)))}
         named = {sentence: labels[number] for number, sentence in enumerate(batch, 1) if number in labels}
         if not named and reply.cut_off:

@@ -16,9 +16,10 @@ from typing import Any
 from corral_nb.agent.formats.lenient_json import read_json
 from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.files import replacing
-from corral_nb.improving.replies import ask_for_draft, said_in
+from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
+from corral_nb.study.asking import ask_model
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique
@@ -122,7 +123,8 @@ class _Drafts:
             names=", ".join(self.tool.parameters["properties"]) or "its arguments, of which it has none",
         )
         before = len(self.tasks)
-        for prompt, arguments in _read(said_in(ask_for_draft(writer, request, draw=self.requests)), self.tool):
+        reply = ask_model(writer, [{"role": "user", "content": request}], repeat=self.requests)
+        for prompt, arguments in _read(said_in(reply), self.tool):
             target = {"name": self.tool.name, "arguments": arguments}
             is_new = _words(prompt) not in prompts and not self._has_twin(prompt, target)
             if is_new and len(self.tasks) < before + count:

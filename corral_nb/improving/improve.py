@@ -5,16 +5,15 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.improving.buyer import Buyer, Unfinished
 from corral_nb.improving.documentation import Documentation
 from corral_nb.improving.improvement import Improvement
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.rewrite import rewrite
 from corral_nb.improving.sealed import Split
-from corral_nb.improving.search import Search
+from corral_nb.improving.search import Search, Unfinished
 from corral_nb.improving.shorten import shorten
 from corral_nb.models.model import as_model
-from corral_nb.study.study import Study
+from corral_nb.study.study import Study, one_run
 
 GOALS = {"score": "improved", "tokens": "shortened"}
 
@@ -31,27 +30,27 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
     from tqdm.auto import tqdm
 
     _check(study, writer, goal, margin)
-    split = Split(study.replace(early_stop=None), margin if goal == "tokens" else None)
+    split = Split(one_run(study.replace(early_stop=None)), margin if goal == "tokens" else None)
     if too_few := split.shortage(1):
         raise ValueError(too_few)
     documentation = Documentation(study.suite, study.levels[0], split.shared_tools())
     sources, open_study = Sources(documentation.own.values()), split.study_of(split.open)
     study.suite.check_runnable()
     writer = study.models[0] if writer is None else as_model(writer)
-    writer.prepare(native=False)
+    if goal == "score":
+        writer.prepare(native=False)
     name = f"{documentation.start.name}, {GOALS[goal]}"
     winner, test, stopped_because = documentation.variant({}, name), None, None
     with tqdm(total=0, desc=study.suite.name, unit="trial") as bar:
-        # A search that has anything to buy is a new one, whose test would come after all those in the file.
-        buyer = Buyer(open_study, bar, refusal=split.shortage(split.number_of(open_study)))
-        search = Search(open_study, documentation, buyer)
+        # A search that has anything to pay for is a new one, whose test would come after all those in the file.
+        search = Search(open_study, documentation, bar, refusal=split.shortage(split.number_of(open_study.results)))
         try:
             if versions := (rewrite(search, writer) if goal == "score" else shorten(search)):
                 winner = documentation.variant(versions, name)
-                test = split.test(winner, buyer)
+                test = split.test(winner, search)
         except Unfinished as error:
             stopped_because = str(error)
-            warnings.warn(f"cn.improve stopped early. {stopped_because} Run it again to go on.", stacklevel=2)
+            warnings.warn(f"cn.improve did not finish. {stopped_because} Run it again to go on.", stacklevel=2)
     return Improvement(search, split, winner, test, sources, stopped_because)
 
 

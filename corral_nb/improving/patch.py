@@ -9,10 +9,10 @@ from pathlib import Path
 
 import corral_nb.tools
 from corral_nb.files import replacing
-from corral_nb.improving.documentation import as_shown, level_of
+from corral_nb.improving.documentation import level_of
 from corral_nb.improving.literals import Edits, JsonFile, PythonFile, SourceFile
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import DOCSTRING, texts, with_texts
+from corral_nb.tools.prose import DOCSTRING, as_shown, texts, with_texts
 from corral_nb.tools.schemas import Place
 from corral_nb.tools.signature import underlying
 from corral_nb.tools.tool import Tool
@@ -42,7 +42,7 @@ class Sources:
             if not path.is_file() or path.read_bytes() != self._contents[path]:
                 raise ValueError(
                     f"{path} has changed since cn.improve read it, so nothing was written. Load the tools again and "
-                    "run cn.improve again, which buys no reply twice."
+                    "run cn.improve again, which pays for no reply twice."
                 )
             try:
                 elsewhere = [tool for other in self._tools if other != path for tool in self._tools[other]]

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from corral_nb.agent.formats.reasoning import without_reasoning
+from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.improving.leakage import without_examples
+from corral_nb.models.completion import Completion
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import lint
 from corral_nb.tools.prose import DOCSTRING, Sentence, sentences, split_sentences, texts, with_texts
@@ -19,6 +22,15 @@ _LEAD_IN = re.compile(
 )
 _FENCED_SENTENCE = re.compile(r"```[^`\n]*\n(?P<text>(?:(?!```)[\s\S])*[.!?])\s*```")
 _QUOTED_LINE = re.compile(r"""(?m)^(?:> ?)?(?P<mark>"(?!")|\*\*|(?<=> ))(?P<text>(?!.*[.!?]" ).*[.!?])(?P=mark) *$""")
+
+
+def said_in(completion: Completion) -> str:
+    """The reply less its reasoning, and less its last line if that was cut off."""
+    try:
+        text = without_reasoning(completion.message.get("content") or "")
+    except Unreadable:
+        return ""
+    return text.rpartition("\n")[0] if completion.cut_off else text
 
 
 def read_proposal(reply: str) -> tuple[str, int]:

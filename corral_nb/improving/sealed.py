@@ -8,9 +8,9 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from corral_nb.improving.buyer import Buyer
+from corral_nb.improving.search import Search
 from corral_nb.results.formatting import counted
-from corral_nb.results.results import Results
+from corral_nb.results.results import Results, read_results
 from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
 from corral_nb.store.records import Design
 from corral_nb.study.study import Study
@@ -85,22 +85,21 @@ class Split:
             f"tasks are sealed, so add about {2 * max(needed - len(self.sealed), 1):,} or more{other_cure}."
         )
 
-    def number_of(self, study: Study) -> int:
-        """Which test on the sealed tasks a study is. One that the file does not hold comes after all that it does."""
-        origin, prompts = study.results.origin, {_digest(task.messages) for task in self.sealed}
-        assert origin
-        with origin.store.reader() as store:
-            designs = map(store.design, sorted(store.starts()))
-            earlier = [_evidence(design) for design in designs if _is_test(design, prompts)]
-        own = _evidence(origin.design)
+    def number_of(self, results: Results) -> int:
+        """Which test on the sealed tasks these are. One that the file does not hold comes after all that it does."""
+        prompts = {_digest(task.messages) for task in self.sealed}
+        assert results.origin
+        with results.origin.store.reader() as store:
+            plans = [plan for plan in sorted(store.starts()) if _is_test(store.design(plan), prompts)]
+            earlier = [_evidence(read_results(store, plan)) for plan in plans]
+        own = _evidence(results)
         tests_in_order = list(dict.fromkeys([*earlier, own]))
         return tests_in_order.index(own) + 1
 
-    def test(self, winner: Variant, buyer: Buyer) -> SealedTest:
+    def test(self, winner: Variant, search: Search) -> SealedTest:
         study = self.study_of(self.sealed, winner)
-        number = self.number_of(study)
-        buyer.refusal = self.shortage(number)
-        results = buyer.run(study, "the sealed test")
+        results = search.run_study(study, "the sealed test", self.shortage(self.number_of(study.results)))
+        number = self.number_of(results)
 
         def means(level: Variant, unscored: float) -> Any:
             trials = results.trials[results.trials["level"] == level.name]
@@ -120,10 +119,17 @@ def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:
     return any(_digest(task.messages) in sealed_prompts for task in design.tasks)
 
 
-def _evidence(design: Design) -> str:
-    """What decides a plan's replies. New code or a new price makes a new plan of them, but no new test."""
+def _evidence(results: Results) -> str:
+    """A new price makes a new plan, but no new test. Other scores do, as when a function is asked again."""
+    assert results.origin
+    design = results.origin.design
+    scores = (
+        results.trials[["level", "task", "repeat", "score"]]
+        .sort_values(["level", "task", "repeat"])
+        .to_csv(index=False)
+    )
     models = [[model["label"], model["name"], model["parameters"]] for model in design.models.values()]
     formats = [condition.format for condition in design.conditions]
     texts = [list(toolset.values()) for toolset in design.toolsets]
     tasks = sorted([task.id, _digest(task.messages).hex()] for task in design.tasks)
-    return json.dumps([models, formats, texts, tasks, design.system, design.seed, design.repeats])
+    return json.dumps([models, formats, texts, tasks, design.system, design.seed, design.repeats, scores])

@@ -1,22 +1,29 @@
-"""What both searches share: versions' trials on the open tasks. No sealed task gets here."""
+"""What both searches share: trials of edited tools on the open tasks, under one progress bar."""
 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from corral_nb.improving.buyer import Buyer, Unfinished
 from corral_nb.improving.documentation import Documentation, Versions
+from corral_nb.models.completion import Completion
+from corral_nb.models.faults import ProviderFault
 from corral_nb.reporting.notes import unscored_note
 from corral_nb.results.results import Results
-from corral_nb.study.study import Study
+from corral_nb.study.progress import Progress, show_progress
+from corral_nb.study.study import Study, ask_once
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Call, Task, calls_in
+
+
+class Unfinished(Exception):
+    """A run stopped early, for this reason."""
 
 
 class ScoredTrial(NamedTuple):
@@ -36,16 +43,18 @@ TrialsByTask = dict[str, list[ScoredTrial]]  # By task id.
 
 
 class Search:
-    def __init__(self, study: Study, documentation: Documentation, buyer: Buyer) -> None:
-        """`study` has the open tasks alone."""
-        self._study, self.documentation, self.buyer = study, documentation, buyer
+    """`study` has the open tasks alone. `refusal` is raised in place of a run that has a new trial to pay for."""
+
+    def __init__(self, study: Study, documentation: Documentation, bar: Any, refusal: str | None) -> None:
+        self._study, self.documentation, self._bar, self._refusal = study, documentation, bar, refusal
         self.suite = study.suite
         self.tasks = {task.id: task for task in study.suite.tasks}
         self.log: list[dict[str, Any]] = []
+        self._shown_cost = 0.0
 
     @cached_property
     def at_start(self) -> TrialsByTask:
-        results = self.buyer.run(self._study, "the start")
+        results = self.run_study(self._study, "the start", self._refusal)
         if results.trials["score"].isna().all():
             raise Unfinished(unscored_note(results))
         return trials_by_task(results, self.suite, self.suite.tasks)
@@ -53,7 +62,37 @@ class Search:
     def run(self, versions: Versions, task_ids: Iterable[str], doing: str) -> TrialsByTask:
         level = self.documentation.variant(versions, "candidate")
         study = self._study.replace(suite=self.suite.select(task_ids), levels=level)
-        return trials_by_task(self.buyer.run(study, doing), self.suite, study.suite.tasks)
+        return trials_by_task(self.run_study(study, doing, self._refusal), self.suite, study.suite.tasks)
+
+    def run_study(self, study: Study, doing: str, refusal: str | None) -> Results:
+        if refusal and study.estimate().trials:
+            raise ValueError(refusal)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"cn\.lint")
+            run = study.start()
+        progress, done = run.progress, self._bar.n
+        self._bar.total += progress.total
+        run.follow(lambda: show_progress(self._bar, done + progress.done, self._shown_cost + progress.cost, [doing]))
+        results = run.wait()
+        if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
+            raise Unfinished(unscored_note(results))
+        self._note_end(progress)
+        return results
+
+    def ask(self, writer: Any, prompt: str, repeat: int) -> Completion:
+        show_progress(self._bar, self._bar.n, self._shown_cost, ["writing"])
+        try:
+            completion, progress = ask_once(self._study, writer, [{"role": "user", "content": prompt}], repeat=repeat)
+        except ProviderFault as error:
+            raise Unfinished(f"The writer gave no reply: {error}") from None
+        self._note_end(progress)
+        assert completion
+        return completion
+
+    def _note_end(self, progress: Progress) -> None:
+        self._shown_cost += progress.cost
+        if progress.stopped_because:
+            raise Unfinished(f"It stopped, since {progress.stopped_because}.")
 
     def baseline(self, versions: Versions, task_ids: Iterable[str]) -> TrialsByTask:
         """What a further change is measured against, so that it is not blamed for another tool's."""

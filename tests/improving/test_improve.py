@@ -301,6 +301,19 @@ def test_each_further_test_on_the_same_tasks_has_a_wider_interval():
     assert "test 2" not in repr(first) and sum(map(tail_of, range(1, 1000))) < 0.05
 
 
+def test_a_function_that_answers_anew_gets_no_free_second_go():
+    unlucky = next(task.prompt for task in hours(20) if is_sealed(task))
+    fails_on = [unlucky]
+
+    def agent(request):
+        return "No." if request["messages"][-1]["content"] in fails_on else Agent()(request)
+
+    study = make_study(agent, path="s.db")
+    assert "test 2" not in repr(improve(study, writer=Scripted(RULE)))
+    fails_on.clear()
+    assert "test 2 on" in repr(improve(study, writer=Scripted(RULE)))
+
+
 def test_too_few_tasks_are_refused_before_paying():
     agent = Agent()
     with pytest.raises(ValueError, match=r"need 5 sealed tasks"):
@@ -321,7 +334,7 @@ def test_tasks_that_share_no_tool_are_refused_before_paying():
 
 def test_a_second_search_is_refused_if_its_test_could_not_pass_but_the_first_can_be_read_again():
     tasks = [task for task in hours(30) if is_sealed(task)][:5] + [task for task in hours(9) if not is_sealed(task)]
-    study = make_study(agent := Agent(), tasks=tasks)
+    study = make_study(cn.Model(agent := Agent(), reuse=True), tasks=tasks)
     assert improve(study, writer=Scripted(RULE)).decision == "adopt" == improve(study, writer=Scripted(RULE)).decision
     bought = len(agent.requests)
     with pytest.raises(ValueError, match="in test 2"):
@@ -415,7 +428,7 @@ tasks = [cn.Task(n, f"Spin for {n} hours.", target=f"spin({60 * n})") for n in r
 suite = cn.Suite("lab", tools=[spin], tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
 '''
     Path("lab.py").write_text(source)
-    study = cn.Study("lab.py", agent := Agent(), levels="minimal", repeats=1)
+    study = cn.Study("lab.py", cn.Model(agent := Agent(), reuse=True), levels="minimal", repeats=1)
     assert improve(study, writer=Scripted(RULE)).apply() == [Path("lab.py").resolve()]
     assert Path("lab.py").read_text() == source.replace("Run it.", f"Run it. {RULE}")
     bought = len(agent.requests)
