@@ -138,7 +138,8 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", _check, "test an edit to the tools' documentation; exits with 1 if it is worse")
     _add_study_options(check, needs_model=False, levels="full")
-    check.add_argument("--against", required=True, help="the tools as they were: a .py file (not run) or JSON")
+    against = "the tools as they were: a .py file (not run), JSON or a server's config; repeatable"
+    check.add_argument("--against", action="append", required=True, help=against)
     check.add_argument("--margin", type=float, help="exit with 3 unless a loss of this size is ruled out")
 
     show = command("show", _show, "print a study's verdict and summary")

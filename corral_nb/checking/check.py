@@ -1,9 +1,10 @@
-"""Check an edit of the tools' documentation against the version before it. See docs/check.md."""
+"""Check an edit of the tools against the version before it. See docs/check.md."""
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,20 +12,24 @@ import pandas as pd
 
 from corral_nb.checking.findings import Sides
 from corral_nb.checking.summary import Edit, Summary
+from corral_nb.checking.versions import Versions, reads_alike
+from corral_nb.reporting.table import markdown_code
+from corral_nb.results.formatting import counted, listed
 from corral_nb.results.results import Results
 from corral_nb.scorers import expected_calls
-from corral_nb.sources.files import read_tools
-from corral_nb.study.study import Study
-from corral_nb.suites.read_calls import read_calls
+from corral_nb.study.study import Study, one_run
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Task, calls_in
+from corral_nb.suites.targets import read_calls, tools_called
+from corral_nb.suites.task import Call, Task, calls_in
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.tool import Tool
+from corral_nb.tools.tool import BadArguments, Tool
+
+Source = str | os.PathLike[str]
 
 
 def check(
     suite: Suite,
-    against: str | os.PathLike[str],
+    against: Source | Sequence[Source],
     models: Sequence[Any] = (),
     *,
     margin: float | None = None,
@@ -35,60 +40,142 @@ def check(
 
     Args:
         suite: With the tools as they are now.
-        against: A file of the tools as they were. It is read, never run.
-        models: Needed only if the documentation differs.
+        against: The tools as they were: .py files, which are never run, JSON files or servers' configs.
+        models: Needed only if there is a change to try.
         margin: A loss of this size, over all tasks, must be ruled out.
         levels: At which the tools are shown; by default full, the whole docstring.
         options: For `Study`.
     """
     if margin is not None and not 0 < margin < 1:
         raise ValueError(f"The margin is a loss of score between 0 and 1, such as 0.05, not {margin}.")
-    tools, old_tools = suite.all_tools, {tool.name: tool for tool in read_tools(against)}
-    names = list(dict.fromkeys(tool.name for tool in tools))
-    if not (earlier := [old_tools[name] for name in names if name in old_tools]):
-        raise ValueError(f"{against} has none of the suite's tools ({', '.join(names)}). Give their earlier version.")
-    edits, pairs = [], []
-    for new in map(Variant, levels or ["full"]):
-        old = Variant(new.level, replace=earlier, name=f"{new.name} before the edit")
-        if found := [Edit(tool.name, *texts) for tool in tools if (texts := _texts(tool, old, new))]:
-            edits += found
-            pairs.append((old, new))
-    untested = list(dict.fromkeys(tool.name for tool in tools if _arguments_differ(tool, old_tools.get(tool.name))))
-    sides: list[Sides] = []
+    if not suite.takes_variants:
+        raise ValueError(f"A server renders {suite.name}, so it cannot show its tools as they were. Check its source.")
+    wanted = [Variant(level) for level in levels or ["full"]]
+    versions = Versions(suite.all_tools, [against] if isinstance(against, str | os.PathLike) else against, wanted)
+    edits_at = {level: edits for level in wanted if (edits := list(_edits(versions, level)))}
+    edits = [edit for found in edits_at.values() for edit in found]
+    untested, sides = list(versions.untested), list[Sides]()
     if edits:
-        if not models:
+        suite.check_runnable()
+        # A tool that is gone has no code left to run.
+        removed = versions.removed if suite.mode == "first_reply" else []
+        before, after = _side(suite, versions.before, removed), _side(suite, versions.after, [])
+        tasks = _tasks_for_both(suite, before, untested)
+        if tasks and not models:
             edited = ", ".join(dict.fromkeys(edit.tool for edit in edits))
             raise ValueError(f"The documentation of {edited} differs, so a model must try it. Give one with --model.")
-        study = Study(suite, models, levels=[level for pair in pairs for level in pair], **options)
-        results = study.run()
-        sides = [each for old, new in pairs for each in _sides(study, results, old, new)]
-    summary = Summary(edits, untested, sides, margin)
+        if tasks:
+            study = one_run(Study(after.select(tasks), models, levels=list(edits_at), **options))
+            old_levels = [Variant(level.level, name=f"{level.name} before the edit") for level in edits_at]
+            old_results = study.replace(suite=before.select(tasks), levels=old_levels).run()
+            sides = list(_sides(study, old_results, old_levels, study.run()))
+            untested += _misjudged(suite, versions, sides)
+        else:
+            untested.append("No task can be done with both versions of the tools, so nothing was run.")
+    summary = Summary(edits, untested, versions.unread, sides, margin)
     return summary.markdown(), summary.status
 
 
-def _texts(tool: Tool, old: Variant, new: Variant) -> tuple[str, str] | None:
-    return None if tool.schema(old) == tool.schema(new) else (tool.render(old), tool.render(new))
+def _edits(versions: Versions, level: Variant) -> Iterator[Edit]:
+    for tool, new in versions.after.items():
+        if tool not in versions.before:
+            yield Edit(tool.name, "", new.render(level))
+        elif not reads_alike(versions.before[tool], new, level):
+            yield Edit(tool.name, versions.before[tool].render(level), new.render(level))
+    for tool in versions.removed:
+        yield Edit(tool.name, tool.render(level), "")
 
 
-def _arguments_differ(tool: Tool, old: Tool | None) -> bool:
-    return old is None or tool.parameters["properties"].keys() != old.parameters["properties"].keys()
+def _side(suite: Suite, versions: Mapping[Tool, Tool], others: list[Tool]) -> Suite:
+    """The suite with these versions of its tools, and without those that have none."""
+    side = copy.copy(suite)
+    side.tools = [versions[tool] for tool in suite.tools if tool in versions] + others
+    side.tasks = [copy.copy(task) for task in suite.tasks]
+    for task in side.tasks:
+        if _scores_calls(suite):  # By name, since the side's arguments may stand in another order.
+            task.target = [vars(call) for call in read_calls(task, suite.tools_for(task))]
+        if task.tools is not None:
+            task.tools = tuple(versions[tool] for tool in task.tools if tool in versions)
+    return side
 
 
-def _sides(study: Study, results: Results, old: Variant, new: Variant) -> Iterator[Sides]:
-    suite, trials = study.suite, results.trials.set_index(["task", "repeat"])
-    planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
-    for model, format in product(study.models, study.formats):
-        line = trials[(trials["model"] == model.label) & (trials["format"] == format)]
-        before, after = (line[line["level"] == level.name].reindex(planned) for level in (old, new))
-        used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
-        for side in (before, after):
-            side["made"] = [calls_in(results.transcript(key)) if isinstance(key, str) else [] for key in side["key"]]
-            for (task_id, _), calls in zip(planned, side["made"], strict=True):
-                used[task_id].update(call.name for call in calls)
-        yield Sides(f"{model.label}, {format}, {new.name}", suite.tasks, before, after, list(used.values()))
+def _scores_calls(suite: Suite) -> bool:
+    return getattr(suite.scorer, "check_task", None) is vars(expected_calls)["check_task"]
 
 
 def _tools_of_target(suite: Suite, task: Task) -> set[str]:
-    if suite.scorer is not expected_calls:
-        return set()
-    return {call.name for call in read_calls(task, suite.tools_for(task))}
+    return tools_called(task.target, [tool.name for tool in suite.tools_for(task)])
+
+
+def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[str]:
+    """A target that the old tools cannot meet would count as a gain, and hide a loss elsewhere."""
+    fitting, misfits = [], []
+    check_task = getattr(suite.scorer, "check_task", lambda task, tools: None)
+    for task, old_task in zip(suite.tasks, before.tasks, strict=True):
+        old_tools = before.tools_for(old_task)
+        try:
+            check_task(old_task, old_tools)
+            fitting.append(task.id)
+        except ValueError:
+            needs_a_new_tool = _tools_of_target(suite, task) - {tool.name for tool in old_tools}
+            if not needs_a_new_tool:
+                misfits.append(markdown_code(task.id))
+    if misfits:
+        untested.append(f"The old arguments cannot meet the target of {listed(misfits)}, so that was left out.")
+    return fitting
+
+
+def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
+    suite = study.suite
+    planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
+
+    def trials_of(results: Results, model: str, format: str, level: Variant) -> pd.DataFrame:
+        trials = results.trials.set_index(["task", "repeat"])
+        is_chosen = (trials["model"] == model) & (trials["format"] == format) & (trials["level"] == level.name)
+        chosen = trials[is_chosen].reindex(planned)
+        chosen["made"] = [calls_in(results.transcript(key)) if isinstance(key, str) else [] for key in chosen["key"]]
+        return chosen
+
+    for (old, new), model, format in product(zip(old_levels, study.levels, strict=True), study.models, study.formats):
+        before = trials_of(old_results, model.label, format, old)
+        after = trials_of(new_results, model.label, format, new)
+        used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
+        for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):
+            used[task_id].update(call.name for call in (*old_calls, *new_calls))
+        name, are_copies = f"{model.label}, {format}, {new.name}", model.parameters.get("temperature") == 0
+        yield Sides(name, suite.tasks, before, after, list(used.values()), are_copies)
+
+
+def _misjudged(suite: Suite, versions: Versions, all_sides: list[Sides]) -> Iterator[str]:
+    """Today's code and targets judge the old side too. A failure that is due to that would flatter the edit."""
+    calls: list[Call] = []
+    for sides in all_sides:
+        failed = sides.before[sides.before["score"] < 1]
+        calls += [call for made in failed["made"] for call in made]
+    for new, old in versions.before.items():
+        if count := sum(call.name == new.name and _means_something_else(call, old, new, suite) for call in calls):
+            yield (
+                f"{markdown_code(new.name)} no longer takes {counted(count, 'call')} as its old version did, "
+                "so the score before the edit may be too low."
+            )
+
+
+def _means_something_else(call: Call, old: Tool, new: Tool, suite: Suite) -> bool:
+    if not _fits(call, old):
+        return False
+    old_arguments, new_arguments = old.parameters["properties"], new.parameters["properties"]
+    for name in old_arguments.keys() & new_arguments.keys():
+        default = new_arguments[name].get("default")
+        if old_arguments[name].get("default", default) != default and call.arguments.get(name, default) == default:
+            return True
+    if _scores_calls(suite):  # The target says which values are right.
+        return not call.arguments.keys() <= new_arguments.keys()
+    return not _fits(call, new)
+
+
+def _fits(call: Call, tool: Tool) -> bool:
+    try:
+        tool.check(call.arguments)
+    except BadArguments:
+        return False
+    return True

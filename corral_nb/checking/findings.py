@@ -26,12 +26,25 @@ class Sides:
     before: pd.DataFrame
     after: pd.DataFrame
     tools_used: Sequence[set[str]]  # For each task: by its target, or by a trial on either side.
+    are_copies: bool  # Whether a task's repeats are one reply over again, as at temperature 0.
+
+    @property
+    def repeats(self) -> int:
+        return len(self.before) // len(self.tasks)
+
+    @property
+    def unscored(self) -> int:
+        return int(self.before["score"].isna().sum() + self.after["score"].isna().sum())
 
     def scores(self) -> np.ndarray:
-        """By side, task and repeat. NaN is a trial with no score."""
-        return np.stack(
-            [side["score"].to_numpy(float).reshape(len(self.tasks), -1) for side in (self.before, self.after)]
-        )
+        """The evidence, by side, task and repeat. NaN is a trial with no score. Copies count once, by their mean."""
+        sides = []
+        for side in (self.before, self.after):
+            scores = side["score"].astype(float)
+            if self.are_copies:
+                scores = scores.groupby(level=0, sort=False).mean()
+            sides.append(scores.to_numpy().reshape(len(self.tasks), -1))
+        return np.stack(sides)
 
     def task_means(self) -> pd.DataFrame:
         """For the tasks that are scored on both sides, by their positions."""

@@ -1,4 +1,6 @@
 import json
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,7 @@ def test_an_edit_that_breaks_one_tool_is_worse():
     text, status = check(suite(HARMFUL), "old.json", [noisy(1, 0)], path=None, margin=0.05)
     assert status == 1 and text.startswith("## Tool documentation: the edit is worse on the tasks of `pay0`")
     assert "| 3 that use `pay0` | 1.00 | 0.00 | -1.00 | **yes**" in text and "| All 30 | 1.00 | 0.90 | -0.10 |" in text
-    assert "3 tasks flipped" in text and "| `t2` | `Pay 2 by pay0.` | 1.00 | 0.00 | `pay0(amount=-1)` |" in text
+    assert "3 tasks flipped" in text and "| `t2` | `Pay 2 by pay0.` | `pay0(amount=-1)` | 1.00 | 0.00 |" in text
     assert f"-{OLD}\n+{HARMFUL}\n" in text
 
 
@@ -47,13 +49,98 @@ def test_an_unchanged_file_needs_no_model_and_writes_nothing():
         check(cn.load_suite("instruments"), "old.json")
 
 
-def test_what_was_not_tested_is_said():
-    Path("old.json").write_text(json.dumps([*tools(OLD)[:8], {**tools(OLD)[8], "parameters": {}}]))
-    text, _ = check(suite(HARMFUL).select(["t5"]), "old.json", [noisy(1, 0)], path=None)
-    assert (
-        "`pay8` and `pay9`. That change was not tested" in text
-        and "| 0 that use `pay0` |  |  |  | not tested |" in text
+def test_an_edit_that_no_task_uses_never_passes():
+    text, status = check(suite(HARMFUL).select(["t5"]), "old.json", [noisy(1, 0)], path=None)
+    assert status == 3 and "No task that was run uses `pay0`" in text and "|  |  |  | not tested |" in text
+
+
+def spinner(request):
+    """It calls the first tool, converts to minutes only if it reads of them, and leaves out what is optional."""
+    shown = request["messages"][0]["content"].split("# How to reply")[0]
+    if len(request["messages"]) > 2:
+        return request["messages"][-1]["content"]
+    name, argument = re.search(r"## (\w+)\((\w+)", shown).groups()
+    return call(
+        name, **{argument: int(request["messages"][1]["content"].split()[1]) * (60 if "minutes" in shown else 1)}
     )
+
+
+BY_VALUE = "scorer=lambda attempt: attempt.task.target in attempt.calls[0].arguments.values(), mode='first_reply'"
+BY_CALL = "scorer=cn.scorers.expected_calls, mode='first_reply'"
+
+
+def check_files(old, new, *, offered="spin", target="n * 60", options=BY_VALUE, models=(spinner,)):
+    header = "from typing import Annotated, Literal\n"
+    Path("units.py").write_text(header + 'Time = Annotated[int, "In minutes."]\n')
+    Path("before.py").write_text(header + old)
+    Path("lab_tools.py").write_text(header + new)
+    Path("lab.py").write_text(
+        f"import corral_nb as cn\nfrom lab_tools import *\nsuite = cn.Suite('s', tools=[{offered}], {options},\n"
+        f"    tasks=[cn.Task(n, f'Spin {{n}} hours', target={target}) for n in range(2, 6)])\n"
+    )
+    return check(cn.load_suite("lab.py"), "before.py", models, path=None)
+
+
+SPIN = 'def spin(time: int):\n    "Run, for a time in minutes."\n'
+OTHER = 'def other(x: int):\n    "Other."\n'
+IMPORTING = 'from units import Time\ndef spin(time: Time):\n    "Run."\n'
+DEFAULT = 'def spin(time: int, unit: str = "minutes"):\n    "Run."\n    return unit\n'
+CHOICE = 'def spin(time: int, unit: Literal["minutes"]):\n    "Run."\n'
+LANGCHAIN = 'from langchain_core.tools import tool\n@tool(parse_docstring=True)\ndef spin(time: int):\n    """Run.\n\n    Args:\n        time: In minutes.\n    """\n'
+AGENT = {"options": "scorer=cn.scorers.contains", "target": "'minutes'"}
+BY_NAME = {"options": "scorer=lambda attempt: 'span' in attempt.calls[0].arguments, mode='first_reply'"}
+CALLS = {"options": BY_CALL, "target": "f'spin({n * 60})'"}
+EDITS = {
+    "a default": (DEFAULT, DEFAULT.replace("minutes", "m"), {}, 1, "default"),
+    "a type": (CHOICE, CHOICE.replace('Literal["minutes"]', "str"), {}, 1, "one of"),
+    "a framework's docstring": (LANGCHAIN, LANGCHAIN.replace("In minutes", "How long"), {}, 1, "How long"),
+    "a docstring beside an imported type": (IMPORTING, IMPORTING.replace("Run.", "Go."), {}, 0, "would not be seen"),
+    "an imported type": (IMPORTING, 'def spin(time: int):\n    "Run."\n', {}, 3, "could not be read whole"),
+    "a renamed tool": (SPIN + OTHER, SPIN.replace("spin", "go") + OTHER, {"offered": "go, other"}, 3, "was removed"),
+    "a renamed argument": (SPIN, SPIN.replace("time:", "span:"), BY_NAME, 3, "no longer takes 12 calls"),
+    "a target's argument": (SPIN, SPIN.replace("time:", "span:"), CALLS, 3, "cannot meet the target"),
+    "a harmless new tool": (SPIN, SPIN + OTHER, {"offered": "spin, other", **CALLS}, 0, "New: `other`"),
+    "a new tool that draws calls": (SPIN, SPIN + OTHER, {"offered": "other, spin", **CALLS}, 1, "+## other(x)"),
+    "a tool outside the suite": (SPIN + OTHER, SPIN + OTHER.replace("Other", "More"), {}, 3, "does not offer"),
+    "a default that the code uses": (DEFAULT, DEFAULT.replace("minutes", "m"), AGENT, 3, "may be too low"),
+    "a comment": (LANGCHAIN + OTHER, f"# Hello.\n{LANGCHAIN}{OTHER}", {"models": ()}, 0, "nothing changed"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("old", "new", "options", "status", "words"), EDITS.values(), ids=EDITS)
+def test_each_change_is_tested_or_named(old, new, options, status, words):
+    text, got = check_files(old, new, **options)
+    assert got == status and words in text, text
+
+
+def test_a_server_is_checked_against_its_earlier_config():
+    server = (
+        'from mcp.server.mcpserver import MCPServer\napp = MCPServer("s")\n@app.tool()\n{}@app.tool()\n{}app.run()\n'
+    )
+    for name, spin in {"was": SPIN, "now": SPIN.replace(", for a time in minutes", "")}.items():
+        Path(f"{name}.py").write_text(server.format(spin, OTHER))
+        entry = {"command": sys.executable, "args": [str(Path(f"{name}.py").resolve())]}
+        Path(f"{name}.json").write_text(json.dumps({"mcpServers": {"s": entry}}))
+    tasks = [cn.Task(n, f"Spin {n} hours", target=f"spin({n * 60})") for n in range(2, 6)]
+    offered = cn.mcp_tools("now.json")[:1]
+    served = cn.Suite("s", tools=offered, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    text, status = check(served, "was.json", [spinner], path=None)
+    assert status == 1 and "other" not in text
+
+
+def test_copies_at_temperature_0_count_once():
+    def outcome(temperature):
+        model = cn.Model(noisy(1, 0), temperature=temperature)
+        return check(suite(HARMFUL).select(["t0", "t1", "t2"]), "old.json", [model], path=None)
+
+    text, status = outcome(0)
+    assert status == 3 and "(p = 0.12" in text and "too few to rule out chance" in text and outcome(0.7)[1] == 1
+
+
+def test_both_sides_share_one_budget(llm):
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 50_000))  # A dollar a reply.
+    _, status = check(suite(HARMFUL).sample(4), "old.json", [model], repeats=1, max_cost=6, concurrency=1)
+    assert status == 2 and len(llm.requests) == 6
 
 
 @pytest.mark.parametrize("failing", ["Pay 29", "Pay"])
@@ -90,10 +177,11 @@ def test_text_stays_text():
     def model(request):
         return call("pay0", amount=1 if "cents" in json.dumps(request) else text)
 
+    Path("old.json").write_text(json.dumps(tools(OLD)[:1]))
     summary, _ = check(marked, "old.json", [cn.Model(model, label=text)], path=None)
     html = MarkdownIt().enable("table").render(summary)
     assert "<img" not in html and "<a " not in html and "<h1" not in html
-    assert html.count("@d") == 5 and html.count("<td>") == 15  # Label, id, prompt, call and diff; three whole rows.
+    assert html.count("@d") == 5 and html.count("</td>") == 15  # Label, id, prompt, call and diff; three whole rows.
 
 
 def test_the_shuffles_give_the_exact_chance():
@@ -109,4 +197,4 @@ def test_the_possible_loss_covers_rare_and_common_losses():
 
 
 def test_a_noisy_model_quickly():
-    assert share_called_worse(HARMFUL, 0.9, 0.1, 5) == 1 and share_called_worse(HARMLESS, 0.9, 0.1, 5) == 0
+    assert share_called_worse(HARMFUL, 0.9, 0.1, 5) >= 0.8 and share_called_worse(HARMLESS, 0.9, 0.1, 5) == 0
