@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Generic, TypeVar
+from dataclasses import asdict
+from typing import Any, Generic, TypeVar
 
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.models.model import Model
@@ -72,6 +73,7 @@ class Choices:
             "repeats": str(base.repeats),
             "cap": "" if base.max_cost is None else str(base.max_cost),
         }
+        self._cap_of_base = self.typed["cap"]
         self.early_stop = base.early_stop
 
     @property
@@ -94,6 +96,10 @@ class Choices:
     def cap(self) -> float | None:
         text = self.typed["cap"].strip("$ ")
         return read_dollars("cost cap", text) if text else None
+
+    @property
+    def has_own_cap(self) -> bool:
+        return self.typed["cap"] != self._cap_of_base
 
     @property
     def folded_levels(self) -> list[str]:
@@ -134,11 +140,35 @@ class Choices:
         self.models.remove(label)
         self.forms.pop(label, None)
 
+    def find_keys(self) -> None:
+        """Read each ticked model's key anew, since its variable may have been set only after a restart."""
+        for label, form in self.forms.items():
+            if form.key_variable and label in self.models.ticked:
+                if form.lacks_key:
+                    raise ValueError(
+                        f"Set the environment variable {form.key_variable}, which holds the key of {label}."
+                    )
+                self.models.add(label, form.model())
+
     def toggle_early_stop(self) -> None:
         self.early_stop = (self.base.early_stop or EARLY_STOP) if self.early_stop is None else None
 
+    def note(self) -> dict[str, Any]:
+        """What `restore` needs beyond a plan's design, as JSON data. A cap that the cell gave stays the cell's."""
+        return {
+            "cap": self.typed["cap"] if self.has_own_cap else None,
+            "forms": {label: asdict(form) for label, form in self.forms.items()},
+        }
+
     def restore(self, design: Design) -> None:
         """Choose as an earlier plan did."""
+        note = design.note or self.note()
+        for label, fields in note["forms"].items():
+            if fields["name"] or label in self.models.options:
+                self.forms[label] = form = ModelForm(**fields)
+                self.models.options[label] = form.model(None if form.name else self.models.options[label])
+        if note["cap"] is not None:
+            self.typed["cap"] = note["cap"]
         labels, formats, levels = zip(*design.conditions, strict=True)
         known = self.models.options
         self.models.choose({label: known.get(label) or Model.from_record(design.models[label]) for label in labels})

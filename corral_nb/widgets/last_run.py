@@ -1,4 +1,4 @@
-"""The run that a launcher offers to go on with."""
+"""The last run in a study's file, which a launcher shows, and offers to go on with."""
 
 from __future__ import annotations
 
@@ -8,46 +8,53 @@ from dataclasses import dataclass
 from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import Design
 from corral_nb.study.estimate import Estimate
-from corral_nb.study.study import Study
+from corral_nb.study.study import Study, spent_since
 from corral_nb.widgets.choices import Choices
 
 
 @dataclass(frozen=True)
 class LastRun:
-    """The plan that was started last in a study's file, as before a restart of the kernel."""
-
     results: Results
-    study: Study | None = None  # If the launcher's choices can give that very plan.
+    choices: Choices | None = None  # If the launcher's choices can give that very plan.
     estimate: Estimate | None = None
+    spent: float = 0.0  # Dollars, over all of its starts.
 
     @property
     def can_go_on(self) -> bool:
-        return self.study is not None and self.results.trials["score"].count() < self.results.planned
+        return self.choices is not None and self.results.trials["score"].count() < self.results.planned
 
 
 def last_run(study: Study, own: Results) -> LastRun | None:
-    """None if it is the study's own plan or another suite's, or would add nothing to the study's own results."""
+    """Of the study's suite. None if no choices can give it, and the study has results of its own to show."""
     assert own.origin
     with own.origin.store.reader() as store:
-        if (plan := store.latest_plan()) in (0, own.origin.plan):
-            return None
-        design = store.design(plan)
-    if design.suite != study.suite.name:
-        return None
-    if restored := _restored(study, design):
-        results = restored.results
-        if results.origin and results.origin.plan == plan:
-            return LastRun(results, restored, restored.estimate())
-    return LastRun(read_results(own.origin.store, plan, design)) if own.trials.empty else None
+        is_latest = True
+        for plan in store.starts():
+            design = store.design(plan)
+            if design.suite != study.suite.name or design.is_ablation:
+                continue
+            if is_latest and (restored := _restored(study, own, plan, design)):
+                return restored
+            if not own.trials.empty:
+                return None
+            if store.count_scored(plan):
+                return LastRun(read_results(own.origin.store, plan, design))
+            is_latest = False
+    return None
 
 
-def _restored(study: Study, design: Design) -> Study | None:
+def _restored(study: Study, own: Results, plan: int, design: Design) -> LastRun | None:
     if not design.levels:  # A version-1 file does not record them.
         return None
     choices = Choices(study)
     try:
         with warnings.catch_warnings(action="ignore"):
             choices.restore(design)
-            return choices.study
+            restored = choices.study
     except ValueError:  # It had a function for a model, or tools or tasks that the suite has no more.
         return None
+    results = own if own.origin and own.origin.plan == plan else restored.results
+    if not (results.origin and results.origin.plan == plan):
+        return None
+    spent = design.note["spent"] + spent_since(study, design.last_run) if design.note and design.last_run else 0.0
+    return LastRun(results, choices, restored.estimate(), spent)

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -16,7 +15,7 @@ from corral_nb.credentials import redact
 from corral_nb.results.results import Results
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.run import Run
-from corral_nb.study.study import Study
+from corral_nb.study.study import Study, one_run, set_note
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
@@ -24,11 +23,12 @@ from corral_nb.widgets.last_run import last_run
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.model_form import ModelForm
 from corral_nb.widgets.pictures import curve_picture
-from corral_nb.widgets.status import status_of
+from corral_nb.widgets.status import Status, status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
 from corral_nb.widgets.view import View
 
 TICK_SECONDS = 0.3
+SECONDS_FOR_LAST_REPLIES = 10  # When a new launcher takes over the file.
 _running: dict[Any, Launcher] = {}  # By study file, so that running a cell again stops what it started before.
 
 
@@ -38,13 +38,16 @@ class Launcher(View):
     def __init__(self, study: Study, on_results: Callable[[Results], None] = lambda _: None) -> None:
         if not isinstance(study, Study):
             raise TypeError(f"This takes a cn.Study, not a {type(study).__name__}.")
-        self._identity = Path(study.path).expanduser().resolve() if study.path is not None else study.suite.name
+        self._file = study.file or study.suite.name
         self._stop_earlier()
         self.run: Run | None = None
-        self._choices, self._opened = Choices(study), study
+        self._choices, self._own_results = Choices(study), study.results
         self._variables, self._on_results = callers_variables(), on_results
+        self._one_run: Study | None = None  # What the starts between Run and the study's end share.
+        self._spent_before = 0.0  # Dollars, by those starts before `run`.
         self._ticker: threading.Thread | None = None
-        self._is_preparing = self._is_running = self._shows_code = False
+        self._phase = "idle"  # Or preparing, running or stopping.
+        self._shows_code = False
         self._edited: str | None = None  # The label of the model whose form is open; empty for a new one.
         self._is_changed = False  # Whether the choices have left the results that are shown.
         self._log = ipywidgets.Output()  # A first download shows its progress here.
@@ -61,14 +64,12 @@ class Launcher(View):
                 "dismiss": self._dismiss,
                 "go_on": self._go_on,
                 "start": self._start,
-                "stop": self.stop,
+                "stop": self._stop,
             },
             self._log,
         )
         with self.drawing():
-            own = self.results
-            self._last_run = last = last_run(study, own)
-            self._show(last.results if last and (last.can_go_on or own.trials.empty) else own)
+            self._open_last_run()
             self._estimate_again()
 
     @property
@@ -82,7 +83,7 @@ class Launcher(View):
     @property
     def results(self) -> Results:
         """Those of the latest run; before any, what the study file holds of this very study."""
-        return self.run.results if self.run else self._opened.results
+        return self.run.results if self.run else self._own_results
 
     def add_level(self, level: Variant) -> None:
         self.add_levels([level])
@@ -98,13 +99,12 @@ class Launcher(View):
         self.act("start")
 
     def stop(self) -> None:
-        """What Stop does. Finished trials are kept."""
-        if self.run:
-            self.run.cancel()
+        """What Stop does: send no new request. A second call abandons those that are under way."""
+        self.act("stop")
 
     def close(self) -> None:
-        if getattr(self, "run", None):
-            self.stop()
+        if run := getattr(self, "run", None):
+            run.stop()
         super().close()
 
     def _toggle(self, kind: str, name: str) -> None:
@@ -113,7 +113,8 @@ class Launcher(View):
 
     def _type(self, name: str, text: str) -> None:
         self._choices.typed[name] = text
-        self._changed()
+        self._is_changed |= name != "cap"
+        self._estimate_again()
 
     def _toggle_early_stop(self) -> None:
         self._choices.toggle_early_stop()
@@ -132,11 +133,24 @@ class Launcher(View):
         self._edited = None
         self._changed()
 
+    def _changed(self) -> None:
+        self._is_changed = True
+        self._estimate_again()
+
+    def _open_last_run(self) -> None:
+        own = self._own_results
+        self._last_run = last = last_run(self._choices.base, own)
+        if last and last.results is own:
+            self._spent_before = last.spent
+            if last.choices and last.choices.note() == self._choices.note():  # There is nothing to restore.
+                self._last_run = last = None
+        self._show(last.results if last and (last.can_go_on or own.trials.empty) else own)
+
     def _restore(self) -> None:
-        if self._last_run and self._last_run.study:
-            assert self._last_run.results.design
-            self._choices.restore(self._last_run.results.design)
-            self._opened = self._last_run.study
+        if (last := self._last_run) and last.choices:
+            if self._choices.has_own_cap:  # One that was typed just now wins.
+                last.choices.typed["cap"] = self._choices.typed["cap"]
+            self._choices, self._own_results, self._spent_before = last.choices, last.results, last.spent
             self._is_changed = False
             self._dismiss()
             self._estimate_again()
@@ -148,10 +162,6 @@ class Launcher(View):
     def _go_on(self) -> None:
         self._restore()
         self._start()
-
-    def _changed(self) -> None:
-        self._is_changed = True
-        self._estimate_again()
 
     def _estimate_again(self) -> None:
         self._chosen: Study | None = None
@@ -168,85 +178,122 @@ class Launcher(View):
     def _noting_warnings(self) -> Iterator[None]:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             yield
-        self._warnings = list(dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning))
+        messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
+        self._warnings = list(dict.fromkeys(messages))
+
+    def _stop(self) -> None:
+        if self.run and self._phase == "running":
+            self.run.stop()
+            self._phase = "stopping"
+        elif self.run:
+            self.run.cancel()
 
     def _stop_earlier(self) -> None:
-        if (earlier := _running.pop(self._identity, None)) and earlier.run and earlier._ticker:
-            earlier.stop()
+        if (earlier := _running.pop(self._file, None)) and earlier.run and earlier._ticker:
+            earlier.run.stop()
+            earlier.run.join(SECONDS_FOR_LAST_REPLIES)
+            earlier.run.cancel()
             earlier.run.join()
             if earlier is not self:  # Its own ticker waits for the lock that an action holds.
                 earlier._ticker.join()
 
     def _start(self) -> None:
         self._stop_earlier()
+        self._choices.find_keys()
+        study, spent = self._study_to_start()
         with self.drawing():
-            self._is_preparing = True
+            self._phase = "preparing"
         with self._noting_warnings(), self._log:
             try:
-                run = self.study.start()
+                run = study.start()
             except Exception as error:  # Caught here, or the log would print its traceback.
                 run, self.error = None, redact(str(error))
         self._log.clear_output()
-        self._is_preparing = False
+        self._phase = "running" if run else "idle"
         if run:
-            self.run, self._last_run = run, None
-            self._is_running, self._is_changed = True, False
-            self._show(run.results)
-            _running[self._identity] = self
+            self.run, self._one_run, self._spent_before = run, study, spent
+            self._last_run, self._edited, self._is_changed = None, None, False
+            _running[self._file] = self
             self._ticker = threading.Thread(target=self._watch, args=(run,), name="corral-nb-ticker", daemon=True)
             self._ticker.start()
+            self._show(run.results)
+
+    def _study_to_start(self) -> tuple[Study, float]:
+        """With what its cap counts already: all that was spent since the study was last finished."""
+        state = self._status(self.results, is_running=False).state
+        spent = 0.0 if state == "Finished" else self._spent
+        chosen = self.study
+        if self._one_run and state == "Stopped" and not self._is_changed:
+            study = self._one_run.replace(models=chosen.models, max_cost=chosen.max_cost)  # A key may be new.
+        else:
+            study = one_run(chosen, spent)
+        set_note(study, {**self._choices.note(), "spent": spent})
+        return study, spent
+
+    @property
+    def _spent(self) -> float:
+        return self._spent_before + (self.run.progress.cost if self.run else 0)
+
+    @property
+    def _is_running(self) -> bool:
+        return self._phase in ("running", "stopping")
+
+    def _status(self, results: Results, *, is_running: bool) -> Status:
+        cap = self._chosen.max_cost if self._chosen else None
+        return status_of(results, self.run, is_running=is_running, spent=self._spent, cap=cap)
 
     def _show(self, results: Results) -> None:
-        has_scores = results.trials["score"].notna().any()
-        self._shown = results
-        self._verdict = results.verdict(interim=self._is_running) if has_scores else None
-        self._verdict_html = render("verdict", verdict=self._verdict, curve=curve(results)) if has_scores else ""
-        self._curve_picture = ""
+        self._shown, self._verdict, self._verdict_html, self._curve_picture = results, None, "", ""
+        if results.trials["score"].notna().any():
+            self._verdict = results.verdict(interim=self._is_running)
+            self._verdict_html = render("verdict", verdict=self._verdict, curve=curve(results))
         self._on_results(results)
 
     def _watch(self, run: Run) -> None:
-        """The one thread that updates the view during a run."""
-        shown, show_after, fault = 0, 0.0, ""
-        try:
-            while not run.join(TICK_SECONDS):
-                with self.drawing():
-                    if run.progress.done != shown and time.monotonic() > show_after and run is self.run:
-                        shown, began = run.progress.done, time.monotonic()
-                        self._show(run.results)
-                        show_after = time.monotonic() + 5 * (time.monotonic() - began)  # It must not slow the run.
-            run.wait()
-        except Exception as error:
-            fault = redact(str(error))
-        with self.drawing():
+        """The one thread that updates the view during a run. Whatever fails, the view learns of the run's end."""
+        shown, show_after = 0, 0.0
+        while not run.join(TICK_SECONDS):
+            with self.drawing(), self.showing_errors():
+                if run.progress.done != shown and time.monotonic() > show_after and run is self.run:
+                    shown, began = run.progress.done, time.monotonic()
+                    self._show(run.results)
+                    show_after = time.monotonic() + 5 * (time.monotonic() - began)  # It must not slow the run.
+        with self.drawing(), self.showing_errors():
             if run is self.run:
-                self.error, self._is_running = fault, False
-                self._estimate = self._chosen.estimate() if self._chosen else None
+                self._phase, self.error = "idle", ""
                 self._show(run.results)
+                self._estimate = self._chosen.estimate() if self._chosen else None
+                run.wait()
+
+    def _main_button(self, status: Status) -> tuple[str, str]:
+        """Its label and its action."""
+        if self._is_running:
+            return "Stop" if self._phase == "running" else "Abandon requests", "stop"
+        if self._is_changed or (self._last_run and self._last_run.results is self._shown):
+            return "Run", "start"
+        return {"Stopped": "Go on", "Finished": "Check against today's code"}.get(status.state, "Run"), "start"
 
     def _render(self, template: str, **values: Any) -> str:
-        code = None
-        if self._shows_code and self._chosen:
-            code = study_code(self._chosen, self._choices.base, self._variables)
+        status = self._status(self._shown, is_running=self._is_running)
         return render(
             template,
             choices=self._choices,
             edited=self._edited,
-            code=code,
             estimate=self._estimate,
             error=self.error,
             problem=self._problem,
             warnings=self._warnings,
             last_run=self._last_run,
-            shows_last_run=self._last_run and self._shown is self._last_run.results,
-            is_changed=self._is_changed,
-            is_preparing=self._is_preparing,
-            is_running=self._is_running,
-            status=status_of(self._shown, self.run, is_running=self._is_running),
+            shows_last_run=self._shown is not self._own_results and not self.run,
+            phase=self._phase,
+            main_button=self._main_button(status),
+            status=status,
             **values,
         )
 
     def html(self) -> str:
-        return self._render("launcher", verdict=self._verdict_html)
+        code = self.code if self._shows_code and self._chosen else None
+        return self._render("launcher", verdict=self._verdict_html, code=code)
 
     def still_html(self) -> str:
         if self._verdict and not self._is_running and not self._curve_picture:  # It is too slow to draw during a run.

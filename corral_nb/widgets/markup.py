@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from corral_nb.results.formatting import counted
+from corral_nb.results.formatting import counted, dollars
 from corral_nb.tools.levels import ToolVerbosity
 
 ASSETS = Path(__file__).parent / "assets"
@@ -17,6 +18,10 @@ ASSETS = Path(__file__).parent / "assets"
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
+
+
+def date_and_time(timestamp: float) -> str:
+    return time.strftime("%d %b %Y at %H:%M %Z", time.localtime(timestamp))
 
 
 def shortened(names: list[str], longest: int, *, abbreviate: bool = False) -> list[str]:
@@ -44,7 +49,15 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(as_text=as_text, counted=counted, grouped="{:,.0f}".format, pairs=pairs, shortened=shortened)
+_templates.filters.update(
+    as_text=as_text,
+    date_and_time=date_and_time,
+    counted=counted,
+    dollars=dollars,
+    grouped="{:,.0f}".format,
+    pairs=pairs,
+    shortened=shortened,
+)
 
 
 def render(template: str, **values: Any) -> str:

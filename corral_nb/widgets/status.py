@@ -3,52 +3,66 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from corral_nb.credentials import redact
-from corral_nb.results.formatting import dollars
+from corral_nb.results.formatting import counted, dollars
 from corral_nb.results.results import Results
+from corral_nb.study.progress import Progress
 from corral_nb.study.run import Run
+from corral_nb.widgets.markup import date_and_time
 
 
 @dataclass(frozen=True)
 class Status:
-    state: str
+    state: str  # Not started, Running, Stopped, Failed, Incomplete or Finished.
     scored: int
     failed: int
     planned: int
-    facts: list[str] = field(default_factory=list)
-    waiting: dict[str, str] = field(default_factory=dict)  # By model: why.
-    fault: str = ""  # Of the first trial without a score.
+    share_done: float  # Of the plan, or of a run that has stored trials to replay.
+    facts: list[str]
+    waiting: dict[str, str]  # By model: why.
+    fault: str  # Of the first trial without a score.
 
 
-def status_of(results: Results, run: Run | None, *, is_running: bool) -> Status:
-    """The counts are those of the whole plan, whichever run bought its trials."""
+def status_of(results: Results, run: Run | None, *, is_running: bool, spent: float, cap: float | None) -> Status:
+    """The counts are those of the whole plan, whichever run did its trials. `spent` is what the cap counts."""
+    progress = run.progress if run else Progress()
     unscored = results.trials["score"].isna()
     failed = int(unscored.sum())
     scored, planned = len(unscored) - failed, results.planned
-    fault = redact(next(filter(None, results.details["error"][unscored]), ""))
-    facts = [_spent(run)] if run else []
-    if run and is_running:
-        if not math.isnan(left := run.progress.seconds_left) and not run.progress.waiting:
-            facts.append(f"about {_duration(left)} left")
-        return Status("Running", scored, failed, planned, facts, dict(run.progress.waiting), fault)
-    if failed and not scored:
+    is_replay_left = scored + failed == planned and progress.done < progress.total
+    if is_running:
+        state = "Running"
+    elif failed and not scored:
         state = "Failed"
-    elif scored + failed < planned:
+    elif scored + failed < planned or is_replay_left:
         state = "Stopped" if scored or run else "Not started"
     else:
         state = "Incomplete" if failed else "Finished"
-    if run and run.progress.stopped_because and state != "Finished":
-        state = f"{state}, since {run.progress.stopped_because}"
-    return Status(state, scored, failed, planned, facts, fault=fault)
+
+    facts = [f"{progress.done:,} of {progress.total:,} checked"] if is_replay_left else []
+    if run or spent:
+        facts.append(_spending(spent, cap, is_partial=progress.unpriced))
+    if is_running and not math.isnan(progress.seconds_left) and not progress.waiting:
+        facts.append(f"about {_duration(progress.seconds_left)} left")
+    if progress.stopped_because and state not in ("Running", "Finished"):
+        facts.append(progress.stopped_because)
+    if not run and results.design and results.design.last_run:
+        facts.append(f"last run on {date_and_time(results.design.last_run)}")
+    share_done = progress.done / progress.total if is_replay_left else scored / max(planned, 1)
+    fault = next(filter(None, results.details["error"][unscored]), "")
+    if progress.failed_replays and not fault:
+        unchecked = counted(len(progress.failed_replays), "stored trial")
+        fault = f"{unchecked} could not be checked, so the earlier scores stand. {progress.failed_replays[0]}"
+    waiting = progress.waiting if is_running else {}
+    return Status(state, scored, failed, planned, share_done, facts, waiting, redact(fault))
 
 
-def _spent(run: Run) -> str:
-    cost = run.progress.cost
-    if not run.progress.unpriced:
-        return f"{dollars(cost)} spent"
-    return f"{dollars(cost)} spent where the price is known" if cost else "cost unknown"
+def _spending(spent: float, cap: float | None, *, is_partial: bool) -> str:
+    if is_partial:
+        return f"{dollars(spent)} spent where the price is known" if spent else "cost unknown"
+    return f"{dollars(spent)} spent" if cap is None else f"{dollars(spent)} spent of a cap of {dollars(cap)}"
 
 
 def _duration(seconds: float) -> str:

@@ -83,9 +83,14 @@ def study_code(study: Study, base: Study, variables: Mapping[str, Any]) -> str:
         known = names.holding(study.executor) or (held and f"{held}.executor")
         arguments.append(f"executor={known or names.placeholder('client', 'the Dask client')}")
     # The code may read the first study, and must mean the same when it is run again.
-    target = names.free("study") if held == "study" and any("study." in each for each in arguments) else "study"
+    target = names.free("study") if held == "study" and any("study." in argument for argument in arguments) else "study"
     lines = [f"# First set `{name}` to {meaning}." for name, meaning in names.missing.items()]
-    if any("os.environ[" in each for each in arguments):
+    if any("os.environ[" in argument for argument in arguments):
         lines += ["import os", ""]
-    lines += [f"{target} = cn.Study(", *(f"    {each}," for each in arguments), ")", f"results = {target}.run()"]
+    lines += [
+        f"{target} = cn.Study(",
+        *(f"    {argument}," for argument in arguments),
+        ")",
+        f"results = {target}.run()",
+    ]
     return "\n".join(lines)

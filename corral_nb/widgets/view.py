@@ -70,12 +70,16 @@ class View(ipywidgets.VBox):
 
     def act(self, action: str, *values: Any) -> None:
         """Do what a control does. An error shows in the view, until the next action."""
-        with self.drawing():
+        with self.drawing(), self.showing_errors():
             self.error = ""
-            try:
-                self._actions[action](*values)
-            except Exception as error:
-                self.error = redact(str(error) or repr(error))
+            self._actions[action](*values)
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = redact(str(error) or repr(error))
 
     @contextmanager
     def drawing(self) -> Iterator[None]:

@@ -144,7 +144,7 @@ def test_a_study_is_made_run_and_explored_by_keyboard(notebook):
     tab_to(page, button(view, "Run"))
     keys.press("Enter")
     expect(view.locator(".cn-status")).to_contain_text("Finished: 90 of 90")
-    expect(button(view, "Run")).to_be_focused()
+    expect(button(view, "Check against today's code")).to_be_focused()
     expect(view.locator(".cn-headline")).to_have_text(notebook.run("print(bench.results.verdict().headline)"))
     notebook.look("launch-finished")
     for width in (900, 1400):  # The curve's text stays legible beside the table.
@@ -196,6 +196,10 @@ cn.workbench(cn.Study(suite.sample(4), models, levels=["minimal", "brief"], repe
     expect(view.get_by_text("silent is waiting: no reply for")).to_be_visible()
     notebook.look("launch-waiting")
     button(view, "Stop").click()
+    expect(view.locator(".cn-estimate")).to_contain_text("Stopping")
+    notebook.look("launch-stopping")
+    button(view, "Abandon requests").click()
+    expect(view.locator(".cn-status")).to_contain_text("Stopped: 0 of 16")
 
     view = notebook.show("""
 def setup(task):
@@ -331,16 +335,22 @@ bench = cn.workbench(cn.Study(odd, [mock(label=text), mock("2")], levels=levels,
     expect(notebook.page.locator(".cn-view img, .cn-view script")).to_have_count(0)
 
 
-def test_a_stopped_run_is_interim_and_goes_on_after_a_restart(notebook):
-    cell = (
-        "cn.workbench(cn.Study(suite, mock('@latency=0.4'), levels='minimal', repeats=1, concurrency={}, path='on.db'))"
-    )
-    view = notebook.show(cell.format(1))
+def test_a_stopped_run_is_interim_and_goes_on_after_a_restart_with_its_choices_and_its_cap(notebook):
+    cell = """import os; os.environ["LAB_KEY"] = "hush-" + "hush"
+cn.workbench(cn.Study(suite, mock(), levels='minimal', repeats=1, concurrency={}, path='on.db'))"""
+    view = notebook.show(cell.format(2))
     button(view, "examples").click()
     button(view, "Add to study").click()
     tab(view, "Launch")
-    for level in ("detailed", "comprehensive"):
-        button(view, level).click()
+    for name in ("detailed", "comprehensive", "mock", "stop when decided", "+ add a model"):
+        button(view, name).click()
+    form = view.get_by_role("form", name="New model")
+    for label, text in {"Name": "mock@latency=0.6", "Address": notebook.llm.url, "Variable": "LAB_KEY"}.items():
+        form.get_by_label(label).fill(text)
+    form.get_by_label("input tokens").fill("100")
+    form.get_by_label("output tokens").fill("0")
+    button(view, "Add").click()
+    view.get_by_label("Cost cap").fill("50")
     button(view, "Run").click()
     expect(view.locator(".cn-headline")).to_contain_text("interim")
     expect(view.get_by_role("img", name="Score against level")).to_be_visible()
@@ -348,24 +358,29 @@ def test_a_stopped_run_is_interim_and_goes_on_after_a_restart(notebook):
     tab(view, "Explore")
     filled = view.locator(".cn-grid td:not(.cn-pending)")
     expect(filled.nth(filled.count())).to_be_attached()
-    notebook.look("explore-running")
     tab(view, "Launch")
     button(view, "Stop").click()
     expect(view.locator(".cn-status")).to_contain_text("Stopped")
     expect(view.locator(".cn-verdict")).not_to_contain_text("better")
-    kept = len(cn.load_results(notebook.folder / "on.db").trials)
-    assert 0 < kept < 120
+    kept = cn.load_results(notebook.folder / "on.db").trials
+    assert len(kept) == len(notebook.llm.requests) < 120  # So those that were under way are kept.
 
     notebook.restart()
     view = notebook.show(notebook.setup + cell.format(30))
     tab(view, "Launch")
-    expect(view.locator(".cn-offer")).to_contain_text(f"stopped at {kept} of 120 trials")
+    expect(view.locator(".cn-offer")).to_contain_text(f"stopped at {len(kept)} of 120 trials")
+    expect(view.locator(".cn-offer")).to_contain_text(f"a cap of $50.00. It has spent ${kept['cost'].sum():.2f}.")
     expect(view.locator(".cn-table")).to_contain_text("brief +examples")
     notebook.look("launch-offer")
     button(view, "Go on").click()
     expect(view.locator(".cn-status")).to_contain_text("Finished: 120 of 120")
+    total = cn.load_results(notebook.folder / "on.db").trials["cost"].sum()
+    expect(view.locator(".cn-status")).to_contain_text(f"${total:.2f} spent of a cap of $50.00")
     expect(pressed(view, "Levels")).to_have_text(["minimal", "detailed", "comprehensive", "brief +examples"])
-    assert len(notebook.llm.requests) <= 121
+    expect(pressed(view, "Size")).to_contain_text("stop when decided")
+    button(view, "Show code").click()
+    expect(view.get_by_role("region", name="Code")).to_contain_text("api_key=os.environ['LAB_KEY']")
+    assert len(notebook.llm.requests) == 120 and "hush-hush" not in notebook.save()
 
 
 def test_the_still_copy_follows_the_view_and_outlasts_restarts(notebook):

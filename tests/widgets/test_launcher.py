@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import corral_nb as cn
+from corral_nb.study.draws import Draw
 from corral_nb.widgets.curve import curve
 
 from helpers import Scripted, make_study, make_suite, wait_until
@@ -115,7 +116,7 @@ def test_a_model_is_added_with_its_address_and_the_name_of_its_key(llm, monkeypa
     monkeypatch.setenv("MINE", "hush-hush")
     launcher.act("save_model", "", " mock ", llm.url.removeprefix("http://"), "MINE")
     launcher.act("code")
-    assert "Finished: 4 of 4" in finish(launcher) and len(llm.requests) == 2
+    assert "Finished: 4 of 4" in finish(launcher) and len(llm.requests) == 2 and not launcher.error
     assert "os.environ['MINE']" in launcher.code and "hush" not in launcher.screen.html
 
 
@@ -175,17 +176,92 @@ def test_the_choices_of_a_finished_run_are_offered_again(llm):
     assert "Finished: 12 of 12" in text_of(second)
 
 
-def test_the_offer_to_go_on_says_when_the_cost_cap_is_gone(llm):
-    model = cn.Model("endpoint/mock", api_base=llm.url, price=(1e6, 1e6))
-    study = make_study(model, make_suite(4), path="s.db", concurrency=1)
+@pytest.mark.parametrize("where", ["the cell", "the launcher"])
+def test_the_cap_holds_over_every_go_on_and_every_new_launcher(where, llm):
+    def cell():
+        model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 1e5))
+        cap = 1 if where == "the cell" else None
+        return cn.launcher(make_study(model, make_suite(30), path="s.db", concurrency=1, max_cost=cap))
+
+    first = cell()
+    if where == "the launcher":
+        first.act("type", "cap", "1")
+    finish(first)
+    asked, spent = len(llm.requests), first.run.progress.cost
+    total = f"${spent:.2f} spent of a cap of $1.00"
+    assert 0 < asked < 30 and total in finish(first)
+    for _ in range(2):
+        later = cell()
+        later.act("go_on")
+        wait_until(lambda: not tickers())
+        assert total in text_of(later) and len(llm.requests) == asked
+    later.act("type", "cap", str(2 * spent))
+    assert f"${2 * spent:.2f} spent" in finish(later) and len(llm.requests) == 2 * asked
+
+
+def test_going_on_waits_for_a_key_s_variable_and_the_file_never_holds_the_key(llm, monkeypatch):
+    study = make_study(cn.Model(Scripted(), price=(0, 0), reuse=True), make_suite(4), path="s.db", concurrency=1)
+    monkeypatch.setenv("MINE", "hush-hush")
     first = cn.launcher(study)
-    first.act("type", "repeats", "2")
+    first.act("save_model", "", "mock", llm.url, "MINE", "1e6", "0")
     first.act("type", "cap", "1")
     finish(first)
+    assert not any(b"hush" in file.read_bytes() for file in Path().glob("s.db*"))
+
+    monkeypatch.delenv("MINE")
     second = cn.launcher(study)
-    assert "The last run stopped" in text_of(second) and "No cost cap is set" in text_of(second)
-    second.act("type", "cap", "1")
-    assert "The last run stopped" in text_of(second) and "No cost cap is set" not in text_of(second)
+    second.act("type", "cap", "1e6")
+    second.act("go_on")
+    assert "Set the environment variable MINE" in text_of(second) and len(llm.requests) == 1
+    monkeypatch.setenv("MINE", "hush-hush")
+    assert "Finished: 8 of 8" in finish(second) and "os.environ['MINE']" in second.code
+
+
+def test_stop_keeps_the_reply_under_way_and_go_on_asks_a_function_for_no_other_again():
+    asked, may_answer = [], threading.Event()
+
+    def slow(request):
+        asked.append(request)
+        assert may_answer.wait(60)
+        return "42"
+
+    launcher = cn.launcher(make_study(slow, make_suite(3)))
+    launcher.start()
+    wait_until(lambda: asked)
+    launcher.stop()
+    may_answer.set()
+    wait_until(lambda: not tickers())
+    assert "Stopped: 1 of 3" in text_of(launcher)
+    assert "Finished: 3 of 3" in finish(launcher) and len(asked) == 3
+
+
+def test_a_view_executes_nothing_and_offers_to_check_the_last_run():
+    scored = []
+
+    def scorer(attempt):
+        scored.append(attempt)
+        return float(Path("gold").read_text())
+
+    Path("gold").write_text("1")
+    study = make_study(cn.Model(Scripted(), reuse=True), make_suite(scorer=scorer), path="s.db")
+    study.run()
+    Path("gold").write_text("0")
+    scored.clear()
+    bench = cn.workbench(study)
+    text = text_of(bench.launcher)
+    assert not scored and bench.results.trials["score"].tolist() == [1, 1] and "Last run on" in text_of(bench.explorer)
+    assert "last run on" in text and "2 stored trials to replay" in text and "Check against today" in text
+    finish(bench.launcher)
+    assert bench.results.trials["score"].tolist() == bench.explorer.trials["score"].tolist() == [0, 0]
+
+
+def test_an_ablation_in_the_same_file_does_not_hide_the_last_run(llm):
+    study = cn.Study("instruments", cn.Model("endpoint/mock", api_base=llm.url), levels="brief", repeats=1)
+    first = cn.launcher(study)
+    first.act("type", "tasks", "2")
+    finish(first)
+    study.replace(levels=[Draw("draw 1", 0, {task.id: cn.Variant("brief") for task in study.suite.tasks})]).run()
+    assert "other choices: endpoint/mock; json; brief; 2 tasks" in text_of(cn.launcher(study))
 
 
 def test_an_error_shows_in_the_launcher():
