@@ -8,6 +8,7 @@ import importlib.util
 import os
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 
 from corral_nb.suites.suite import Suite
@@ -19,8 +20,8 @@ def run_suite_file(path: Path, *, is_bundled: bool = False) -> Suite:
     if is_bundled:
         module = _execute(path, f"corral_nb_suite_{file.stem}")
     else:
-        folder = _folders.setdefault(file.parent, _Folder(file.parent))
-        folder.put_first()
+        folder = _enter_folder(file.parent)
+        importlib.invalidate_caches()
         folder.forget_edited_modules()
         try:
             module = _execute(path, _module_name(file))
@@ -71,7 +72,7 @@ class _Folder:
 
     def put_first(self) -> None:
         """Have imports find this folder's modules, before those of any other suite."""
-        for other in _folders.values():
+        for other in list(_folders.values()):
             for name in other._modules() if other is not self else ():
                 package = self.path / name.partition(".")[0]
                 if package.is_dir() or package.with_suffix(".py").is_file():
@@ -79,7 +80,6 @@ class _Folder:
         sys.modules.update(self._set_aside)
         self._set_aside = {}
         sys.path[:] = [str(self.path), *(entry for entry in sys.path if entry != str(self.path))]
-        importlib.invalidate_caches()
 
     def note_sources(self) -> None:
         self._sources = {name: _source(file) for name, file in self._modules().items()}
@@ -106,11 +106,18 @@ class _Folder:
         package = os.path.join(self.path, name.partition(".")[0])
         return file == f"{package}.py" or file.startswith(package + os.sep)
 
-    def __reduce__(self) -> tuple[type[_Folder], tuple[Path]]:
-        return _Folder, (self.path,)  # A Dask worker has modules of its own.
+    def __reduce__(self) -> tuple[Callable[[Path], _Folder], tuple[Path]]:
+        return _enter_folder, (self.path,)  # So that a Dask worker that has the folder imports from it too.
 
 
 _folders: dict[Path, _Folder] = {}
+
+
+def _enter_folder(path: Path) -> _Folder:
+    if path not in _folders:
+        _folders[path] = _Folder(path)
+    _folders[path].put_first()
+    return _folders[path]
 
 
 def _stated_file(module: types.ModuleType) -> str:

@@ -6,7 +6,6 @@ import runpy
 from pathlib import Path
 
 import pytest
-from corral_nb.study.fingerprint import Fingerprints
 
 import corral_nb as cn
 
