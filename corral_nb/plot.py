@@ -22,10 +22,11 @@ from corral_nb.results.summary import summarize
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
-__all__ = ["curve", "effects", "failures", "forest", "heatmap", "pareto"]
+__all__ = ["confusion", "curve", "effects", "failures", "forest", "heatmap", "pareto"]
 
 _MOST_TASKS_NAMED = 60
 _MOST_LEVELS_NUMBERED = 12
+_MOST_CONFUSIONS = 15
 
 
 def curve(
@@ -260,6 +261,38 @@ def failures(results: Results, *, ax: Axes | None = None) -> Axes:
     ticks.name_conditions(ax.yaxis, summary, first=0)
     ax.set(xlim=(0, 1), ylim=(len(summary) - 0.5, -0.5), xlabel="Share of trials that fell short")
     return canvas.finish(ax, results, handles)
+
+
+def confusion(results: Results, *, ax: Axes | None = None) -> Axes:
+    """Which tool was called in place of which, in how many trials of each condition. The most frequent come first."""
+    summary, counts = _summary(results, False), results.confusion()
+    counts = counts[counts["expected"] != counts["called"]]
+    counts = counts.assign(pair=counts["expected"] + " \N{RIGHTWARDS ARROW} " + counts["called"])
+    table = counts.pivot(index="pair", columns=CONDITION, values="trials").astype(float)
+    table = table.reindex(columns=pd.MultiIndex.from_tuples(results.conditions)).fillna(0)
+    table = table.iloc[np.argsort(-table.sum(axis=1).to_numpy(), kind="stable")]
+    (ax,) = canvas.axes(ax, 1, 6.5 + 0.35 * len(summary), 2.2 + 0.4 * min(len(table), _MOST_CONFUSIONS))
+    if table.empty:
+        ax.text(0.5, 0.5, "No tool was called\nin place of another.", ha="center", va="center")
+        ax.set_axis_off()
+        return canvas.finish(ax, results)
+    room = Room.of(ax)
+    most = min(_MOST_CONFUSIONS, max(2, room.lines(room.height - 1) // 2))  # Each pair may need two lines.
+    names, cells = list(table.index), table.to_numpy()
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} other pairs"]
+        cells = np.vstack([cells[: most - 1], cells[most - 1 :].sum(axis=0)])
+    shares = cells / np.maximum((summary["trials"] - summary["unscored"]).to_numpy(), 1)
+    if len(table) > most:
+        shares[-1] = 0  # The sum of the others would outshine every pair.
+    ax.imshow(shares, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
+    if room.letters(0.5 * room.width) > len(summary) * len(f"{cells.max():,.0f}"):
+        for row, column in np.argwhere(cells):
+            ink = "white" if shares[row, column] > 0.6 * shares.max() else "black"
+            ax.text(column, row, f"{cells[row, column]:,.0f}", color=ink, ha="center", va="center", size=room.font)
+    ticks.name_rows(ax, names)
+    ticks.name_conditions(ax.xaxis, summary, first=0)
+    return canvas.finish(ax, results, title="Expected \N{RIGHTWARDS ARROW} called, in trials")
 
 
 def _require_scores(results: Results) -> None:

@@ -26,16 +26,17 @@ def kinds_of_failure(trials: pd.DataFrame, errors: pd.Series) -> list[list[str]]
     return kinds
 
 
-def count_failures(trials: pd.DataFrame, errors: pd.Series, conditions: Sequence[Condition]) -> pd.DataFrame:
-    first_causes = {condition: Counter[str]() for condition in conditions}
+def count_failures(
+    trials: pd.DataFrame, errors: pd.Series, first_causes: pd.Series, conditions: Sequence[Condition]
+) -> pd.DataFrame:
+    blamed = {condition: Counter[str]() for condition in conditions}
     times = {condition: Counter[str]() for condition in conditions}
     of_trials = trials[CONDITION].itertuples(index=False, name=None)
-    for condition, score, kinds in zip(of_trials, trials["score"], kinds_of_failure(trials, errors), strict=True):
-        times[condition].update(kinds)
-        if score != 1:
-            first_causes[condition][kinds[0]] += 1
+    for condition, first, kinds in zip(of_trials, first_causes, kinds_of_failure(trials, errors), strict=True):
+        blamed[condition][first] += 1
+        times[condition].update([first, *kinds[1:]] if first else kinds)
     rows = [
-        [*condition, kind, first_causes[condition][kind], count]
+        [*condition, kind, blamed[condition][kind], count]
         for condition in conditions
         for kind, count in sorted(times[condition].items())
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -14,6 +13,7 @@ import pandas as pd
 
 from corral_nb.results.frame import COLUMNS, CONDITION, TASK, UNKNOWN, in_order, level_name
 from corral_nb.store.records import Condition, Design
+from corral_nb.suites.targets import tools_called
 
 PerTask = dict[Condition, np.ndarray]  # For each condition, a value for each task.
 
@@ -115,9 +115,9 @@ class Grid:
         """A task belongs to the tools that its target calls, or to the only one that it is offered."""
         found = set()
         for design in self._designs:
-            for row, task in zip(self.rows_of(design), design.tasks, strict=True):
-                offered = list(design.documentation(task.id, design.conditions[0].level))
-                found |= {(row, tool) for tool in offered if len(offered) == 1 or _calls(task.target, tool)}
+            for row, task, offered in zip(self.rows_of(design), design.tasks, offered_tools(design), strict=True):
+                tools = offered if len(offered) == 1 else tools_called(task.target, offered)
+                found |= {(row, tool) for tool in tools}
         return iter(sorted(found))
 
     @cached_property
@@ -136,6 +136,12 @@ class Grid:
         return dict(zip(self.conditions, cells.reshape(len(self.conditions), len(self.tasks)), strict=True))
 
 
+def offered_tools(design: Design) -> list[set[str]]:
+    """For each task, the tools that it is offered at any level."""
+    toolsets = [{tool for texts in toolset.values() for tool in texts} for toolset in design.toolsets]
+    return [set() if task.toolset is None else toolsets[task.toolset] for task in design.tasks]
+
+
 def _coded(names: pd.DataFrame, plans: Sequence[Sequence[Any]]) -> tuple[list[Any], np.ndarray]:
     """The distinct rows, those of the plans first, and each row's position among them."""
     codes = {row: code for code, row in enumerate(dict.fromkeys(chain(*plans)))}
@@ -151,13 +157,3 @@ def _conditions_of(design: Design) -> list[Condition]:
 
 def _tasks_of(design: Design) -> list[tuple[str, str]]:
     return [(design.suite, task.id) for task in design.tasks]
-
-
-def _calls(target: Any, tool: str) -> bool:
-    """Whether a target calls a tool: as data with its name, or as text in JSON or Python."""
-    if isinstance(target, list):
-        return any(_calls(call, tool) for call in target)
-    if isinstance(target, dict):
-        return target.get("name") == tool or tool in target or _calls(target.get("function"), tool)
-    name = re.escape(tool)
-    return isinstance(target, str) and bool(re.search(rf'"name"\s*:\s*"{name}"|(?<![\w.]){name}\(', target))

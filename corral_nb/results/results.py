@@ -16,8 +16,9 @@ from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import Verdict, verdict_of
 from corral_nb.results import early_stopping, exports, inference, measures, provenance, stats
+from corral_nb.results.calls import CallLog
 from corral_nb.results.early_stopping import Outcome, Stopping
-from corral_nb.results.failures import count_failures
+from corral_nb.results.failures import count_failures, kinds_of_failure
 from corral_nb.results.frame import (
     CONDITION,
     EARLY_STOP,
@@ -262,7 +263,28 @@ class Results:
 
     def failures(self) -> pd.DataFrame:
         """By condition and kind: the failed `trials` that had it as first cause, and the `times` that it occurred."""
-        return count_failures(self.trials, self.details["errors"], self.conditions)
+        return count_failures(self.trials, self.details["errors"], self.first_causes, self.conditions)
+
+    @cached_property
+    def first_causes(self) -> pd.Series:
+        """Row for row with `trials`: the kind that `failures` counts it under, or "" if it passed."""
+        kinds = kinds_of_failure(self.trials, self.details["errors"])
+        causes = pd.Series([found[0] if found else "" for found in kinds], self.trials.index, dtype=object)
+        causes = causes.mask(self.trials["score"] == 1, "")
+        causes.update(self._call_log.what_was_wrong(causes == "wrong_answer"))
+        return causes
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        """A row for each call: its trial's columns, and its step, tool, arguments and error."""
+        return self._call_log.frame()
+
+    def confusion(self) -> pd.DataFrame:
+        """By condition: each `expected` tool, the one that was `called` in its place, and in how many scored `trials`.
+
+        It covers the tasks whose target is calls. Either tool may be "(no call)".
+        """
+        return self._call_log.confusion(self.conditions)
 
     def tasks(self) -> pd.DataFrame:
         """Each task's mean score. One that fails or passes everywhere says nothing about the documentation."""
@@ -346,6 +368,10 @@ class Results:
     @property
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
+
+    @cached_property
+    def _call_log(self) -> CallLog:
+        return CallLog(self.trials, self.origins)
 
     @cached_property
     def _missing_from_plans(self) -> pd.Series:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,13 @@ class Origin:
         if trial.reason:
             messages.append({"role": "scorer", "content": trial.reason})
         return messages
+
+    def steps(self, keys: Collection[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        """The steps of the trials with these keys. With no key, the file is not opened."""
+        if keys:
+            with self.store.reader() as store:
+                for key in keys:
+                    yield key, store.trial(store.find_trial(key)).steps
 
     def is_stale(self) -> bool:
         with self.store.reader() as store:

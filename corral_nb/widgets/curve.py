@@ -101,7 +101,8 @@ def _drawing(series: list[Series], names: list[str], across: str, width: int) ->
 
 
 def _series(frame: pd.DataFrame, apart: list[str]) -> Iterator[Series]:
-    frame = frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
+    if "model" in apart:
+        frame = frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
     groups: list[Any] = list(frame.groupby(apart, sort=False)) if apart else [((), frame)]
     models, formats = list(frame["model"].unique()), list(frame["format"].unique())
     for index, (names, rows) in enumerate(groups):

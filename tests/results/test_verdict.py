@@ -184,3 +184,8 @@ def test_with_many_variants_findings_come_first_and_the_rest_are_folded(findings
     assert str(verdict).count(" to ") < 30 and verdict.fold_label in str(verdict)
     assert [part.count("&lt;v") for part in verdict.table_html().split("<details>")] == [shown, 30 - shown]
     assert curve(results).count("&lt;v") == shown and verdict.fold_label in curve(results)
+
+
+def test_the_live_curve_can_have_models_along_its_axis():
+    html = curve(results_by("model", **{"endpoint/a": frame_of(full=[1]), "local": frame_of(full=[0])}))
+    assert "endpoint/a: 1.00" in html and "local: 0.00" in html

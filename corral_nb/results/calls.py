@@ -1,0 +1,129 @@
+"""The calls that trials made, beside those that their tasks expect."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from corral_nb.results.frame import CONDITION, TASK
+from corral_nb.results.grid import offered_tools
+from corral_nb.results.stored import Origin
+from corral_nb.store.records import Condition, Design
+from corral_nb.suites.targets import accepted_answers, stored_calls, tools_called
+from corral_nb.suites.task import Call
+
+NO_CALL = "(no call)"
+
+
+class MadeCall(NamedTuple):
+    step: int
+    tool: str
+    arguments: dict[str, Any]
+    error: str | None
+
+
+class Expected(NamedTuple):
+    tools: list[str]  # One for each call.
+    calls: list[Call]  # Empty if the target gives a choice of arguments, as BFCL's does.
+
+
+class CallLog:
+    """Reads calls from the transcripts of the study files that these trials came from."""
+
+    def __init__(self, trials: pd.DataFrame, origins: Sequence[Origin]) -> None:
+        self._trials, self._origins = trials, origins
+        self._expected = _expected_by_task([origin.design for origin in origins])
+        self._is_stored = trials["key"].isin([key for origin in origins for key in origin.details["key"].tolist()])
+        tasks = zip(trials["suite"].tolist(), trials["task"].tolist(), strict=True)
+        self._can_be_checked = self._is_stored & np.array([task in self._expected for task in tasks], bool)
+
+    def frame(self) -> pd.DataFrame:
+        self._require_transcripts()
+        rows = [[key, *call] for key, calls in self._read(self._trials).items() for call in calls]
+        trials = self._trials.rename(columns={name: f"metadata_{name}" for name in MadeCall._fields})
+        calls = pd.DataFrame(rows, columns=["key", *MadeCall._fields])
+        return trials.merge(calls.astype({"key": trials["key"].dtype}), on="key")
+
+    def confusion(self, conditions: Sequence[Condition]) -> pd.DataFrame:
+        self._require_transcripts()
+        if not self._expected:
+            raise ValueError("No task's target is a call, so no tool is expected. results.calls has what was called.")
+        trials = self._trials[self._can_be_checked].dropna(subset="score")
+        made, counts = self._read(trials), {condition: Counter[tuple[str, str]]() for condition in conditions}
+        for *names, suite, task, key in trials[[*CONDITION, *TASK, "key"]].itertuples(index=False):
+            pairs = _paired(self._expected[suite, task].tools, [call.tool for call in made[key]])
+            counts[Condition(*names)].update(set(pairs))
+        rows = [[*names, *pair, count] for names in conditions for pair, count in sorted(counts[names].items())]
+        return pd.DataFrame(rows, columns=[*CONDITION, "expected", "called", "trials"])
+
+    def what_was_wrong(self, chosen: pd.Series) -> pd.Series:
+        """For those of the chosen trials whose calls tell it: wrong_tool, wrong_argument or missing_argument."""
+        trials = self._trials[chosen & self._can_be_checked]
+        made = self._read(trials)
+        rows = trials[[*TASK, "key"]].itertuples(index=False)
+        kinds = [_kind_of_wrong_call(self._expected[suite, task], made[key]) for suite, task, key in rows]
+        return pd.Series(kinds, trials.index, dtype=object).dropna()
+
+    def _read(self, trials: pd.DataFrame) -> dict[str, list[MadeCall]]:
+        made: dict[str, list[MadeCall]] = {}
+        unread = set(trials["key"].tolist())
+        for origin in self._origins:
+            for key, steps in origin.steps(unread.intersection(origin.details["key"].tolist())):
+                unread.remove(key)
+                made[key] = [
+                    MadeCall(number, call["name"], call["arguments"], call.get("error"))
+                    for number, step in enumerate(steps, 1)
+                    for call in step["calls"]
+                ]
+        return made
+
+    def _require_transcripts(self) -> None:
+        if not self._is_stored.all():
+            raise ValueError("Some of these trials are from an export or a frame, which has no calls. Load the study.")
+
+
+def _expected_by_task(designs: Sequence[Design]) -> dict[tuple[str, str], Expected]:
+    """For each suite and task whose target is calls."""
+    expected = {}
+    for design in designs:
+        for task, offered in zip(design.tasks, offered_tools(design), strict=True):
+            calls = stored_calls(task.target, offered)
+            tools = [call.name for call in calls]
+            tools = tools or [tool for gold in accepted_answers(task.target) for tool in tools_called(gold, offered)]
+            if tools or (task.target == [] and design.mode == "first_reply"):
+                expected[design.suite, task.id] = Expected(tools, calls)
+    return expected
+
+
+def _paired(expected: list[str], called: list[str]) -> Iterator[tuple[str, str]]:
+    """Each right call with itself, then the others in their order."""
+    if not expected and not called:
+        yield NO_CALL, NO_CALL
+    right = Counter(expected) & Counter(called)
+    yield from ((tool, tool) for tool in right)
+    missed, surplus = Counter(expected) - right, Counter(called) - right
+    yield from zip_longest(missed.elements(), surplus.elements(), fillvalue=NO_CALL)
+
+
+def _kind_of_wrong_call(expected: Expected, made: list[MadeCall]) -> str | None:
+    """Why the calls of a trial that fell short are not the expected ones, or None if that cannot be told."""
+    called = [call.tool for call in made]
+    if set(called) - set(expected.tools):
+        return "wrong_tool"
+    if Counter(called) != Counter(expected.tools):
+        return None
+    if not expected.calls:
+        return "wrong_argument"
+    given = [Call(call.tool, call.arguments) for call in made]
+    unmet = next((call for call in expected.calls if call not in given), None)
+    tried = [call for call in given if unmet and call.name == unmet.name and call not in expected.calls]
+    if not (unmet and tried):
+        return None
+    wanted, arguments = unmet.arguments, tried[0].arguments
+    agrees = all(arguments[name] == wanted[name] for name in arguments.keys() & wanted.keys())
+    return "missing_argument" if agrees and len(arguments) < len(wanted) else "wrong_argument"
