@@ -59,7 +59,7 @@ def _study(results: Results) -> Iterator[str]:
         yield f"Tools were called in the {_list_all(formats)} {'format' if len(formats) == 1 else 'formats'}."
     repeats = [int(count) for cells in results.grid.finished.values() for count in set(cells) if count]
     times = counted(max(repeats), "time") if len(set(repeats)) == 1 else f"{min(repeats)} to {max(repeats)} times"
-    distinct = int(trials["key"].nunique() + trials["key"].isna().sum())
+    distinct = int((trials["key"].isna() | ~trials.duplicated(["suite", "key"])).sum())
     yield f"A task was run {times} in a condition, for {counted(len(trials), 'trial')} in all."
     if distinct < len(trials):
         yield f"Conditions that sent the same requests share their trials, so {distinct:,} were distinct."

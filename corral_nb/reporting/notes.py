@@ -107,11 +107,6 @@ def _notes_on_plans(results: Results) -> Iterator[str]:
             f"A model wrote and labelled {counted(drafted, 'task')} from the documentation. "
             "Such tasks cannot test a fact that the documentation omits."
         )
-    if diverged := results.trials["key"][results.details["diverged"]].nunique():
-        yield (
-            f"{counted(diverged, 'replay')} diverged from the stored replies and bought new ones. "
-            "An edited tool does that, and so does one that tells the time or makes ids."
-        )
     if count := unreplayed(results):
         yield (
             f"{counted(count, 'trial')} came from the study file without executing their tools (replay=False), "
@@ -128,7 +123,7 @@ def _notes_on_plans(results: Results) -> Iterator[str]:
 
 
 def unreplayed(results: Results) -> int:
-    return sum(getattr(design, "unreplayed", 0) for design in results.designs)
+    return sum(design.unreplayed for design in results.designs)
 
 
 def model_labelled(results: Results) -> int:

@@ -148,18 +148,20 @@ def _pair(results: Results, task: tuple[str, str], *conditions: Condition) -> tu
         mean = side["score"].mean()
         trial = side.loc[side["score"].idxmax() if mean == best else side["score"].idxmin()]
         name = named(condition, varying(results.conditions))
-        shown.append({"name": name, "mean": mean, "trial": trial, "messages": _messages(results, trial["key"])})
+        shown.append({"name": name, "mean": mean, "trial": trial, "messages": _messages(results, trial)})
     return task[1] if results.trials["suite"].nunique() == 1 else " / ".join(task), shown
 
 
-def _messages(results: Results, key: str) -> list[tuple[str, str]]:
+def _messages(results: Results, trial: pd.Series) -> list[tuple[str, str]]:
     """Less the system message, which repeats the tools' text."""
     try:
-        messages = [message for message in results.transcript(key) if message["role"] != "system"]
+        transcript = results.transcript(trial["key"], suite=trial["suite"])
     except (ValueError, KeyError, OSError):  # It came from a frame or an export, or its file has gone.
         return []
     shown = []
-    for message in messages:
+    for message in transcript:
+        if message["role"] == "system":
+            continue
         parts = [message.get(name) for name in ("content", "tool_calls")]
         texts = [part if isinstance(part, str) else json.dumps(part, ensure_ascii=False) for part in parts if part]
         text = "\n".join(texts)

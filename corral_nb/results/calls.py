@@ -35,19 +35,19 @@ class Expected(NamedTuple):
 class CallLog:
     """Reads calls from the transcripts of the study files that these trials came from."""
 
-    def __init__(self, trials: pd.DataFrame, origins: Sequence[Origin]) -> None:
-        self._trials, self._origins = trials, origins
+    def __init__(self, trials: pd.DataFrame, origins: Sequence[Origin], origin_of_trial: pd.Series) -> None:
+        self._trials, self._origins, self._origin_of_trial = trials, origins, origin_of_trial
         self._expected = _expected_by_task([origin.design for origin in origins])
-        self._is_stored = trials["key"].isin([key for origin in origins for key in origin.details["key"].tolist()])
+        self._is_stored = origin_of_trial >= 0
         tasks = zip(trials["suite"].tolist(), trials["task"].tolist(), strict=True)
         self._can_be_checked = self._is_stored & np.array([task in self._expected for task in tasks], bool)
 
     def frame(self) -> pd.DataFrame:
         self._require_transcripts()
-        rows = [[key, *call] for key, calls in self._read(self._trials).items() for call in calls]
+        rows = [[*trial, *call] for trial, calls in self._read(self._trials).items() for call in calls]
         trials = self._trials.rename(columns={name: f"metadata_{name}" for name in MadeCall._fields})
-        calls = pd.DataFrame(rows, columns=["key", *MadeCall._fields])
-        return trials.merge(calls.astype({"key": trials["key"].dtype}), on="key")
+        calls = pd.DataFrame(rows, columns=["suite", "key", *MadeCall._fields])
+        return trials.merge(calls.astype({"suite": str, "key": str}), on=["suite", "key"])
 
     def confusion(self, conditions: Sequence[Condition]) -> pd.DataFrame:
         self._require_transcripts()
@@ -56,7 +56,7 @@ class CallLog:
         trials = self._trials[self._can_be_checked].dropna(subset="score")
         made, counts = self._read(trials), {condition: Counter[tuple[str, str]]() for condition in conditions}
         for *names, suite, task, key in trials[[*CONDITION, *TASK, "key"]].itertuples(index=False):
-            pairs = _paired(self._expected[suite, task].tools, [call.tool for call in made[key]])
+            pairs = _paired(self._expected[suite, task].tools, [call.tool for call in made[suite, key]])
             counts[Condition(*names)].update(set(pairs))
         rows = [[*names, *pair, count] for names in conditions for pair, count in sorted(counts[names].items())]
         return pd.DataFrame(rows, columns=[*CONDITION, "expected", "called", "trials"])
@@ -66,16 +66,16 @@ class CallLog:
         trials = self._trials[chosen & self._can_be_checked]
         made = self._read(trials)
         rows = trials[[*TASK, "key"]].itertuples(index=False)
-        kinds = [_kind_of_wrong_call(self._expected[suite, task], made[key]) for suite, task, key in rows]
+        kinds = [_kind_of_wrong_call(self._expected[suite, task], made[suite, key]) for suite, task, key in rows]
         return pd.Series(kinds, trials.index, dtype=object).dropna()
 
-    def _read(self, trials: pd.DataFrame) -> dict[str, list[MadeCall]]:
-        made: dict[str, list[MadeCall]] = {}
-        unread = set(trials["key"].tolist())
-        for origin in self._origins:
-            for key, steps in origin.steps(unread.intersection(origin.details["key"].tolist())):
-                unread.remove(key)
-                made[key] = [
+    def _read(self, trials: pd.DataFrame) -> dict[tuple[str, str], list[MadeCall]]:
+        """By suite and key."""
+        made = {}
+        for index, keys in trials["key"].groupby(self._origin_of_trial[trials.index]):
+            origin = self._origins[index]
+            for key, steps in origin.steps(keys.unique().tolist()):
+                made[origin.design.suite, key] = [
                     MadeCall(number, call["name"], call["arguments"], call.get("error"))
                     for number, step in enumerate(steps, 1)
                     for call in step["calls"]

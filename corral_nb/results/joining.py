@@ -106,7 +106,7 @@ def _without_copies(trials: pd.DataFrame) -> pd.DataFrame:
     ranks = pd.DataFrame({"unscored": trials["score"].isna(), "missing": trials.get(MISSING, 0)}).fillna(0)
     best_first = trials.loc[ranks.sort_values(["unscored", "missing"], kind="stable").index].dropna(subset="key")
     trials = trials.drop(best_first.index[best_first.duplicated(_TRIAL)])
-    is_shared = trials["key"].notna() & trials.duplicated("key") & trials["cost"].notna()
+    is_shared = trials["key"].notna() & trials.duplicated(["suite", "key"]) & trials["cost"].notna()
     return trials.assign(cost=trials["cost"].mask(is_shared, 0.0))  # It was paid for once.
 
 

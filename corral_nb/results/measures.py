@@ -36,7 +36,8 @@ def usage(trials: pd.DataFrame, name: str) -> pd.Series:
     """What each scored trial used. One without a score may have ended early, so it is NaN."""
     values = tokens_of(trials) if name == "tokens" else trials[name]
     if name == "cost":  # A shared trial is paid for once, but each level has that price.
-        values = values.mask(trials["key"].notna(), values.groupby(trials["key"], dropna=False).transform("max"))
+        paid = values.groupby([trials["suite"], trials["key"]], dropna=False).transform("max")
+        values = values.mask(trials["key"].notna(), paid)
     return values.where(trials["score"].notna())
 
 

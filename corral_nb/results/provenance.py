@@ -33,10 +33,9 @@ def settings_of(design: Design, trials: pd.DataFrame) -> list[str] | None:
     """For each trial, a short digest of each setting. One that the plan does not record is empty."""
     if not design.toolsets:  # A version-1 plan.
         return None
-    scorer_settings = getattr(design, "scorer_settings", None)
     of_suite = [
         _digest(design.scorer),
-        "" if scorer_settings is None else _digest(scorer_settings),
+        "" if design.scorer_settings is None else _digest(design.scorer_settings),
         _digest(design.system),
         _digest([design.mode, None if design.mode == "first_reply" else design.max_steps]),
         _digest(design.suite_version),

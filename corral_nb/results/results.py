@@ -36,7 +36,7 @@ from corral_nb.results.frame import (
 )
 from corral_nb.results.grid import Grid
 from corral_nb.results.stats import ALPHA
-from corral_nb.results.stored import Origin, read_plan
+from corral_nb.results.stored import Origin, details_of, read_plan
 from corral_nb.results.summary import summarize
 from corral_nb.store.records import Condition, Design
 from corral_nb.store.store import Store
@@ -44,7 +44,6 @@ from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
 CUT_SHORT = ("context_overflow", "refusal")
-_NO_DETAILS = {"errors": "", "repairs": "", "error": "", "diverged": False}
 
 
 class Text(str):
@@ -82,15 +81,8 @@ class Results:
 
     @cached_property
     def details(self) -> pd.DataFrame:
-        """Row for row with `trials`: the kinds of its `errors` and `repairs`, its `error`, and if it `diverged`."""
-        if not self.origins:
-            return pd.DataFrame(_NO_DETAILS, index=self.trials.index)
-        known = pd.concat([origin.details for origin in self.origins]).drop_duplicates("key").set_index("key")
-        columns = {
-            name: known[name].dropna().reindex(self.trials["key"], fill_value=blank).array
-            for name, blank in _NO_DETAILS.items()
-        }
-        return pd.DataFrame(columns, index=self.trials.index)
+        """Row for row with `trials`: the kinds of its `errors` and `repairs`, its `error`, and its `origin` or -1."""
+        return details_of(self.trials, self.origins)
 
     @cached_property
     def stopping(self) -> Stopping | None:
@@ -306,12 +298,16 @@ class Results:
         flips = flips.iloc[np.argsort(flips["before"] - flips["after"], kind="stable")].reset_index(drop=True)
         return flips[["model", "format", *self._task_columns, "before", "after"]]
 
-    def transcript(self, key: str) -> list[dict[str, Any]]:
-        """A trial's messages. Each reply also has the `calls` read from it, its `repairs` and its `error`."""
+    def transcript(self, key: str, *, suite: str | None = None) -> list[dict[str, Any]]:
+        """A trial's messages. Each reply also has the `calls` read from it, its `repairs` and its `error`.
+
+        Joined suites with the same prompts and tools have the same keys, and `suite` tells them apart.
+        """
         if not self.origins:
             raise ValueError("These results were not read from a study, so they have no transcripts.")
-        holders = (origin for origin in self.origins if (origin.details["key"] == key).any())
-        return next(holders, self.origins[0]).transcript(key)
+        is_meant = (self.trials["key"] == key) & (suite is None or self.trials["suite"] == suite)
+        holders = self.details["origin"][is_meant & (self.details["origin"] >= 0)]
+        return self.origins[next(iter(holders), 0)].transcript(key)
 
     def verdict(self, *, interim: bool = False) -> Verdict:
         """What the results show as, in plain data: a headline, a second line, a short table and notes.
@@ -371,7 +367,7 @@ class Results:
 
     @cached_property
     def _call_log(self) -> CallLog:
-        return CallLog(self.trials, self.origins)
+        return CallLog(self.trials, self.origins, self.details["origin"])
 
     @cached_property
     def _missing_from_plans(self) -> pd.Series:

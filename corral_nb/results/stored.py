@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ import pandas as pd
 
 from corral_nb.agent.formats.base import first_request
 from corral_nb.results.early_stopping import up_to_the_stops
+from corral_nb.results.frame import COLUMNS
 from corral_nb.store.records import Condition, Design
 from corral_nb.store.store import ROW_COLUMNS, Store
 
-_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost", "diverged"]
+_FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"]
 _TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(["condition", "task", "repeat", "steps", "calls"], int)
 _ROW = np.dtype([(name, _TYPES.get(name, object)) for name in ROW_COLUMNS])
 _PLAN_COLUMNS = ["plan", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned"]
@@ -29,7 +30,7 @@ class Origin:
     design: Design
     revision: tuple[int, int]  # The store's, just before the plan was read.
     outside: int  # Trials in the file that the plan does not use.
-    details: pd.DataFrame  # For each trial: the kinds of its errors and repairs, its fault, and whether it diverged.
+    details: pd.DataFrame  # For each trial: its suite, key and score, the kinds of its errors and repairs, its error.
     other_suites: dict[str, int] = field(default_factory=dict)  # If the reader named no suite: each one's last plan.
 
     @property
@@ -38,7 +39,7 @@ class Origin:
 
     def transcript(self, key: str) -> list[dict[str, Any]]:
         with self.store.reader() as store:
-            number = store.find_trial(key)
+            number = store.find_trial(key, self.plan)
             trial, preamble = store.trial(number), store.preamble(number)
         messages = first_request(preamble, trial.prompt)["messages"] if trial.prompt else []
         if messages and "tools" in preamble:
@@ -51,11 +52,10 @@ class Origin:
         return messages
 
     def steps(self, keys: Collection[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-        """The steps of the trials with these keys. With no key, the file is not opened."""
-        if keys:
-            with self.store.reader() as store:
-                for key in keys:
-                    yield key, store.trial(store.find_trial(key)).steps
+        """The steps of the trials with these keys."""
+        with self.store.reader() as store:
+            for key in keys:
+                yield key, store.trial(store.find_trial(key, self.plan)).steps
 
     def is_stale(self) -> bool:
         with self.store.reader() as store:
@@ -88,16 +88,26 @@ def read_plan(store: Store, plan: int, design: Design) -> tuple[pd.DataFrame, Or
         frame[name] = conditions[name].array.take(frame["condition"])
     frame["task"] = pd.Series([task.id for task in design.tasks], dtype=str).array.take(frame["task"])
     frame = up_to_the_stops(design, frame)
-    details = frame[["key", "errors", "repairs"]].assign(
-        error=frame["error"].fillna(""), diverged=frame["diverged"] == 1
-    )
+    details = frame[["key", "score", "errors", "repairs"]].assign(suite=design.suite, error=frame["error"].fillna(""))
     for name in ("errors", "repairs"):
         frame[name] = frame[name].map({kinds: len(kinds.split()) for kinds in frame[name].unique()}).astype(int)
     _set_prices(frame, design)
     shared = frame.duplicated("key")
     frame["cost"] = frame["cost"].mask(shared & frame["cost"].notna(), 0.0)  # A shared trial was paid for once.
-    frame = frame.drop(columns=["condition", "error", "diverged"])
+    frame = frame.filter(COLUMNS)
     return frame, Origin(store, plan, design, revision, max(0, keys_in_file - int((~shared).sum())), details)
+
+
+def details_of(trials: pd.DataFrame, origins: Sequence[Origin]) -> pd.DataFrame:
+    """Row for row with `trials`. Two suites can have the same keys, and of two copies the scored one was kept."""
+    blank = {"errors": "", "repairs": "", "error": "", "origin": -1}
+    if not origins:
+        return pd.DataFrame(blank, index=trials.index)
+    known = pd.concat([origin.details.assign(origin=index) for index, origin in enumerate(origins)])
+    known = known.sort_values("score", key=pd.Series.isna, kind="stable").drop_duplicates(["suite", "key"])
+    wanted = pd.MultiIndex.from_frame(trials[["suite", "key"]])
+    found = known.set_index(["suite", "key"])[list(blank)].reindex(wanted).set_axis(trials.index)
+    return found.fillna(blank).astype({"origin": int})
 
 
 def _set_prices(frame: pd.DataFrame, design: Design) -> None:

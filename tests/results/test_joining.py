@@ -33,15 +33,14 @@ def test_equal_ids_in_two_suites_are_two_tasks():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_trial_in_several_files_counts_once_and_keeps_its_transcript():
-    pears, plums = run("pears"), run("plums", "7")
+    pears, plums = run("pears"), run("plums", "7")  # They have the same keys.
     pears.to_csv("pears.csv")
     plums.to_parquet("plums.parquet")
-    pears.trials.drop(columns="suite").to_csv("released.csv", index=False)
     shutil.copy("pears.db", "copy.db")
-    joined = cn.load_results(["released.csv", "pears.csv", "plums.parquet", "pears.db", "copy.db", Path("plums.db")])
+    joined = cn.load_results(["pears.csv", "plums.parquet", "pears.db", "copy.db", Path("plums.db")])
     assert joined.summary()[["tasks", "trials", "score"]].to_numpy().tolist() == [[4, 4, 0.5]] * 2
     assert joined.trials["cost"].sum() == pytest.approx(pears.trials["cost"].sum() + plums.trials["cost"].sum())
-    assert [joined.transcript(key)[-1]["content"] for key in joined.trials["key"].unique()] == ["42", "42", "7", "7"]
+    assert [joined.transcript(key, suite=suite)[-1]["content"] for key, suite in joined.trials[["key", "suite"]].drop_duplicates().to_numpy()] == ["42", "42", "7", "7"]  # fmt: skip
     assert joined.summary()["same_as"][1] == "detailed" and not joined.interim and joined.design is None
 
 
@@ -73,9 +72,11 @@ def test_files_that_name_no_suite_join_only_if_their_tasks_are_not_in_doubt():
     assert cn.load_results(["a.csv", "c.csv"]).summary()["tasks"][0] == 4
     with pytest.raises(ValueError, match=r"both have a task '0'.*`suite` column"):
         cn.load_results(["a.csv", "b.csv"])
-    for name, rows in {"early.csv": 2, "late.csv": 4}.items():
-        run("pears").trials[:rows].drop(columns="suite").to_csv(name)
+    trials = run("pears").trials.drop(columns="suite")
+    trials[:2].to_csv("early.csv")
+    trials.to_csv("late.csv")
     assert len(cn.load_results(["early.csv", "late.csv"]).trials) == 4
+    assert set(cn.load_results(["early.csv", "pears.db"]).trials["suite"]) == {"pears"}
 
 
 def test_a_version_1_file_joins_a_new_one():
@@ -98,6 +99,7 @@ def pears(path, level, model=None, max_steps=10, **edit):
         ({"tasks": [cn.Task("t0", "Weigh a fig.", target="42")]}, r"prompt or target \(suite 'pears', task 't0'"),
         ({"tools": [cn.tool(weigh, name="scale")]}, "tools' documentation.*level 'minimal'"),
         ({"scorer": cn.scorers.exact}, "the scorer "),
+        ({"scorer": cn.scorers.number(tolerance=2)}, "the scorer's settings"),
         ({"system": "Be exact."}, "the system prompt"),
         ({"max_steps": 2}, "max_steps"),
         ({"version": "2"}, "version"),
@@ -261,3 +263,10 @@ def test_a_folder_for_each_model_is_not_pooled_but_one_for_each_level_is(folders
         report(f"{folder}/report.json", {"tool_verbosity": level}, [1])
     assert cn.load_results(".").summary()["model"].tolist() == models
     assert cn.load_results(folders).summary()["model"].tolist() == folders
+
+
+@pytest.mark.parametrize("method", ["to_csv", "to_parquet"])
+def test_an_export_never_replaces_a_study_file(method):
+    with pytest.raises(ValueError, match="study file"):
+        getattr(run("pears"), method)("pears.db")
+    assert len(cn.load_results("pears.db").trials) == 4

@@ -89,7 +89,7 @@ def test_a_report_of_100_000_trials_with_long_transcripts_stays_small(monkeypatc
     rng = np.random.default_rng(0)
     frame = pd.MultiIndex.from_product([["minimal", "full"], range(50_000)], names=["level", "task"]).to_frame()
     results = cn.Results(frame.assign(score=rng.integers(2, size=len(frame))))
-    monkeypatch.setattr(results, "transcript", lambda key: [{"role": "tool", "content": "<简" * 5000}] * 100)
+    monkeypatch.setattr(results, "transcript", lambda key, suite: [{"role": "tool", "content": "<简" * 5000}] * 100)
     assert results.report("r.html").stat().st_size < 5_000_000
     assert "more characters" in (text := Page("r.html").text) and "Left out to keep this file small" in text
 

@@ -133,22 +133,18 @@ def test_the_notes_name_overflows_and_refusals():
     assert "1 trial met the provider's safety refusal, and scored 0: 1 at minimal." in notes
 
 
-def test_the_notes_name_drafted_tasks_frozen_repeats_and_replays_that_diverged():
-    def study(reading):
-        def weigh(item: str) -> str:
-            """Weigh."""
-            return reading
-
-        suite = make_suite(tools=[weigh])
-        suite.tasks[0].metadata["labelled_by"] = "model"
-        model = cn.Model(
-            lambda request: "42" if len(request["messages"]) > 2 else call("weigh", item="a"), temperature=0
-        )
-        return make_study(model, suite, repeats=2, path="s.db")
-
-    first, second = repr(study("1").run()), repr(study("2").run())
-    assert "1 task from the documentation. Such tasks cannot test a fact" in first and "temperature 0" in first
-    assert "diverged" not in first and "4 replays diverged" in second
+def test_the_notes_name_drafted_tasks_frozen_repeats_and_trials_that_were_not_replayed():
+    suite = make_suite()
+    suite.tasks[0].metadata["labelled_by"] = "model"
+    model = cn.Model(Scripted(call("weigh", item="a"), "42"), temperature=0, reuse=True)
+    study = make_study(model, suite, repeats=2, path="s.db")
+    first, kept = study.run(), study.replace(replay=False).run()
+    assert "1 task from the documentation. Such tasks cannot test a fact" in str(first) and "temperature 0" in str(
+        first
+    )
+    assert "without executing" not in f"{first} {first.methods()}"
+    assert "4 trials came from the study file without executing" in str(kept)
+    assert "4 trials from an earlier run, without executing" in kept.methods()
 
 
 def test_levels_that_read_alike_are_not_compared():
