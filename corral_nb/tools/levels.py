@@ -102,7 +102,7 @@ def _changed_sections(given: Any) -> Sections | dict[str, Sections]:
     return {tool: names for tool, names in by_tool.items() if names} or ()
 
 
-def _sections_for(tool: str, sections: Sections | dict[str, Sections]) -> Sections:
+def sections_for(tool: str, sections: Sections | dict[str, Sections]) -> Sections:
     return sections.get(tool, ()) if isinstance(sections, dict) else sections
 
 
@@ -163,7 +163,7 @@ class Variant:
         self.level = ToolVerbosity(level)
         self.drop, self.add = _changed_sections(drop), _changed_sections(add)
         for tool in ["", *self._tools_with_own_sections]:
-            if both := sorted(set(_sections_for(tool, self.drop)) & set(_sections_for(tool, self.add))):
+            if both := sorted(set(sections_for(tool, self.drop)) & set(sections_for(tool, self.add))):
                 raise ValueError(f"A variant cannot both drop and add {', '.join(both)}. Keep one of the two.")
         self.only: tuple[str, ...] | None = None
         if only is not None:
@@ -179,7 +179,7 @@ class Variant:
     def for_tool(self, name: str) -> ToolLevel:
         if self.only is not None and name not in self.only:
             return tool_level(self.level)
-        level = tool_level(self.level, _sections_for(name, self.drop), _sections_for(name, self.add))
+        level = tool_level(self.level, sections_for(name, self.drop), sections_for(name, self.add))
         if name not in self.replace and not self.pad_to:
             return level
         pad_to = self.pad_to.for_tool(name) if self.pad_to else None

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import json
-import re
-from collections import defaultdict
 from typing import Any
 
+from corral_nb.reporting import diffs
 from corral_nb.results.results import Results
+from corral_nb.suites.targets import stored_calls
 from corral_nb.suites.task import Call, call_text, calls_in
-from corral_nb.widgets import lines
+from corral_nb.tools.schemas import walk
+from corral_nb.tools.text import render_text
+from corral_nb.widgets.lines import Line
 from corral_nb.widgets.markup import as_text
 
 LONGEST_SUMMARY = 2000  # Characters. The transcript has the rest.
-_WORD = re.compile(r'"[^"\s]*"|[\w.]+|\s+|.')
 
 
 @dataclasses.dataclass
@@ -55,57 +55,63 @@ class Side:
     def remarks(self) -> list[str]:
         """Faults, and the scorer's reason."""
         errors = [reply["error"] for reply in self.replies if reply["error"]]
-        endings = [each["content"] for each in self.messages if each["role"] in (self.trial.status, "scorer")]
-        return [_clipped(str(each)) for each in dict.fromkeys([*errors, *endings])]
+        roles = (self.trial.status, "scorer") if self.trial else ()
+        endings = [message["content"] for message in self.messages if message["role"] in roles]
+        return [_clipped(str(remark)) for remark in dict.fromkeys([*errors, *endings])]
 
-    def documentation(self) -> list[lines.Line]:
-        """As it was sent."""
+    def documentation(self) -> dict[str, list[str]]:
+        """By tool, the lines that it was shown. A stored request has no spans, so a heading tells the tool."""
         first = self.messages[0]
         if "tools" in first:
-            return list(lines.split(json.dumps(first["tools"], indent=2, ensure_ascii=False), None, is_json=True))
-        return list(lines.split(as_text(first["content"]), None))
+            return {tool["function"]["name"]: _schema_lines(tool["function"]) for tool in first["tools"]}
+        by_tool: dict[str, list[str]] = {}
+        tool = ""
+        for line in as_text(first["content"]).split("\n"):
+            if line.startswith("## ") and line.endswith(")"):
+                tool = line.removeprefix("## ").partition("(")[0]
+            by_tool.setdefault(tool, []).append(line)
+        return by_tool
+
+
+def _schema_lines(schema: dict[str, Any]) -> list[str]:
+    """As the prompt formats write it, and then the descriptions that they have no place for."""
+    text = render_text(schema)
+    descriptions = [node.get("description", "") for _, node in walk(schema["parameters"])]
+    others = [line for description in descriptions for line in description.split("\n") if line not in text]
+    return [*text.split("\n"), *others]
 
 
 def _clipped(text: str) -> str:
     return text if len(text) <= LONGEST_SUMMARY else f"{text[:LONGEST_SUMMARY]}…"
 
 
-def expected_calls(target: Any) -> list[Call]:
-    def is_call(each: Any) -> bool:
-        return (
-            isinstance(each, dict)
-            and "name" in each
-            and set(each) <= {"name", "arguments"}
-            and isinstance(each.get("arguments", {}), dict)
-        )
-
-    calls = target if isinstance(target, list) else [target]
-    return [Call(each["name"], each.get("arguments", {})) for each in calls] if all(map(is_call, calls)) else []
-
-
-def target_text(target: Any) -> str:
+def _target_text(target: Any, calls: list[Call]) -> str:
+    if calls:
+        return _clipped("\n".join(map(call_text, calls)))
     if target is None or isinstance(target, str):
         return _clipped(target or "")
-    return _clipped("\n".join(map(call_text, expected_calls(target))) or json.dumps(target, ensure_ascii=False))
+    return _clipped(json.dumps(target, ensure_ascii=False))
 
 
-def marked(text: str, other: str) -> list[tuple[str, bool]]:
+def _marked(text: str, other: str) -> list[tuple[str, bool]]:
     """`text` in runs, each with whether `other` lacks it."""
-    words = _WORD.findall(text)
-    runs = difflib.SequenceMatcher(None, words, _WORD.findall(other or text), autojunk=False).get_opcodes()
-    return [("".join(words[start:end]), kind != "equal") for kind, start, end, _, _ in runs if end > start]
+    return [(run, kind == "removed") for kind, run in diffs.by_word(text, other or text) if kind != "added"]
 
 
-def documentation_changes(left: Side, right: Side) -> dict[str, list[lines.Line]]:
+def _documentation_changes(left: Side, right: Side) -> dict[str, list[Line]]:
     """By tool, the lines that only one side was shown, with that side's name in the margin."""
-    changed = [line for line in lines.compare(left.documentation(), right.documentation()) if line.change]
-    extended = {(line.tool, line.text.partition("): ")[0] + ")") for line in changed if line.change == "added"}
-    by_tool = defaultdict(list)
-    for line in changed:
-        if line.change == "added":
-            by_tool[line.tool].append(dataclasses.replace(line, section=right.name))
-        elif (line.tool, line.text.rstrip()) not in extended:  # An argument that only gains its description.
-            by_tool[line.tool].append(dataclasses.replace(line, section=left.name))
+    before, after, by_tool = left.documentation(), right.documentation(), {}
+    for tool in {**before, **after}:
+        old, new = ([line for line in side.get(tool, []) if line.strip()] for side in (before, after))
+        changed = [(kind, line) for kind, line in diffs.changes(old, new, key=str.strip) if kind != "same"]
+        added = [line for kind, line in changed if kind == "added"]
+        shown = [
+            Line(f"{line}\n", tool, section=right.name if kind == "added" else left.name, change=kind)
+            for kind, line in changed
+            if not any(longer.startswith(f"{line}: ") for longer in added)  # An argument that gains its description.
+        ]
+        if shown:
+            by_tool[tool] = shown
     return by_tool
 
 
@@ -113,19 +119,21 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     """What the template shows. `task` is its record in the design, if there is one."""
     messages = (task.messages if task else []) or sides[-1].messages
     target = task.target if task else None
-    expected, calls = target_text(target), expected_calls(target)
+    offered = {tool for side in sides if side.messages for tool in side.documentation()}
+    called = {call.name for side in sides for call in side.calls}
+    calls = stored_calls(target, offered | called)
+    expected = _target_text(target, calls)
+    prompts = [as_text(message["content"]) for message in messages if message["role"] == "user"]
     summaries = [side.summary for side in sides]
     # Two sides that did the same are marked against the call that was expected.
     against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
     can_compare = by_level and len(sides) == 2 and all(side.messages and side.replies for side in sides)
-    changes = documentation_changes(*sides) if can_compare else None
-    involved = {call.name for call in [*calls, *(call for side in sides for call in side.calls)]}
+    changes = _documentation_changes(*sides) if can_compare else None
+    involved = called | {call.name for call in calls}
     return {
-        "prompt": _clipped(
-            next((as_text(each["content"]) for each in reversed(messages) if each["role"] == "user"), "")
-        ),
+        "prompt": _clipped(prompts[-1] if prompts else ""),
         "expected": expected,
-        "sides": [(side, marked(text, other)) for side, text, other in zip(sides, summaries, against, strict=True)],
+        "sides": [(side, _marked(text, other)) for side, text, other in zip(sides, summaries, against, strict=True)],
         "changes": changes,
         "involved": [name for name in changes or () if name in involved],
     }

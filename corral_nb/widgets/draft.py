@@ -2,81 +2,102 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import lru_cache
 
-from corral_nb.tools.levels import ARG_SECTIONS, ToolVerbosity, Variant, tool_level
+from corral_nb.tools.levels import ARG_SECTIONS, Sections, ToolVerbosity, Variant, sections_for, tool_level
+from corral_nb.tools.prose import as_shown, texts, with_texts
+from corral_nb.tools.render import DOCSTRING
+from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool
+
+Switches = tuple[tuple[str, bool], ...]  # Sections, each with whether it is wanted.
 
 
 @dataclass
 class Draft:
     """It holds what is wanted, and not a difference from one level, so that it carries over to another."""
 
-    wanted: dict[str, bool] = field(default_factory=dict)  # By section.
-    only: tuple[str, ...] | None = None  # The tools whose sections change.
-    docstrings: dict[str, Any] = field(default_factory=dict)  # By tool, as a variant's `replace` has them.
+    switches: dict[str, Switches]  # Of every tool.
+    replacements: dict[str, str | Schema | Tool] = field(default_factory=dict)  # A docstring, or another version.
     pad_to: Variant | None = None
+    padded: tuple[str, ...] | None = None  # The tools that get filler, if not all do.
     name: str = ""
 
     @classmethod
-    def of(cls, variant: Variant) -> Draft:
-        wanted = dict.fromkeys(variant.drop, False) | dict.fromkeys(variant.add, True)
-        docstrings = {name: each for name, each in variant.replace.items() if name in (variant.only or [name])}
-        draft = cls(wanted, variant.only, docstrings, variant.pad_to)
+    def of(cls, variant: Variant, tools: Iterable[str]) -> Draft:
+        draft = cls(dict.fromkeys(tools, ()), pad_to=variant.pad_to, padded=variant.only if variant.pad_to else None)
+        for tool in draft.switches if variant.only is None else variant.only:
+            off, on = sections_for(tool, variant.drop), sections_for(tool, variant.add)
+            draft.switches[tool] = (*((name, False) for name in off), *((name, True) for name in on))
+            if tool in variant.replace:
+                draft.replacements[tool] = variant.replace[tool]
         if draft.at(variant.level).name != variant.name:
             draft.name = variant.name
         return draft
 
-    def at(self, level: ToolVerbosity) -> Variant:
-        drop = [name for name, wanted in self.wanted.items() if not wanted]
-        add = [name for name, wanted in self.wanted.items() if wanted]
-        # Leave out what this level does already.
-        shown = tool_level(level, tuple(drop), tuple(add)).shown
-        for names in (drop, add):
-            for name in list(names):
-                rest = [[each for each in kept if each != name] for kept in (drop, add)]
-                if tool_level(level, *map(tuple, rest)).shown == shown:
-                    names.remove(name)
-        only = None
-        if self.only is not None and (drop or add or self.pad_to):
-            only = list(dict.fromkeys([*self.only, *self.docstrings]))  # A variant changes no tool outside `only`.
-        has_changes = drop or add or self.docstrings or self.pad_to
-        label = self.name if has_changes else None
-        return Variant(level, drop=drop, add=add, only=only, replace=self.docstrings, pad_to=self.pad_to, name=label)
+    @property
+    def has_changes(self) -> bool:
+        return bool(any(self.switches.values()) or self.replacements or self.pad_to)
 
-    def docstring(self, tool: Tool) -> str:
-        written = self.docstrings.get(tool.name, tool.doc.text)
-        return written if isinstance(written, str) else written["description"]
+    def at(self, level: ToolVerbosity, name: str | None = None) -> Variant:
+        """The variant, in the shortest of the ways to write it."""
+        changes = {tool: _drop_and_add(switches, level) for tool, switches in self.switches.items()}
+        changed = {tool: change for tool, change in changes.items() if any(change)}
+        name = (name or self.name) if changed or self.replacements or self.pad_to else None
+        only = None if self.padded is None else list(dict.fromkeys([*self.padded, *changed, *self.replacements]))
+        drop: Sections | Mapping[str, Sections] = {tool: change[0] for tool, change in changed.items()}
+        add: Sections | Mapping[str, Sections] = {tool: change[1] for tool, change in changed.items()}
+        if len(set(changed.values())) == 1:
+            if len(changed) == len(changes):
+                drop, add = next(iter(changed.values()))
+            elif not self.pad_to and self.replacements.keys() <= changed.keys():
+                (drop, add), only = next(iter(changed.values())), list(changed)
+        return Variant(level, drop=drop, add=add, only=only, replace=self.replacements, pad_to=self.pad_to, name=name)
+
+    def shows(self, tool: str, section: str, level: ToolVerbosity) -> bool:
+        shown = tool_level(level, *_drop_and_add(self.switches[tool], level)).shown
+        return not shown.isdisjoint(ARG_SECTIONS) if section == "args" else section in shown
+
+    def switch(self, tool: str, section: str, level: ToolVerbosity, *, on: bool) -> None:
+        self.switches[tool] = tuple(switch for switch in self.switches[tool] if switch[0] != section)
+        if self.shows(tool, section, level) != on:
+            self.switches[tool] += ((section, on),)
 
     def edited(self, tool: Tool) -> Tool:
         """Its lines count in the editor, and no longer in its file."""
-        if tool.name not in self.docstrings:
+        if tool.name not in self.replacements:
             return tool
-        text = self.docstring(tool)
-        return replace(tool, docstring=text, source_lines=tuple(range(1, text.count("\n") + 2)))
+        version = as_shown(tool, Variant("full", replace={tool.name: self.replacements[tool.name]}))
+        return replace(version, source_lines=tuple(range(1, version.docstring.count("\n") + 2)), text_lines={})
 
-    def edit(self, tool: Tool, docstring: str) -> None:
-        if isinstance(version := self.docstrings.get(tool.name), dict):
-            self.docstrings[tool.name] = {**version, "description": docstring}
-        elif docstring == tool.doc.text:
-            self.docstrings.pop(tool.name, None)
-        else:
-            self.docstrings[tool.name] = docstring
+    def edit(self, tool: Tool, place: Place, text: str) -> None:
+        version = with_texts(self.edited(tool), {place: text})
+        # While its docstring lists an argument, the schema's description is hidden. It must be able to come back.
+        if place == DOCSTRING and isinstance(self.replacements.get(tool.name, ""), str):
+            version = with_texts(tool, {place: text})
+        self.rewrite(tool, version)
 
     def rewrite(self, tool: Tool, version: Tool) -> None:
-        if version.parameters == tool.parameters:
-            self.edit(tool, version.docstring)
+        if version.parameters != tool.parameters:
+            self.replacements[tool.name] = version
+        elif version.docstring in (tool.docstring, texts(tool)[DOCSTRING]):
+            self.replacements.pop(tool.name, None)
         else:
-            self.docstrings |= Variant("full", replace=[version]).replace
+            self.replacements[tool.name] = version.docstring
 
-    def shows(self, section: str, level: ToolVerbosity) -> bool:
-        shown = self.at(level).for_tool((self.only or ("",))[0]).shown
-        return bool(shown & set(ARG_SECTIONS)) if section == "args" else section in shown
 
-    def toggle(self, section: str, level: ToolVerbosity) -> None:
-        wanted = not self.shows(section, level)
-        if section in self.wanted:
-            del self.wanted[section]
-        if self.shows(section, level) != wanted:
-            self.wanted[section] = wanted
+@lru_cache(maxsize=1024)
+def _drop_and_add(switches: Switches, level: ToolVerbosity) -> tuple[Sections, Sections]:
+    """Switches that make no difference at this level are left out."""
+
+    def split(kept: Switches) -> tuple[Sections, Sections]:
+        return tuple(name for name, on in kept if not on), tuple(name for name, on in kept if on)
+
+    shown = tool_level(level, *split(switches)).shown
+    for switch in switches:
+        others = tuple(other for other in switches if other != switch)
+        if tool_level(level, *split(others)).shown == shown:
+            switches = others
+    return split(switches)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
+import itertools
+import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from corral_nb.tools.levels import SECTIONS, Variant
-from corral_nb.tools.tool import Tool
+from corral_nb.reporting import diffs
+from corral_nb.tools.spans import LAYOUT, NAME, Span, Text
 
-# JSON holds a description on one line, so it is broken after each \n too.
-_JSON_LINE = re.compile(r"(?:[^\\\n]|\\(?!n).?)*+(?:\\n|\n|$)")
-_TOOL = re.compile(r'## (.+?)\(| *"name": "(.+)",')
-_JSON_KEY = re.compile(r'^ *"description": "|(?:\\n|",?)$')
-_ARGUMENT = re.compile(r"- .*?\): ")
-_TAG = re.compile(r"\[/?[A-Z_]{5,}\]")
+# Each gives a line's text and its end. JSON holds a description on one line, so it is broken after each \n too.
+_LINE = re.compile(r"(.*)(\n?)")
+_JSON_LINE = re.compile(r"((?:[^\\\n]|\\(?!n).?)*+)(\\n|\n|$)")
 
 
 @dataclass(frozen=True)
@@ -24,86 +22,82 @@ class Line:
     """Joined, the texts of the lines that are not `removed` are exactly the documentation."""
 
     text: str
-    tool: str
-    prose: str  # Without the layout of a format or a level, so that a sentence is known again in another.
+    tool: str = ""
+    prose: str = ""  # Without tags, layout or escapes, so that a sentence is known again at another level.
+    layout: tuple[str, ...] = ()  # The words that the format writes, such as an argument's type and examples.
     section: str = ""
     change: str = ""  # `new` at this level; `added` or `removed` by a variant.
+    is_heading: bool = False
 
     @property
     def is_blank(self) -> bool:
         return self.text.isspace()
 
-    @property
-    def is_heading(self) -> bool:
-        return bool(self.tool and _TOOL.match(self.text))
+
+def split(text: Text, *, is_json: bool) -> Iterator[Line]:
+    line: list[Span] = []
+    for span in text.spans:
+        for part, line_end in (_JSON_LINE if is_json else _LINE).findall(span.text):
+            if part:
+                line.append(span._replace(text=part))
+            if line_end:
+                yield _line(line or [span._replace(text="")], line_end, is_json)
+                line = []
+    if line:
+        yield _line(line, "", is_json)
 
 
-def split(text: str, tools: Collection[str] | None, *, is_json: bool = False) -> Iterator[Line]:
-    """`tools` are the names that a heading can have, if they are known."""
-    tool = ""
-    for line in filter(None, _JSON_LINE.findall(text) if is_json else re.findall(r".*\n?", text)):
-        if heading := _TOOL.match(line):
-            name = heading[1] or heading[2]
-            tool = name if tools is None or name in tools else tool
-        yield Line(line, tool, _prose(line.rstrip(), is_json))
+def _line(spans: list[Span], line_end: str, is_json: bool) -> Line:
+    prose_spans = [span for span in spans if span.is_prose and span.text.strip()]
+    prose = " ".join(span.text.strip() for span in prose_spans)
+    return Line(
+        text="".join(span.text for span in spans) + line_end,
+        tool=spans[0].tool,
+        prose=json.loads(f'"{prose}"') if is_json else prose,
+        layout=tuple(word for span in spans if span.section == LAYOUT for word in re.findall(r"\w+", span.text)),
+        section=prose_spans[0].section.removeprefix("args_") if prose_spans else "",
+        is_heading=any(span.section == NAME for span in spans),
+    )
 
 
-def _prose(line: str, is_json: bool) -> str:
-    if is_json:
-        line = _JSON_KEY.sub("", line).removesuffix(",").replace('\\"', '"').replace("\\\\", "\\")
-    line = line.strip()
-    if argument := _ARGUMENT.match(line):
-        line = line[argument.end() :]
-    return _TAG.sub("", line).strip()
-
-
-def sections_by_prose(tool: Tool, minimal: Variant) -> dict[str, str]:
-    """Ask the renderer what each section adds to `minimal`, so that the margin cannot disagree with it."""
-
-    def prose(sections: Sequence[str]) -> list[str]:
-        return [
-            line.prose for line in split(tool.render(Variant("minimal", add=sections, replace=minimal.replace)), ())
-        ]
-
-    summary = tool.schema(minimal)["description"]
-    found = dict.fromkeys(prose([]), "") | {line.prose: "summary" for line in split(summary, ()) if line.prose}
-    for section in SECTIONS:
-        found = dict.fromkeys(prose([section]), section) | found
-    return {**found, "": ""}
-
-
-def with_sections(lines: Iterable[Line], sections: Mapping[str, Mapping[str, str]]) -> list[Line]:
-    def known(line: Line) -> Line:
-        of_tool = sections.get(line.tool, {})
-        after_name = line.prose.partition(": ")[2].strip()  # At `full`, an argument's entry stands as it was written.
-        prose = after_name if line.prose not in of_tool and of_tool.get(after_name) else line.prose
-        return Line(line.text, line.tool, prose, of_tool.get(prose, ""))
-
-    return [known(line) for line in lines]
-
-
-def mark_new(lines: Iterable[Line], before: Iterable[Line]) -> list[Line]:
+def mark_new(lines: Iterable[Line], before: Sequence[Line]) -> list[Line]:
     """Mark what the level before did not say. Two tools may share a sentence, so each is counted apart."""
-    earlier = Counter((line.tool, line.prose) for line in before)
+    said, layouts = Counter((line.tool, line.prose) for line in before), _layouts(before)
     marked = []
     for line in lines:
-        earlier[line.tool, line.prose] -= 1
-        is_new = line.prose and earlier[line.tool, line.prose] < 0
+        said[line.tool, line.prose] -= 1
+        is_new = (line.prose and said[line.tool, line.prose] < 0) or _has_other_layout(line, layouts)
         marked.append(replace(line, change="new") if is_new else line)
     return marked
 
 
 def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
-    """`after`, with what it adds marked, and what it lacks put back as `removed`."""
-    old_keys, new_keys = ([(line.tool, line.prose) for line in lines] for lines in (before, after))
-    merged: list[Line] = []
-    matcher = difflib.SequenceMatcher(lambda key: not key[1], old_keys, new_keys)  # A blank line is no anchor.
-    for kind, start, end, first, last in matcher.get_opcodes():
-        if kind == "equal":
-            merged += [
-                replace(new, change=old.change) for old, new in zip(before[start:end], after[first:last], strict=True)
-            ]
-        else:
-            merged += [replace(line, change="removed") for line in before[start:end] if line.prose]
-            merged += [replace(line, change="added") if line.prose else line for line in after[first:last]]
+    """`after`, with what it adds marked, and what it lacks put back as `removed`. Both have the same tools."""
+    old_layouts, new_layouts, merged = _layouts(before), _layouts(after), []
+    for old, new in zip(_by_tool(before), _by_tool(after), strict=True):
+        for kind, line in diffs.changes(old, new, key=_meaning):
+            if kind != "removed":
+                is_added = (kind == "added" and line.prose) or _has_other_layout(line, old_layouts)
+                merged.append(replace(line, change="added") if is_added else line)
+            elif _has_other_layout(line, new_layouts):
+                merged.append(replace(line, change="removed"))
+            elif line.prose:  # Its argument's name, or its key in JSON, is still there.
+                merged.append(replace(line, text=f"{line.prose}\n", change="removed"))
     return merged
+
+
+def _by_tool(lines: Iterable[Line]) -> list[list[Line]]:
+    return [list(group) for _, group in itertools.groupby(lines, lambda line: line.tool)]
+
+
+def _meaning(line: Line) -> Hashable:
+    """A line of space or punctuation matches no other, or it would pull the diff out of step."""
+    return line.prose or line.layout or id(line)
+
+
+def _layouts(lines: Iterable[Line]) -> set[tuple[str, tuple[str, ...]]]:
+    return {(line.tool, line.layout) for line in lines}
+
+
+def _has_other_layout(line: Line, layouts: set[tuple[str, tuple[str, ...]]]) -> bool:
+    return line.layout not in ((), ("description",)) and (line.tool, line.layout) not in layouts

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.improving.draft_tags import draft_tags
-from corral_nb.models.model import Model
 from corral_nb.models.tokens import count_text
 from corral_nb.sources.files import read_tools
 from corral_nb.suites.suite import Suite
+from corral_nb.tools import spans
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import Finding, lint
+from corral_nb.tools.prose import texts
+from corral_nb.tools.render import DOCSTRING, argument_at
+from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
 from corral_nb.widgets import lines
 from corral_nb.widgets.draft import Draft
+from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
 
@@ -37,21 +40,14 @@ class Stop:
     variant: Variant
     variant_tokens: int
     lines: list[lines.Line]
-    ticks: dict[str, bool]
+    pressed: dict[str, bool | str]  # By section. It is "mixed" if only some of the tools show it.
 
 
 class Preview(View):
     """`level`, `format`, `tool`, `text` and `variant` follow the controls."""
 
-    def __init__(
-        self,
-        tools: Any,
-        level: Level,
-        format: str,
-        on_add: Callable[[Variant], None] | None = None,
-        models: Sequence[Model] = (),
-    ) -> None:
-        """`models` are those that may be named, by label, to draft tags."""
+    def __init__(self, tools: Any, level: Level, format: str, launcher: Launcher | None = None) -> None:
+        """Variants join the study of `launcher`, and its models may be named, by label, to draft tags."""
         if isinstance(tools, str | os.PathLike):
             tools = read_tools(tools)
         self._suite = tools if isinstance(tools, Suite) else None
@@ -64,22 +60,24 @@ class Preview(View):
         self._tool = offered[0].name if is_large else None
         self._format = get_format(format).name
         self._start = start = as_variant(level)
-        self._draft, self._on_add = Draft.of(start), on_add
-        self._models = {model.label: model for model in models}
-        self._is_editing, self._is_drafting, self._added = False, False, ""
-        self._sections_by_prose = lru_cache(2 * len(offered))(lines.sections_by_prose)
+        self._names = list(dict.fromkeys(tool.name for tool in (self._suite.all_tools if self._suite else offered)))
+        self._draft = Draft.of(start, self._names)
+        self._launcher = launcher
+        self._writer = launcher.study.models[0].label if launcher else "local"
+        self._added: dict[str, list[Variant]] = {}  # What was added to the study, under each name.
+        self._is_editing = self._is_drafting = self._has_drafted = False
         super().__init__(
             {
                 "tool": lambda name: setattr(self, "tool", name or None),
                 "format": lambda name: setattr(self, "format", name),
                 "section": self._toggle_section,
-                "scope": self._set_scope,
                 "editor": self._toggle_editor,
                 "edit": self._edit,
                 "draft_tags": self._draft_tags,
                 "name": self._rename,
                 "reset": self._reset,
                 "add": self._add,
+                "add_all_levels": self._add_all_levels,
             }
         )
         with self.drawing():
@@ -116,42 +114,53 @@ class Preview(View):
 
     @property
     def text(self) -> str:
-        return self._text(Variant(self.level))
+        return str(self._text(Variant(self.level)))
 
     @property
     def variant(self) -> Variant:
-        is_untouched = self.level == self._start.level and self._draft == Draft.of(self._start)
+        is_untouched = self.level == self._start.level and self._draft == Draft.of(self._start, self._names)
         return self._start if is_untouched else self._draft.at(self.level)
 
-    def _toggle_section(self, section: str) -> None:
-        if not self._draft.wanted:
-            self._set_scope(self._tool if len(self._tools) > 1 else None)
-        self._draft.toggle(section, self.level)
+    def _is_pressed(self, section: str, level: ToolVerbosity) -> bool | str:
+        states = {self._draft.shows(name, section, level) for name in ([self._tool] if self._tool else self._tools)}
+        return states.pop() if len(states) == 1 else "mixed"
 
-    def _set_scope(self, name: str | None) -> None:
-        self._draft.only = (name,) if name else None
+    def _toggle_section(self, section: str) -> None:
+        on = self._is_pressed(section, self.level) is not True
+        for name in [self._tool] if self._tool else self._names:
+            self._draft.switch(name, section, self.level, on=on)
 
     def _toggle_editor(self) -> None:
         self._is_editing = not (self._is_editing and self._tool)
         self._tool = self._tool or next(iter(self._tools))
 
-    def _edit(self, name: str, docstring: str) -> None:
-        self._draft.edit(self._tools[name], docstring)
+    def _edit(self, name: str, *values: Any) -> None:
+        """The values are the keys of the text's place, if it is not the docstring, and then the text."""
+        *place, text = values
+        self._draft.edit(self._tools[name], tuple(place) or DOCSTRING, text)
 
-    def _draft_tags(self, model: str) -> None:
+    def _flat_tools(self) -> list[Tool]:
+        """Those shown that read the same from brief to comprehensive, as they are edited."""
+        tools = [self._draft.edited(tool) for tool in self._tools.values() if self._tool in (None, tool.name)]
+        return [tool for tool in tools if tool.schema("brief") == tool.schema("comprehensive")]
+
+    def _draft_tags(self, writer: str) -> None:
         """The drafts become edits, which can be read, changed and undone like any other."""
-        tools = [self._draft.edited(tool) for tool in self._shown(Variant(self.level))]
+        if not (tools := self._flat_tools()):
+            return
+        models = {model.label: model for model in self._launcher.study.models} if self._launcher else {}
         with self.drawing():
             self._is_drafting = True
         try:
             with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-                drafted = draft_tags(tools, self._models.get(model.strip(), model.strip()))
+                drafted = draft_tags(tools, models.get(writer.strip(), writer.strip()))
         finally:
             self._is_drafting = False
         changed = [new for old, new in zip(tools, drafted, strict=True) if new is not old]
         for tool in changed:
             self._draft.rewrite(self._tools[tool.name], tool)
-        self.error = " ".join(str(each.message) for each in caught if each.category is UserWarning)
+            self._has_drafted = True
+        self.error = " ".join(str(warning.message) for warning in caught if warning.category is UserWarning)
         if not changed and not self.error:
             raise ValueError("There is no sentence to sort beyond the first. Write more under Edit docstring.")
 
@@ -160,50 +169,63 @@ class Preview(View):
         self._draft.name = name.strip()
 
     def _reset(self) -> None:
-        self._draft = Draft()
+        self._draft, self._has_drafted = Draft.of(Variant(self.level), self._names), False
+
+    def _schemas(self, level: Level) -> list[Schema]:
+        return [tool.schema(level) for tool in self._tools.values()]
 
     def _add(self, name: str) -> None:
         self._rename(name)
-        variant = self.variant
-        if all(tool.schema(variant) == tool.schema(self.level) for tool in self._tools.values()):
+        if self._schemas(self.variant) == self._schemas(self.level):
             raise ValueError(f"This reads the same as {self.level}. Change a section that it has, or a docstring.")
-        assert self._on_add
-        self._on_add(variant)
-        self._added = variant.code()
+        self._put_in_study(self.variant.name, [self.variant])
 
-    def _shown(self, level: Variant) -> Sequence[Tool]:
-        tools = self._suite.tools_at(self._suite.tasks[0], level) if self._suite else self._tools.values()
-        return [tool for tool in tools if self._tool in (None, tool.name)]
+    def _add_all_levels(self) -> None:
+        self._put_in_study(self._all_levels_name, self._all_levels())
 
-    def _text(self, level: Variant) -> str:
-        format, tools = get_format(self._format), self._shown(level)
+    @property
+    def _all_levels_name(self) -> str:
+        return f"all levels of {self._draft.name or 'draft'}"
+
+    def _all_levels(self) -> list[Variant]:
+        """The draft at each level where it reads otherwise than at the one before."""
+        variants = [self._draft.at(level, f"{self._draft.name or 'draft'} {level}") for level in LEVELS]
+        return [next(alike) for _, alike in itertools.groupby(variants, self._schemas)]
+
+    def _put_in_study(self, name: str, levels: list[Variant]) -> None:
+        """They take the place of what was added under this name before."""
+        assert self._launcher
+        self._launcher.add_levels(levels, replacing=self._added.get(name, ()))
+        self._added[name] = levels
+
+    def _text(self, level: Variant) -> spans.Text:
+        format = get_format(self._format)
+        tools = self._suite.tools_at(self._suite.tasks[0], level) if self._suite else list(self._tools.values())
         if self._tool is not None:
-            return format.show(tools[0], level)
+            return format.show(next(tool for tool in tools if tool.name == self._tool), level)
         # The native format's documentation is a field of its own, and no part of the system message.
-        system = self._suite.system if self._suite and self._format != "native" else None
-        return "\n\n".join(filter(None, [system, format.documentation(tools, level)]))
+        system = [self._suite.system] if self._suite and self._suite.system and self._format != "native" else []
+        return spans.join("\n\n", [*system, format.documentation(tools, level)])
 
-    def _lines(self, text: str, rewritten: dict[str, Any]) -> list[lines.Line]:
-        sections = {}
-        for name in self._tools if self._tool is None else [self._tool]:
-            minimal = Variant("minimal", replace={name: rewritten[name]} if name in rewritten else None)
-            sections[name] = self._sections_by_prose(self._tools[name], minimal)
-        split = lines.split(text, self._tools, is_json=self._format == "native")
-        return lines.with_sections(split, sections if self._can_vary else {})
+    def _lines(self, text: spans.Text) -> list[lines.Line]:
+        split = lines.split(text, is_json=self._format == "native")
+        # A server's text comes rendered, so its sections are not known.
+        return [line if self._can_vary else dataclasses.replace(line, section="") for line in split]
 
     def _stops(self) -> list[Stop]:
         stops: list[Stop] = []
-        before, lines_before = None, None
+        text_before, lines_before = None, None
         for level in LEVELS:
-            text, variant = self._text(Variant(level)), self._draft.at(level)
-            plain = self._lines(text, {})
-            shown, varied = lines.mark_new(plain, lines_before or plain), text
-            if variant.has_changes:
-                varied = self._text(variant)
-                shown = lines.compare(shown, self._lines(varied, variant.replace))
-            ticks = {section: self._draft.shows(section, level) for section in (*SECTIONS, "args")}
-            stops.append(Stop(level, count_text(text), varied == before, variant, count_text(varied), shown, ticks))
-            before, lines_before = varied, plain
+            plain, variant = self._text(Variant(level)), self._draft.at(level)
+            varied = self._text(variant) if variant.has_changes else plain
+            varied_lines = self._lines(varied)
+            shown = lines.mark_new(varied_lines, lines_before or varied_lines)
+            if varied != plain:
+                shown = lines.compare(self._lines(plain), shown)
+            pressed = {section: self._is_pressed(section, level) for section in (*SECTIONS, "args")}
+            is_same = varied == text_before
+            stops.append(Stop(level, count_text(plain), is_same, variant, count_text(varied), shown, pressed))
+            text_before, lines_before = varied, varied_lines
         return stops
 
     def _findings(self) -> list[Finding]:
@@ -213,9 +235,21 @@ class Preview(View):
         tools = [self._draft.edited(tool) for tool in self._tools.values()]
         return [finding for finding in lint(tools) if self._tool in (None, finding.tool)]
 
+    def _editors(self) -> list[tuple[str, Place, str]]:
+        """A label, a place and a text for the docstring and for each description in the schema."""
+        if not (self._is_editing and self._tool):
+            return []
+        editors = []
+        for place, text in texts(self._draft.edited(self._tools[self._tool])).items():
+            if place == DOCSTRING:
+                editors.append((f"Docstring of {self._tool}", place, text))
+            else:
+                editors.append((f"Description of {argument_at(place) or 'the arguments'}", place, text))
+        return editors
+
     def _values(self) -> dict[str, Any]:
         has_own_tools = self._suite and self._suite.tasks[0].tools is not None
-        edited = self._tools[self._tool] if self._is_editing and self._tool else None
+        all_levels = self._added.get(self._all_levels_name)
         return {
             "all_tools": "the first task's tools" if has_own_tools else "all tools",
             "system": self._suite.system if self._suite and self._format == "native" and not self._tool else None,
@@ -226,19 +260,21 @@ class Preview(View):
             "stops": self._stops(),
             "findings": self._findings(),
             "draft": self._draft,
-            "is_changed": self._draft != Draft(only=self._draft.only),
-            "docstring": edited and self._draft.docstring(edited),
+            "editors": self._editors(),
             "can_vary": self._can_vary,
-            "can_add": self._on_add is not None,
-            "writer": next(iter(self._models), "local"),
+            "can_add": self._launcher is not None,
+            "writer": self._writer,
             "is_drafting": self._is_drafting,
+            "still_flat": [tool.name for tool in self._flat_tools()] if self._has_drafted else [],
             "added": self._added,
+            "added_levels": all_levels,
+            "are_added_levels_current": all_levels and all_levels == self._all_levels(),
             "error": self.error,
         }
 
     def html(self) -> str:
         self._drawn = self._values()
-        return render("preview", **self._drawn, still=None)
+        return render("preview", **self._drawn)
 
     def still_html(self) -> str:
         return render("still/preview", **self._drawn, still=self.level)

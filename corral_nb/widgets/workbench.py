@@ -21,7 +21,7 @@ class Workbench(View):
             raise ValueError(f"No tab {tab!r}. Choose from: {', '.join(TABS).lower()}.")
         self.explorer = Explorer(Results(pd.DataFrame(columns=["task", "level", "score"])))
         self.launcher = Launcher(study, self.explorer.follow)
-        self.preview = Preview(study.suite, "brief", study.formats[0], self.launcher.add_level, study.models)
+        self.preview = Preview(study.suite, "brief", study.formats[0], self.launcher)
         self._given = study
         super().__init__({}, self.preview, self.launcher, self.explorer)
         self.add_class("cn-workbench")

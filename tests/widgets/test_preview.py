@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
+from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.widgets import lines
 
 from helpers import Scripted, make_study, make_suite, weigh
@@ -43,7 +44,11 @@ def test_the_text_is_the_system_message_that_is_sent():
 @settings(max_examples=200)
 @given(st.text('a\\n\n\r" ,#(-:)'), st.booleans())
 def test_splitting_into_lines_loses_nothing(text, is_json):
-    assert "".join(line.text for line in lines.split(text, None, is_json=is_json)) == text
+    tool = cn.Tool.from_schema(
+        {"name": "f", "description": text, "parameters": {"properties": {"x": {"default": text}}}}
+    )
+    whole = FORMATS["native" if is_json else "json"].show(tool, "full")
+    assert "".join(line.text for line in lines.split(whole, is_json=is_json)) == whole
 
 
 @pytest.mark.parametrize("format", ["json", "native"])
@@ -103,6 +108,27 @@ def test_edits_survive_a_change_of_tool_level_and_format():
     assert preview.variant == cn.Variant("full")
 
 
+def test_a_switch_changes_the_tools_that_are_shown_and_an_edit_switches_nothing():
+    preview = cn.preview(cn.load_suite("instruments"), level="comprehensive")
+    preview.tool = "spin"
+    preview.act("section", "examples")
+    preview.act("edit", "heat", "Warm.")
+    assert preview.variant == cn.Variant("comprehensive", drop={"spin": "examples"}, replace={"heat": "Warm."})
+    preview.tool = None
+    preview.act("section", "examples")  # From some tools to all,
+    assert preview.variant.drop == ()
+    preview.act("section", "examples")  # and then to none.
+    assert preview.variant.drop == ("examples",) and preview.variant.only is None
+
+
+def test_a_native_diff_shows_prose_and_examples_and_no_stray_json():
+    properties = {"x": {"type": "string", "description": 'Say "hi".', "examples": ["hi"]}}
+    tool = cn.Tool.from_schema({"name": "f", "description": "Do.", "parameters": {"properties": properties}})
+    preview = cn.preview([tool], level=cn.Variant("comprehensive", drop="args"), format="native")
+    assert [text for _, text in marked(preview, "del")] == ['"examples": [', '"hi"', 'Say "hi".']
+    assert marked(preview, "ins") == []
+
+
 def test_an_edit_is_linted_by_its_own_lines_with_mistakes_above_notes():
     preview = cn.preview([cn.Tool.from_schema({"name": "flat", "description": "Flat."}), weigh])
     preview.act("edit", "weigh", "Weigh.\n[DETIALED] Grams. [/DETAILED]")
@@ -127,7 +153,7 @@ def test_tags_are_drafted_for_a_flat_tool_and_become_a_variant():
     assert "Draft tags" not in bench.preview.screen.html and not bench.preview.error
 
 
-def test_a_variant_that_changes_nothing_or_takes_a_name_is_refused():
+def test_a_variant_that_changes_nothing_is_refused_and_one_of_the_same_name_is_replaced():
     bench = cn.workbench(make_study(Scripted()))
     bench.preview.act("section", "raises")
     bench.preview.act("add", "")
@@ -135,9 +161,10 @@ def test_a_variant_that_changes_nothing_or_takes_a_name_is_refused():
     bench.preview.act("section", "examples")
     bench.preview.act("add", "mine")
     bench.preview.act("section", "detailed")
+    assert "Adding replaces it" in bench.preview.screen.html
     bench.preview.act("add", "mine")
-    assert "'mine' already" in bench.preview.error
-    assert bench.study.levels == [cn.Variant("brief"), cn.Variant("brief", add=["raises", "examples"], name="mine")]
+    mine = cn.Variant("brief", add=["raises", "examples", "detailed"], name="mine")
+    assert bench.study.levels == [cn.Variant("brief"), mine]
 
 
 def test_the_static_view_shows_a_docstring_as_text():
