@@ -38,6 +38,10 @@ OWN_CALLS = {
     "gemma": '<|tool_call>call:tide{port:<|"|>Brest<|"|>}<tool_call|>',
     "functiongemma": "<start_function_call>call:tide{port:<escape>Brest<escape>}<end_function_call>",
     "gpt-oss": f"<|channel|>commentary to=functions.tide <|constrain|>json<|message|>{ARGUMENTS}<|call|>",
+    "olmo": '<function_calls>tide(port="Brest")</function_calls>',
+    "olmo, another tool": '<function_calls>\nweather.now()\n</function_calls>',
+    "any wrapper": 'So: <TOOLCALL>[tide(port="Brest")]</TOOLCALL>',
+    "cohere": f'<|START_ACTION|>[{{"tool_name": "tide", "parameters": {ARGUMENTS}}}]<|END_ACTION|>',
     "python": '```python\ntide("Brest")\n```',
     "python in a sentence": 'tide("Brest").',
     "langchain": f"Action: tide\nAction Input: {ARGUMENTS}",
@@ -46,6 +50,11 @@ REASONING = [
     "<think>@</think>",
     "<THINKING>@</THINKING>",
     "[THINK]@[/THINK]",
+    "<mm:think>@</mm:think>\n",
+    "@\n</seed:think>\n",
+    "\n<reasoning>@</reasoning>",
+    "\u25c1think\u25b7@\u25c1/think\u25b7",
+    "<|START_THINKING|>@<|END_THINKING|><|START_RESPONSE|>",
     "@\n</think>\n",
     "<|channel>thought\n@<channel|>",
     "<|channel|>analysis<|message|>@<|end|><|start|>assistant<|channel|>final<|message|>",
@@ -72,6 +81,15 @@ def test_reasoning_is_neither_run_nor_scored(format, block, data):
     assert cn.parse_reply(thought + written(format, BREST), TOOLS, format).calls == [BREST]
     answer = "<final_answer>4</final_answer>" if format == "react" else "4"
     assert cn.parse_reply(thought + answer, TOOLS, format).final == "4"
+
+
+@pytest.mark.parametrize("format", ["native", "json", "xml"])
+def test_a_thought_is_reasoning_at_the_start_of_a_line_and_text_inside_one(format):
+    thought = f"<thought>Was it 7? {written(format, VIGO)}</thought>"
+    assert cn.parse_reply(f"{thought}4", TOOLS, format).final == "4"
+    assert cn.parse_reply(thought + written(format, BREST), TOOLS, format).calls == [BREST]
+    for answer in ("The tags are <thought> and <reasoning>.", "Olmo writes <function_calls> first."):
+        assert cn.parse_reply(answer, TOOLS, format).final == answer
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -17,10 +17,13 @@ _MARKER = re.compile(
             r"<\|tool_call",  # Gemma, Granite, Kimi, Phi
             r"to=functions\.[\w-]|<\|call\|>",  # gpt-oss
             r"<invoke name=",  # Claude
+            r"<function_calls>\s*+(?:[{\[<`]|[\w.]++\(|\Z)",  # Olmo
+            r"<\|START_ACTION\|>",  # Cohere
             r"<tool>\s*+<request>",  # Our xml.
         ]
     )
 )
+_WRAPPER = r"<[\w:|]{0,20}(?i:call|tool|function)[\w|]{0,20}>"  # Any tag that speaks of calls.
 
 
 def holds_call(text: str, tool_names: Iterable[str]) -> bool:
@@ -31,7 +34,7 @@ def holds_call(text: str, tool_names: Iterable[str]) -> bool:
     opening = rf"{python}|{name}\s*+\{{|<(?:{name}|action|tool|tool_call|request)>|Action: *{name}\b|\{{\s*+{named}"
     anywhere = (
         rf"""{named}\s*+,\s*+["']?(?:arguments|parameters|args)\b|<(?:action|tool_call)>\s*+{name}(?![\w ])"""
-        rf"|\nAction: *{name}\s*+Action Input:"
+        rf"|\nAction: *{name}\s*+Action Input:|{_WRAPPER}\s*+\[?{name}\("
     )
     last_line = text.rstrip("` \n").rpartition("\n")[2]
     return bool(

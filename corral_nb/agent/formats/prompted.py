@@ -28,6 +28,7 @@ class PromptedFormat(Format):
     instructions: str
     # Follows each observation. Without it, small models repeat their last call until the steps run out.
     reminder = "If that answers the question, give the answer now in plain text. If not, call the next tool."
+    reasoning = LANDMARKS  # A pattern for where reasoning starts or ends.
     opener: str  # A pattern for where a call or an answer may start.
     mention = re.compile("(?!)")  # An opener that lacks what must follow it, as when prose speaks of the tag.
 
@@ -78,7 +79,7 @@ class PromptedFormat(Format):
     @cached_property
     def _landmarks(self) -> re.Pattern[str]:
         return re.compile(
-            rf"{LANDMARKS}|(?P<observation><observation>|<tool_response>|^Observation:)|{self.opener}",
+            rf"{self.reasoning}|(?P<observation><observation>|<tool_response>|^Observation:)|{self.opener}",
             re.MULTILINE | re.IGNORECASE,
         )
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from corral_nb.agent.formats.coerce import make_call
 from corral_nb.agent.formats.lenient_json import read_json
 from corral_nb.agent.formats.prompted import PromptedFormat
+from corral_nb.agent.formats.reasoning import LANDMARKS
 from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.task import Call
 from corral_nb.tools.tool import Tool
@@ -29,6 +30,7 @@ class ReActFormat(PromptedFormat):
         "you have the final answer, put that alone in <final_answer>."
     )
     reminder = "If that answers the question, give the answer now in <final_answer></final_answer>. If not, act again."
+    reasoning = f"(?![ ]*+<thought>)(?:{LANDMARKS})"  # Here it is part of the format.
     opener = "<(?:thought|action|action_input|final_answer)>"
     mention = re.compile(
         r"<action>(?![^<]*+</action>)(?=\s*+[^<\s])|<action_input>(?=\s*+(?!```)[^<{\s])"
