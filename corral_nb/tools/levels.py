@@ -116,10 +116,16 @@ def _tool_name(tool: Any) -> str:
 
 def _version(name: str, other: Any) -> Schema:
     try:
-        declared = declare_schema({**other, "name": name}) if isinstance(other, Mapping) else declare(other)
+        declared = declare_schema({"name": name, **other}) if isinstance(other, Mapping) else declare(other)
     except TypeError as error:
         message = f"replace gives {name} a {type(other).__name__}. Give it a docstring, as text, or a tool."
         raise TypeError(message) from error
+    if declared.name != name:
+        raise ValueError(
+            f"replace gives {name} a version named {declared.name}, but it changes only prose, so the model would "
+            f'still see {name}. Pass its docstring, or cn.tool({declared.name}, name="{name}"). To test a new name, '
+            "run a second suite with the renamed tool."
+        )
     return {"description": declared.docstring, "parameters": declared.parameters}
 
 

@@ -88,6 +88,26 @@ def as_shown(tool: Tool, level: Level) -> Tool:
     return dataclasses.replace(tool, docstring=docstring, parameters=replaced_prose(tool, replacement)[1])
 
 
+def check_replacement(tool: Tool, variant: Variant) -> None:
+    """Raise if what replaces the tool's prose has other arguments, which the model would never see."""
+    replacement = variant.for_tool(tool.name).replacement
+    if replacement is None:
+        return
+    if isinstance(replacement, str):  # A docstring need not list every argument.
+        theirs, missing = as_shown(tool, variant).doc.entries.keys() - {*tool.doc.entries, "args", "kwargs"}, set()
+    else:
+        theirs = set(replacement["parameters"]["properties"])
+        missing = tool.parameters["properties"].keys() - theirs if theirs else set()
+    faults = [f"has the argument {name}, which the tool lacks" for name in sorted(theirs - set(tool.parameter_names))]
+    faults += [f"lacks the argument {name}" for name in sorted(missing)]
+    if faults:
+        raise ValueError(
+            f"In the variant {variant.name!r}, the version of {tool.name} {faults[0]}. replace changes only prose, so "
+            f"give it the tool's own arguments: {', '.join(tool.parameters['properties']) or 'none'}. "
+            "To test other arguments, run a second suite with that tool."
+        )
+
+
 def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
     """The sentences that a level shows, in the order they are written. Tags, headings and names are in none.
 

@@ -7,7 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.tools.prose import DOCSTRING, leave_out, sentences, split_sentences, texts, with_texts, without_sentences
+from corral_nb.tools.prose import (
+    DOCSTRING,
+    check_replacement,
+    leave_out,
+    sentences,
+    split_sentences,
+    texts,
+    with_texts,
+    without_sentences,
+)
 
 from helpers import DATA, make_study, weigh
 
@@ -132,3 +141,20 @@ def test_a_version_may_have_tools_that_are_gone_but_not_only_those():
         cn.Variant("brief", replace=[schema_tool("", "")]).check_tools(["weigh"])
     with pytest.raises(TypeError, match="read_tools"):
         cn.Variant("brief", replace="old.py")
+
+
+def test_a_version_with_another_name_or_other_arguments_is_refused():
+    def version(*arguments, name="weigh"):
+        return cn.Tool.from_schema({"name": name, "parameters": {"properties": {key: {} for key in arguments}}})
+
+    with pytest.raises(ValueError, match=r'cn.tool\(heft, name="weigh"\)'):
+        cn.Variant("brief", replace={"weigh": version("item", "unit", name="heft")})
+    for other, fault in [
+        (version("thing", "unit"), "has the argument thing"),
+        (version("item"), "lacks the argument unit"),
+        ("Weigh.\n\nArgs:\n    thing: What.", "has the argument thing"),
+    ]:
+        with pytest.raises(ValueError, match=f"{fault}.*own arguments: item, unit"):
+            check_replacement(cn.tool(weigh), cn.Variant("brief", replace={"weigh": other}))
+    for other in (version("unit", "item"), version(), "Weigh.\n\nArgs:\n    item: What."):
+        check_replacement(cn.tool(weigh), cn.Variant("brief", replace={"weigh": other}))
