@@ -31,7 +31,7 @@ class Line:
 
     @property
     def is_blank(self) -> bool:
-        return self.text.isspace()
+        return self.text.isspace() or self.text == "\\n"  # The second is how JSON writes it.
 
 
 def split(text: Text, *, is_json: bool) -> Iterator[Line]:

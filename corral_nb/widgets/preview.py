@@ -8,6 +8,7 @@ import os
 import warnings
 from typing import Any
 
+from corral_nb.ablating.ablation import Ablation
 from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.improving.draft_tags import draft_tags
 from corral_nb.models.tokens import count_text
@@ -21,7 +22,9 @@ from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
 from corral_nb.widgets import lines
+from corral_nb.widgets.ablation import AblationPanel
 from corral_nb.widgets.draft import Draft
+from corral_nb.widgets.heat_map import HeatMap
 from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
@@ -65,11 +68,13 @@ class Preview(View):
         self._launcher = launcher
         self._writer = launcher.study.models[0].label if launcher else "local"
         self._added: dict[str, list[Variant]] = {}  # What was added to the study, under each name.
+        self.ablation: AblationPanel | None = None  # Made when it is first opened.
         self._is_editing = self._is_drafting = self._has_drafted = False
         super().__init__(
             {
                 "tool": lambda name: setattr(self, "tool", name or None),
                 "format": lambda name: setattr(self, "format", name),
+                "mode": self._set_mode,
                 "section": self._toggle_section,
                 "editor": self._toggle_editor,
                 "edit": self._edit,
@@ -120,6 +125,20 @@ class Preview(View):
     def variant(self) -> Variant:
         is_untouched = self.level == self._start.level and self._draft == Draft.of(self._start, self._names)
         return self._start if is_untouched else self._draft.at(self.level)
+
+    @property
+    def _shows_ablation(self) -> bool:
+        return self.ablation in self.children
+
+    def _set_mode(self, mode: str) -> None:
+        if mode == "levels" or not self._launcher:
+            self.children = [self.screen]
+            return
+        self.ablation = self.ablation or AblationPanel(
+            self._launcher, self._format, lambda level: self._draft.at(level)
+        )
+        self.children = [self.screen, self.ablation]
+        self.ablation.act("refresh")
 
     def _is_pressed(self, section: str, level: ToolVerbosity) -> bool | str:
         states = {self._draft.shows(name, section, level) for name in ([self._tool] if self._tool else self._tools)}
@@ -273,13 +292,25 @@ class Preview(View):
         }
 
     def html(self) -> str:
+        if self._shows_ablation:
+            return render("preview_modes")
         self._drawn = self._values()
         return render("preview", **self._drawn)
 
     def still_html(self) -> str:
+        if self._shows_ablation and self.ablation and self.ablation.heat_map:
+            return self.ablation.still_html()
         return render("still/preview", **self._drawn, still=self.level)
 
+    def close(self) -> None:
+        if ablation := getattr(self, "ablation", None):
+            ablation.close()
+        super().close()
 
-def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Preview:
-    """A slider over the nine levels of a tool, a list of tools, a suite, or a file that `read_tools` reads."""
-    return Preview(tools, level, format)
+
+def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Preview | HeatMap:
+    """A slider over the nine levels of a tool, a list of tools, a suite, or a file that `read_tools` reads.
+
+    What `cn.ablate` found is shown as a heat map, at the level and in the format that were ablated.
+    """
+    return HeatMap(tools) if isinstance(tools, Ablation) else Preview(tools, level, format)

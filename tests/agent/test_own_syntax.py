@@ -39,7 +39,7 @@ OWN_CALLS = {
     "functiongemma": "<start_function_call>call:tide{port:<escape>Brest<escape>}<end_function_call>",
     "gpt-oss": f"<|channel|>commentary to=functions.tide <|constrain|>json<|message|>{ARGUMENTS}<|call|>",
     "olmo": '<function_calls>tide(port="Brest")</function_calls>',
-    "olmo, another tool": '<function_calls>\nweather.now()\n</function_calls>',
+    "olmo, another tool": "<function_calls>\nweather.now()\n</function_calls>",
     "any wrapper": 'So: <TOOLCALL>[tide(port="Brest")]</TOOLCALL>',
     "cohere": f'<|START_ACTION|>[{{"tool_name": "tide", "parameters": {ARGUMENTS}}}]<|END_ACTION|>',
     "python": '```python\ntide("Brest")\n```',

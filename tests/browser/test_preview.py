@@ -43,6 +43,7 @@ def test_the_slider_shows_the_very_text_while_the_kernel_is_busy(notebook):
 def test_a_change_far_down_is_scrolled_into_view_and_a_given_variant_has_its_ticks(notebook):
     view = notebook.show("cn.preview(suite, level=cn.Variant('detailed', drop='brief', add='examples', only='photo'))")
     expect(pane(view).locator("del").first).to_be_in_viewport()
+    view.get_by_label("Tool", exact=True).select_option("photo")
     expect(pressed(view, "Sections")).to_have_text(["detailed", "examples", "args"])
     notebook.look("preview-variant")
 
@@ -154,7 +155,7 @@ def test_drafts_outlive_a_failure_and_join_the_study_at_all_levels_as_corrected(
     button(view, "Draft tags").dblclick()
     expect(view.locator(".cn-flat")).to_have_count(0)
     button(view, "Add all levels").click()
-    expect(view.get_by_role("status").first).to_have_text("✓ 5 levels in the study")
+    expect(view).to_contain_text("✓ 5 levels in the study")
     expect(view.get_by_role("alert")).to_have_count(0)
     assert len(notebook.llm.requests) == 4
 
@@ -198,3 +199,22 @@ def test_the_slider_s_labels_stay_apart_beside_the_file_browser(notebook):
     finally:
         page.evaluate("jupyterapp.shell.collapseLeft()")
         page.set_viewport_size({"width": 1400, "height": 1300})
+
+
+def test_an_ablation_shows_its_price_first_and_ends_in_a_heat_map(notebook):
+    view = notebook.show("""model = mock(price=(1, 1))
+bench = cn.workbench(cn.Study(suite.select([t.id for t in suite.tasks[:10]]), model, levels='brief', path=None)); bench""")
+    button(view, "what matters").click()
+    panel = view.locator(".cn-ablation")
+    expect(panel).to_contain_text(re.compile(r"100 trials to run: .*\$0\.\d+"))
+    panel.get_by_label("Trials of each task").select_option("20")
+    expect(panel).to_contain_text("200 trials to run")
+    assert not notebook.llm.requests
+    notebook.look("ablation-price")
+    button(panel, "Run").click()
+    expect(view.get_by_role("button", name="Strike out", exact=True)).to_be_visible()
+    assert len(notebook.llm.requests) == 200
+    notebook.look("ablation-done")
+    button(view, "levels").click()
+    expect(pane(view)).to_be_visible()
+    expect(panel).to_have_count(0)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import corral_nb as cn
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.widgets import lines
+from corral_nb.widgets.comparison import Side, comparison
 
 from helpers import Scripted, make_study, make_suite, weigh
 
@@ -127,6 +128,20 @@ def test_a_native_diff_shows_prose_and_examples_and_no_stray_json():
     preview = cn.preview([tool], level=cn.Variant("comprehensive", drop="args"), format="native")
     assert [text for _, text in marked(preview, "del")] == ['"examples": [', '"hi"', 'Say "hi".']
     assert marked(preview, "ins") == []
+
+
+def test_two_native_trials_differ_by_their_prose_and_by_no_json():
+    results = make_study(Scripted(), make_suite(1), formats=["native"], levels=["minimal", "detailed"]).run()
+    trials = {trial.level: trial for trial in results.trials.itertuples()}
+    sides = [Side.read(results, level, trials[level]) for level in ("minimal", "detailed")]
+    assert [
+        (line.change, line.text.strip()) for line in comparison(sides, None, by_level=True)["changes"]["weigh"]
+    ] == [
+        ("added", "Puts an item on the scale."),
+        ("added", "The scale reads whole grams."),
+        ("added", "- item (string, required): What to weigh."),
+        ("added", '- unit (string, optional, default "g"): The unit.'),
+    ]
 
 
 def test_an_edit_is_linted_by_its_own_lines_with_mistakes_above_notes():

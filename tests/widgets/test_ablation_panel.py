@@ -1,0 +1,60 @@
+import corral_nb as cn
+from corral_nb.widgets.heat_map import HeatMap
+
+from helpers import make_study, make_suite, wait_until
+
+
+def reader(request):
+    return "42" if "whole grams" in str(request) else "0"
+
+
+def open_panel(model, **options):
+    bench = cn.workbench(make_study(model, make_suite(6, mode="first_reply"), **options))
+    bench.preview.act("mode", "what matters")
+    return bench, bench.preview.ablation
+
+
+def run_to_its_end(panel):
+    panel.act("start")
+    wait_until(lambda: ">Stop<" not in panel.screen.html)
+
+
+def test_preview_shows_what_was_found_as_a_heat_map():
+    found = cn.ablate(make_study(reader, make_suite(6), levels="comprehensive"))
+    assert isinstance(cn.preview(found), HeatMap)
+
+
+def test_what_is_struck_out_joins_the_workbench_s_study():
+    bench, panel = open_panel(reader)
+    assert "60 trials to run" in panel.screen.html and panel.heat_map is None
+    run_to_its_end(panel)
+    panel.heat_map.act("strike")
+    panel.heat_map.act("add")
+    assert bench.study.levels[-1] == panel.heat_map.variant
+    assert "▲" in bench.static_html()
+    panel.act("choose", "level", "detailed")
+    assert panel.heat_map is None
+
+
+def test_going_on_does_not_grant_the_cap_anew(llm):
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 1000), max_concurrency=1)
+    _, panel = open_panel(model, max_cost=1)
+    assert "It stops at $1.00" in panel.screen.html
+    run_to_its_end(panel)
+    sent = len(llm.requests)
+    assert 0 < sent < 60 and "Go on" in panel.screen.html and panel.heat_map is None
+    run_to_its_end(panel)
+    assert len(llm.requests) == sent
+
+
+def test_a_price_that_has_changed_is_shown_before_it_is_paid(llm):
+    bench, panel = open_panel(cn.Model("endpoint/mock", api_base=llm.url))
+    bench.launcher.act("type", "tasks", "5")
+    panel.act("start")
+    assert "50 trials to run" in panel.screen.html and "Run again" in panel.error and not llm.requests
+
+
+def test_a_level_with_nothing_to_test_is_refused_with_the_cause():
+    _, panel = open_panel(reader)
+    panel.act("choose", "level", "minimal")
+    assert "only their first sentences" in panel.screen.html and ">Run<" not in panel.screen.html
