@@ -17,7 +17,7 @@ from corral_nb.suites.suite import Suite
 from corral_nb.tools import spans
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import Finding, lint
-from corral_nb.tools.prose import texts
+from corral_nb.tools.prose import check_replacement, texts
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
@@ -214,6 +214,8 @@ class Preview(View):
     def _put_in_study(self, name: str, levels: list[Variant]) -> None:
         """They take the place of what was added under this name before."""
         assert self._launcher
+        for tool in self._tools.values():
+            check_replacement(tool, levels[0])
         self._launcher.add_levels(levels, replacing=self._added.get(name, ()))
         self._added[name] = levels
 
