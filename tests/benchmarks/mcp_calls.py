@@ -31,13 +31,14 @@ async def main(tools):
     session = Session(suite, suite.tasks[0], tools, timeout=60)
     await session.open()
     assert (await session.call(Call("look", {}))).text == "42"
-    async with mcp.Client(mcp.StdioServerParameters(command=COMMAND[0], args=COMMAND[1:])) as client:
+    server = mcp.StdioServerParameters(command=COMMAND[0], args=COMMAND[1:])
+    async with mcp.Client(server, mode="legacy") as client:
         rounds = [
             (await cpu_of(lambda: client.call_tool("look", {})), await cpu_of(lambda: session.call(Call("look", {}))))
             for _ in range(ROUNDS)
         ]
     await session.close()
-    bare, ours = (statistics.median(each) for each in zip(*rounds, strict=True))
+    bare, ours = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"bare SDK {bare * 1e6:.0f} µs, in a trial {ours * 1e6:.0f} µs: {ours / bare:.2f}x (target: at most 1.5x)")
 
 
