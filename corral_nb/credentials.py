@@ -149,6 +149,8 @@ def _parts(name: str, text: str) -> Iterator[tuple[str, str]]:
     yield name, _SCHEME.sub("", text.strip())
     for part_name, part in _NAMED_PART.findall(text):
         yield part_name, unquote(_SCHEME.sub("", part))
+    for token in re.findall(r"\bBearer +([\w.~+/=-]+)", text):  # The word names it, whatever its header is called.
+        yield "token", token
     for password, lone_user in _PASSWORD_IN_URL.findall(text):
         yield ("password", unquote(password)) if password else ("token", unquote(lone_user))
 

@@ -34,6 +34,7 @@ def forget(monkeypatch):
         ("DATABASE_URL", f"postgres://me:{quote(KEY, safe='')}@host/db"),
         ("ENDPOINT", f"https://host/v1?units=si&key={quote(KEY, safe='')}"),
         ("HEADERS", json.dumps({"Authorization": f"Bearer {KEY}"})),
+        ("X-Lab", f"Bearer {KEY}"),
         ("CONNECTION", f"Server=host;Password={KEY};Pooling=true"),
     ],
     ids=lambda text: text[:8],  # pytest puts a test's id in the environment.
