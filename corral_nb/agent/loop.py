@@ -114,7 +114,7 @@ def _prompt(job: Job, conversation: Conversation, session: Session) -> list[Mess
     """A server writes each trial's prompt, which may name its workspace. So that is a result, as a tool's is."""
     messages = job.suite.messages_for(session.task, session.state)
     *earlier, last = messages
-    if messages == job.task.messages or not isinstance(last["content"], str):
+    if not job.suite.runs_on_server or not isinstance(last["content"], str):
         return messages
 
     def saying(results: list[Observation]) -> list[Message]:

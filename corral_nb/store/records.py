@@ -48,10 +48,10 @@ class Trial:
         """Whether the two have the same transcript and score. Time and usage may differ."""
 
         def outcome(trial: Trial) -> str:
-            parts = [trial.status, trial.score, trial.reason, trial.errors, trial.prompt, trial.steps, trial.answer]
+            parts = [trial.status, trial.score, trial.reason, trial.errors, trial.steps, trial.answer]
             return json.dumps(parts, default=str)  # As text, so that NaN equals NaN.
 
-        return outcome(self) == outcome(other)
+        return self.prompt == other.prompt and outcome(self) == outcome(other)
 
     def turns(self) -> list[dict[str, Any]]:
         """What followed the prompt: each reply with the calls read from it, then each call's result."""

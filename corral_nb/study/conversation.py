@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from corral_nb.agent.formats.base import Request
+from corral_nb.agent.formats.base import Message, Request
 from corral_nb.agent.loop import Job
 from corral_nb.models.completion import Completion
 from corral_nb.store.records import Trial
@@ -45,10 +45,11 @@ class Conversation:
         self.diverged = False  # Whether it has left the stored replies for good.
         self._job, self._cache, self._replies = job, cache, replies
         self._requests = 0
+        self._last_key: tuple[list[Message], str] = [], ""
         self._results: Results = []  # What the next request adds to the last.
 
     async def ask(self, request: Request) -> Completion:
-        key, step = digest(request["messages"]), self._requests  # The job's key fixes the tools.
+        key, step = self._key_of(request), self._requests
         results, self._results = self._results, []
         self._requests += 1
         if key in self._replies:
@@ -62,6 +63,12 @@ class Conversation:
         is_kept = completion.status != "context_overflow"
         await self._cache.record(Charge(completion.cost, self._job.key, key, reply if is_kept else None))
         return completion
+
+    def _key_of(self, request: Request) -> str:
+        """The job's key fixes the tools. A replay asks twice about each request, so the last answer is kept."""
+        if request["messages"] != self._last_key[0]:
+            self._last_key = request["messages"], digest(request["messages"])
+        return self._last_key[1]
 
     def show(self, sources: Sequence[str], results: Results, write: Write) -> Results:
         self._results = self.choose(sources, results, write)
@@ -93,7 +100,7 @@ class FirstExecution(Conversation):
         shown = super().choose(sources, results, write)
         if not self._replies:
             return shown
-        is_answered = digest(write(shown)["messages"]) in self._replies
+        is_answered = self._key_of(write(shown)) in self._replies
         earlier = [] if is_answered else list(self._earlier_results(write, len(results)))
         if not earlier or shown in earlier:
             self.steps.append(Step(sources, shown, results))
@@ -115,7 +122,7 @@ class FirstExecution(Conversation):
                 yield here
         for key, reply in reversed(self._replies.items()):
             results = [Observation(*result) for result in reply.get("results", ())]
-            if reply["step"] == self._requests and len(results) == count and digest(write(results)["messages"]) == key:
+            if reply["step"] == self._requests and len(results) == count and self._key_of(write(results)) == key:
                 yield results
 
     def before_sending(self) -> None:
@@ -159,7 +166,7 @@ class Rehearsal(Conversation):
 def results_in(trial: Trial, job: Job) -> list[Results]:
     """All that the loop passed through `show` in this trial, in order."""
     prompt = trial.prompt[-1]["content"]
-    path = [[Observation(prompt)]] if trial.prompt != job.task.messages and isinstance(prompt, str) else []
+    path = [[Observation(prompt)]] if job.suite.runs_on_server and isinstance(prompt, str) else []
     for step in trial.steps:
         if results := [Observation(call["observation"], call["error"]) for call in step["calls"] if "error" in call]:
             path.append(results)

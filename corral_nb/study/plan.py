@@ -62,7 +62,8 @@ class Plan:
         # A server's version is the user's word that its stored trials still hold.
         has_version = self.suite.runs_on_server and self.suite.version is not None
         self.server = digest(self.suite.name, str(self.suite.version), settings.max_steps) if has_version else None
-        self._prompts = [digest(settings.seed, task.id, task.messages) for task in tasks]
+        self.task_records = task_records(self.suite)
+        self._prompts = [digest(settings.seed, task.id, task.messages) for task in self.task_records]
         self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
         self.preambles = [  # By condition, then by task.
             [
@@ -122,7 +123,7 @@ class Plan:
             settings.max_steps,
             float(settings.timeout),
         )
-        tasks = [(task.target, task.metadata) for task in task_records(suite)]
+        tasks = [(task.target, task.metadata) for task in self.task_records]
         scoring = suite.scorer_name, scorer_settings(suite), tasks
         return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings)
 
@@ -168,10 +169,12 @@ class Plan:
         """For each condition, all that send the same request for this task."""
         if self.suite.tasks_in_order:  # Each round of a chain must run every task.
             return [[condition] for condition in range(len(self.conditions))]
-        by_key: dict[str, list[int]] = {}
-        groups = [by_key.setdefault(self._key(condition, task, 0), []) for condition in range(len(self.conditions))]
-        for condition, group in enumerate(groups):
-            group.append(condition)
+        by_request: dict[tuple[str, str], list[int]] = {}
+        groups = []
+        for index, condition in enumerate(self.conditions):
+            group = by_request.setdefault((self.model_keys[condition.model], self.preambles[index][task].digest), [])
+            group.append(index)
+            groups.append(group)
         return groups
 
     def slot(self, condition: int, task: int, repeat: int) -> Slot:

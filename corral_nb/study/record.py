@@ -11,7 +11,7 @@ from corral_nb.credentials import redact
 from corral_nb.store.records import Design
 from corral_nb.study.draws import Draw
 from corral_nb.study.plan import Plan
-from corral_nb.study.task_records import scorer_settings, task_records
+from corral_nb.study.task_records import scorer_settings
 from corral_nb.version import __version__
 
 
@@ -19,7 +19,7 @@ def describe(plan: Plan) -> Design:
     settings, suite = plan.settings, plan.suite
     toolsets: dict[Any, int] = {}  # Each has a task's tools at every level.
     tasks = []
-    for index, task in enumerate(task_records(suite)):
+    for index, task in enumerate(plan.task_records):
         toolset = tuple(tools[index] for tools in plan.tools.values())
         tasks.append(dataclasses.replace(task, toolset=toolsets.setdefault(toolset, len(toolsets))))
     texts = [

@@ -116,7 +116,10 @@ class Session:
             attempt = attempt.with_fresh_ids(ids.to_fresh)
         was_stuck = self._worker.is_stuck
         try:
-            verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
+            if self.suite.has_pure_scorer:  # A thread would cost more than the rest of a replay.
+                verdict = self.suite.scorer(attempt)
+            else:
+                verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
         except (Outage, ScorerFault):
             raise
         except Exception as error:

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from typing import Any, Self
 
 from corral_nb.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
+from corral_nb.suites.judge import Judge
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
@@ -96,10 +97,15 @@ class Suite:
 
     @property
     def may_read_leftovers(self) -> bool:
-        """Whether the scorer could see what another trial's tools left. Ours read nothing but the attempt."""
-        scorer = getattr(self.scorer, "func", self.scorer)  # A partial's.
-        is_ours = str(getattr(scorer, "__module__", "")).startswith("corral_nb.")
+        """Whether the scorer could see what another trial's tools left."""
+        is_ours = self.has_pure_scorer or isinstance(self.scorer, Judge)
         return self.mode == "agent" and self.setup is None and not is_ours
+
+    @property
+    def has_pure_scorer(self) -> bool:
+        """Those of `cn.scorers`, but for the judge, read nothing but the attempt and never wait."""
+        scorer = getattr(self.scorer, "func", self.scorer)  # A partial's.
+        return getattr(scorer, "__module__", None) == "corral_nb.scorers" and not hasattr(scorer, "__wrapped__")
 
     @property
     def all_tools(self) -> list[Tool]:
