@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
+from functools import cache
 
 from corral_nb.agent.formats.base import Request, first_request
 from corral_nb.models.model import Model, as_model
@@ -12,7 +13,7 @@ from corral_nb.models.tokens import count_request
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.store.store import Store
 from corral_nb.study.history import History, Need
-from corral_nb.study.plan import Plan
+from corral_nb.study.plan import Plan, Preamble
 from corral_nb.suites.judge import judges_of
 
 # Assumed until the study has trials of its own to go by.
@@ -21,6 +22,7 @@ TOKENS_A_REPLY = 50
 TOKENS_AN_OBSERVATION = 50
 DIFFERENCE_SD = {"between tasks": 0.15, "within a task": 0.51}  # Together 0.33 at three repeats.
 TOKENS_AROUND_A_GRADE = 150
+MOST_CHARACTERS_COUNTED = 1_000_000
 VERSION_1_NOTE = (
     "The study file has format version 1, which kept no replies to reuse, so its trials are paid for again."
 )
@@ -94,7 +96,7 @@ def estimate(plan: Plan, store: Store) -> Estimate:
             replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.mode == "agent" else 0
     usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
-    grading = regrading = 0.0
+    first_requests, grading, regrading = _FirstRequests(plan), 0.0, 0.0
     untried: dict[Model, None] = {}
     for (need, index), tasks in waiting.items():
         condition = plan.conditions[index]
@@ -102,7 +104,8 @@ def estimate(plan: Plan, store: Store) -> Estimate:
         if usage is None and need is Need.TRIAL:
             untried[condition.model] = None
         steps, reply = _steps_and_reply(plan, usage)
-        totals[need] += _Usage(tasks.total()) if need is Need.SCORING else _usage(plan, index, tasks, steps, reply)
+        first = sum(first_requests.tokens(index, task) * repeats for task, repeats in tasks.items())
+        totals[need] += _usage(condition.model, tasks.total(), first, steps, reply)
         grades = _grading_cost(plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
         if (need, index) in ungraded:
             grading += grades
@@ -155,15 +158,38 @@ def _steps_and_reply(plan: Plan, usage: tuple[float, float] | None) -> tuple[flo
     return 1 if plan.suite.mode == "first_reply" else min(STEPS, plan.settings.max_steps), TOKENS_A_REPLY
 
 
-def _usage(plan: Plan, condition: int, tasks: Counter[int], steps: float, reply: float) -> _Usage:
-    model, count = plan.conditions[condition].model, tasks.total()
-    requests = {
-        task: first_request(plan.preambles[condition][task].request, plan.suite.tasks[task].messages) for task in tasks
-    }
-    counts = {task: count_request(request) for task, request in requests.items()}
-    sample = next(iter(tasks))
-    scale = model.backend.count(requests[sample]) / counts[sample]  # The model's own tokenizer, if known.
-    first = scale * sum(counts[task] * repeats for task, repeats in tasks.items())
+class _FirstRequests:
+    """Counts each task and each preamble once. Past a limit a preamble goes by its length, as hundreds read alike."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._tasks = cache(lambda task: count_request({"messages": plan.task_records[task].messages}))
+        self._preambles: dict[str, float] = {}
+        self._scales: dict[tuple[Model, str], float] = {}
+        self._characters: Counter[str] = Counter()  # Of the preambles that were counted, by format,
+        self._tokens: Counter[str] = Counter()  # and their tokens.
+
+    def tokens(self, index: int, task: int) -> float:
+        model, format, _ = self._plan.conditions[index]
+        preamble = self._plan.preambles[index][task]
+        if (model, format) not in self._scales:  # To the model's own tokenizer, if that is known.
+            request = first_request(preamble.request, self._plan.task_records[task].messages)
+            self._scales[model, format] = model.backend.count(request) / count_request(request)
+        if preamble.digest not in self._preambles:
+            self._preambles[preamble.digest] = self._count(preamble, format)
+        return self._scales[model, format] * (self._preambles[preamble.digest] + self._tasks(task))
+
+    def _count(self, preamble: Preamble, format: str) -> float:
+        if self._characters[format] > MOST_CHARACTERS_COUNTED:
+            return len(preamble.json) * self._tokens[format] / self._characters[format]
+        tokens = count_request(preamble.request)
+        self._characters[format] += len(preamble.json)
+        self._tokens[format] += tokens
+        return tokens
+
+
+def _usage(model: Model, count: int, first: float, steps: float, reply: float) -> _Usage:
+    """`first` is the tokens of all the trials' first requests."""
     inputs = first * steps + count * (reply + TOKENS_AN_OBSERVATION) * steps * (steps - 1) / 2
     return _Usage(count, inputs, count * steps * reply, model.cost(inputs, count * steps * reply))
 
