@@ -77,7 +77,9 @@ class Cluster:
         stored = {name: await self._cache.load(name) for name in (job.key, job.sample)}
         cache = (self._name, stored, self._cache.max_cost, self._cache.last_earlier_reply)
         try:
-            packed = cloudpickle.dumps((action, dataclasses.replace(job, suite=self._suite), cache, arguments))
+            # Unpickling the first puts a suite file's folder on the path, which the rest may need.
+            parts = self._suite.before_run, action, dataclasses.replace(job, suite=self._suite), cache, arguments
+            packed = cloudpickle.dumps(parts)
         except Exception as error:
             advice = "Open connections and files in the suite's setup, and not in globals."
             raise TypeError(f"The suite or model cannot be sent to a worker: {error}. {advice}") from error
@@ -164,5 +166,5 @@ class _WorkerReplyCache(ReplyCache):
 
 
 def _run_on_worker(packed: bytes) -> Execution:
-    action, job, cache, arguments = cloudpickle.loads(packed)
+    _, action, job, cache, arguments = cloudpickle.loads(packed)
     return wait_for(carry_out_alone(action, job, _WorkerReplyCache(*cache), *arguments))

@@ -98,6 +98,8 @@ class Session:
         except BadArguments as error:
             return _bad_arguments(call, error)
         except Hung as error:
+            if self._servers.may_retry_alone(call.name):
+                return await self.call(call)
             if self.state:  # What the setup made may work on that thread alone.
                 await self._worker.settle(self.timeout)
             return Observation(f"Error: {call.name} timed out, with {error}.", "tool_timeout")
