@@ -42,6 +42,7 @@ class Job:
     timeout: float
     key: str  # Of its conversation: its replies are kept under it.
     sample: str  # Tells this repeat of the task from another, in any condition. It seeds the model, and files grades.
+    agent: Callable[..., Any] | None = None  # The user's own, in place of our loop.
     stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
 

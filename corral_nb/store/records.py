@@ -76,6 +76,7 @@ class TaskRecord:
     target: Any = None
     metadata: dict[str, Any] = field(default_factory=dict)
     toolset: int | None = None  # An index into `Design.toolsets`.
+    group: str | None = None  # As given, or the id of its first copy. None for a task that is its own.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Design:
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label: what `Model.record` gives.
     levels: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name: the arguments of its `Variant`.
     toolsets: list[dict[str, dict[str, str]]] = field(default_factory=list)  # Each: by level, by tool, its text.
-    order: list[int] = field(default_factory=list)  # Indexes into `tasks`, as they are run.
+    order: list[int] = field(default_factory=list)  # Indexes into `tasks`, as they are run: group by group.
     mode: str | None = None
     system: str | None = None
     scorer: str | None = None  # Its name.

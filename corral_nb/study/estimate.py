@@ -148,7 +148,7 @@ def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> I
         if len(plan.looks.counts) > 1:
             yield "That is the most that it can cost: each level stops once it is decided."
         else:
-            yield f"With {len(plan.order)} tasks, there are too few for early_stop to save anything."
+            yield f"With {len(plan.groups)} independent tasks, there are too few for early_stop to save anything."
 
 
 def _steps_and_reply(plan: Plan, usage: tuple[float, float] | None) -> tuple[float, float]:
@@ -209,4 +209,4 @@ def _detectable_effect(plan: Plan) -> float:
 
     variance = DIFFERENCE_SD["between tasks"] ** 2 + DIFFERENCE_SD["within a task"] ** 2 / plan.settings.repeats
     comparisons = max(1, len(plan.conditions) - len(plan.conditions) // len(plan.settings.levels))
-    return detectable_effect(variance, len(plan.suite.tasks), comparisons)
+    return detectable_effect(variance, len(plan.groups), comparisons)

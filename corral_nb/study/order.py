@@ -6,16 +6,21 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from corral_nb.store.records import TaskRecord
 from corral_nb.study.settings import Settings
 
 BLOCK_OF_TASKS = 8
 
 
-def task_order(settings: Settings) -> list[int]:
-    tasks = list(range(len(settings.suite.tasks)))
+def group_order(settings: Settings, tasks: Sequence[TaskRecord]) -> list[list[int]]:
+    """The indexes of each group's tasks. A planned look covers whole groups."""
+    members: dict[str | int, list[int]] = {}
+    for index, task in enumerate(tasks):
+        members.setdefault(index if task.group is None else task.group, []).append(index)
+    groups = list(members.values())
     if not settings.suite.tasks_in_order:
-        random.Random(settings.seed).shuffle(tasks)
-    return tasks
+        random.Random(settings.seed).shuffle(groups)
+    return groups
 
 
 def trial_order(settings: Settings, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[tuple[int, int, int]]:

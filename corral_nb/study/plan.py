@@ -15,7 +15,7 @@ from corral_nb.agent.loop import Job, preamble_of
 from corral_nb.store.records import Trial
 from corral_nb.study.draws import Draw, shown_to
 from corral_nb.study.keys import digest, model_key
-from corral_nb.study.order import BLOCK_OF_TASKS, task_order, trial_order
+from corral_nb.study.order import BLOCK_OF_TASKS, group_order, trial_order
 from corral_nb.study.settings import Settings
 from corral_nb.study.task_records import scorer_settings, task_records
 from corral_nb.tools.levels import Variant
@@ -54,7 +54,9 @@ class Plan:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.suite, self.conditions = settings, settings.suite, settings.conditions
-        self.order, tasks = task_order(settings), self.suite.tasks
+        tasks, self.task_records = self.suite.tasks, task_records(self.suite)
+        self.groups = group_order(settings, self.task_records)
+        self.order = [task for group in self.groups for task in group]
         self.model_keys = {model: model_key(model) for model in settings.models}
         self.tools = {
             level.name: [tuple(self.suite.tools_at(task, level)) for task in tasks] for level in settings.levels
@@ -62,8 +64,8 @@ class Plan:
         # A server's version is the user's word that its stored trials still hold.
         has_version = self.suite.runs_on_server and self.suite.version is not None
         self.server = digest(self.suite.name, str(self.suite.version), settings.max_steps) if has_version else None
-        self.task_records = task_records(self.suite)
-        self._prompts = [digest(settings.seed, task.id, task.messages) for task in self.task_records]
+        own_agent = ["own agent"] if settings.agent else []  # Its requests are not those of our loop.
+        self._prompts = [digest(settings.seed, task.id, task.messages, *own_agent) for task in self.task_records]
         self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
         self.preambles = [  # By condition, then by task.
             [
@@ -106,7 +108,7 @@ class Plan:
             raise ValueError("early_stop compares each level with the first, and these all read alike. Leave it out.")
         comparisons = len({(first, self._readings[level]) for level, first in self.baselines.items()})
         lines = len(set(self.baselines.values()))
-        return plan_looks(len(self.order), comparisons, self.settings.early_stop, baselines=lines)
+        return plan_looks(len(self.groups), comparisons, self.settings.early_stop, baselines=lines)
 
     @cached_property
     def digest(self) -> str:
@@ -123,7 +125,7 @@ class Plan:
             settings.max_steps,
             float(settings.timeout),
         )
-        tasks = [(task.target, task.metadata) for task in self.task_records]
+        tasks = [(task.target, task.metadata, task.group) for task in self.task_records]
         scoring = suite.scorer_name, scorer_settings(suite), tasks
         return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings)
 
@@ -154,6 +156,7 @@ class Plan:
             timeout=self.settings.timeout,
             key=slot.key,
             sample=self.sample_of(slot),
+            agent=self.settings.agent,
             stored=stored,
         )
 
@@ -209,21 +212,28 @@ class Plan:
         means: dict[int, list[float]] = {condition: [] for condition in conditions}
         for start, end in pairwise([0, *self.looks.counts]):
             going = sorted(self.looks.going_on(baselines, means))
-            yield going, self.order[start:end]
+            yield going, [task for group in self.groups[start:end] for task in group]
             for condition in going:
                 if len(means[condition]) == start:
-                    means[condition] += self._means(condition, self.order[start:end], score_of)
+                    means[condition] += self._means(condition, self.groups[start:end], score_of)
 
     def wanted(self, conditions: Sequence[int], score_of: ScoreOf) -> Iterator[Slot]:
         """Each trial that a run may yet need, or has needed."""
         for stage in self.stages(conditions, score_of):
             yield from self.slots(*stage)
 
-    def _means(self, condition: int, tasks: Sequence[int], score_of: ScoreOf) -> Iterator[float]:
-        """Each task's mean score, up to the first task with a trial that has not ended."""
-        for task in tasks:
-            ended = [score_of(self.slot(condition, task, repeat)) for repeat in range(self.settings.repeats)]
-            if None in ended:
-                return
-            scores = [score for score in ended if score is not None and not math.isnan(score)]
-            yield math.fsum(scores) / len(scores) if scores else math.nan
+    def _means(self, condition: int, groups: Sequence[Sequence[int]], score_of: ScoreOf) -> Iterator[float]:
+        """Each group's mean of its tasks' mean scores, up to the first group with a trial that has not ended."""
+        for group in groups:
+            task_means = []
+            for task in group:
+                scores = [score_of(self.slot(condition, task, repeat)) for repeat in range(self.settings.repeats)]
+                if None in scores:
+                    return
+                task_means.append(_mean(scores))
+            yield _mean(task_means)
+
+
+def _mean(scores: Sequence[float | None]) -> float:
+    known = [score for score in scores if score is not None and not math.isnan(score)]
+    return math.fsum(known) / len(known) if known else math.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ class Settings:
     executor: Any
     early_stop: float | None
     replay: bool | None
+    agent: Callable[..., Any] | None
 
     @property
     def conditions(self) -> list[LiveCondition]:

@@ -99,7 +99,7 @@ class Study:
         require_unique("format", self.formats)
         if not isinstance(replay, bool | None):
             raise TypeError(f"replay is True, False or None, not {replay!r}.")
-        self.replay = replay
+        self.replay, self.agent = replay, None
         if (trials := self._count_conditions() * len(self.suite.tasks) * self.repeats) > MOST_TRIALS:
             raise ValueError(
                 f"This study has {trials:,} trials, and one can have at most {MOST_TRIALS:,}. "
@@ -124,7 +124,7 @@ class Study:
 
     def replace(self, **changes: Any) -> Study:
         """The same study with other arguments. It shares the trials, also those in memory."""
-        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "agent"}
         study = Study(**{**arguments, **changes})
         study._memory, study._runs = self._memory, self._runs
         if study.path == self.path:

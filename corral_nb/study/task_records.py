@@ -23,10 +23,15 @@ def task_records(suite: Suite) -> list[TaskRecord]:
             known[id(value)] = _as_data(value)
         return known[id(value)]
 
+    group_of = {}
+    for name, group in suite.groups().items():
+        if len(group) > 1 or group[0].group is not None:
+            group_of |= {task.id: name for task in group}
     records = []
     for task in suite.tasks:
         metadata = {str(name): plain(value) for name, value in task.metadata.items()}
-        records.append(TaskRecord(task.id, task.messages, redact_data(plain(task.target)), redact_metadata(metadata)))
+        target, group = redact_data(plain(task.target)), group_of.get(task.id)
+        records.append(TaskRecord(task.id, task.messages, target, redact_metadata(metadata), group=group))
     return records
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import hashlib
 import inspect
+import json
 import random
 import warnings
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -117,6 +120,33 @@ class Suite:
         """As `all_tools`, but it asks no server."""
         return [*self.tools, *(tool for task in self.tasks for tool in task.tools or ())]
 
+    def groups(self) -> dict[str, list[Task]]:
+        """The tasks that count as one, by name. A task with no group is its own, together with its copies."""
+        groups: dict[str, list[Task]] = {}
+        first_copies: dict[bytes, str] = {}
+        given = {task.group for task in self.tasks}
+        prompts = Counter(str(task.prompt) for task in self.tasks if task.group is None)
+        for task in self.tasks:
+            name = task.id if task.group is None else task.group
+            if task.group is None and prompts[str(task.prompt)] > 1:
+                name = first_copies.setdefault(self._content_of(task), task.id)
+            if task.group is None and name in given:
+                name = f"task {name}"
+            groups.setdefault(name, []).append(task)
+        return groups
+
+    def _content_of(self, task: Task) -> bytes:
+        """A digest of all but its id. Metadata counts only where the user's own code may read it."""
+        if self.runs_on_server:  # It may give two tasks the same prompt and different worlds.
+            return task.id.encode(errors="replace")
+        is_read = self.setup is not None or not self.has_pure_scorer
+        tools = [(tool.name, tool.docstring, tool.parameters) for tool in task.tools or ()]
+        content = [task.prompt, task.target, tools, task.metadata if is_read else None]
+        try:
+            return hashlib.sha256(json.dumps(content, default=repr).encode()).digest()
+        except (TypeError, ValueError):  # A key that is no text, or a cycle.
+            return task.id.encode(errors="replace")
+
     def tools_for(self, task: Task) -> Sequence[Tool]:
         return self.tools if task.tools is None else task.tools
 
@@ -182,10 +212,13 @@ class Suite:
                 raise ValueError(f"{tool.name} has hidden arguments ({names}). Give a setup that returns them.")
 
     def sample(self, count: int, *, seed: int = 0) -> Self:
-        """The suite with a seeded sample of its tasks. A larger sample contains a smaller one."""
+        """The suite with a seeded sample of its tasks, in whole groups. A larger sample contains a smaller one."""
         require_count("The number of tasks", count)
-        chosen = self.tasks if self.tasks_in_order else random.Random(seed).sample(self.tasks, len(self.tasks))
-        smaller = self.select(task.id for task in chosen[:count])
+        groups, chosen = list(self.groups().values()), list[str]()
+        for group in groups if self.tasks_in_order else random.Random(seed).sample(groups, len(groups)):
+            if len(chosen) < count:
+                chosen += [task.id for task in group]
+        smaller = self.select(chosen)
         arguments = f"{count}, seed={seed}" if seed else f"{count}"
         smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.sample({arguments})"
         return smaller

@@ -21,6 +21,7 @@ class Task:
         target: What the scorer compares with.
         tools: These replace the suite's tools.
         metadata: Anything else that the setup or the scorer needs.
+        group: Tasks of one group, such as the turns of one conversation, count as one in every interval and test.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Task:
         target: Any = None,
         tools: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        group: str | int | None = None,
     ) -> None:
         is_messages = isinstance(prompt, list | tuple) and all(
             isinstance(message, Mapping) and "role" in message and "content" in message for message in prompt
@@ -40,6 +42,7 @@ class Task:
         self.id, self.prompt, self.target = str(id), prompt, target
         self.tools = None if tools is None else as_tools(tools)
         self.metadata = dict(metadata or {})
+        self.group = None if group is None else str(group)
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -65,7 +68,8 @@ class Task:
 
     def __repr__(self) -> str:
         metadata = f", metadata={self.metadata!r}" if self.metadata else ""
-        return f"Task({self.id!r}, {self.prompt!r}, target={self.target!r}{metadata})"
+        group = "" if self.group is None else f", group={self.group!r}"
+        return f"Task({self.id!r}, {self.prompt!r}, target={self.target!r}{metadata}{group})"
 
 
 def _copy_if_possible(value: Any) -> Any:
