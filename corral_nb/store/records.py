@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-SCORED = ("ok", "max_steps", "context_overflow", "refusal")
+SCORED = ("ok", "max_steps", "context_overflow", "refusal", "agent_error")
 UNSCORED = ("provider_error", "setup_error", "scorer_error")
 
 
@@ -107,6 +107,7 @@ class Design:
     looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
     is_ablation: bool = False  # Its levels are random draws, which no curve can show.
+    agent: str | None = None  # The name of the user's own, if it took the place of our loop.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
     # These are about the plan's last run. The store fills them in.
     last_run: float | None = field(default=None, compare=False)  # When it started, in Unix seconds.
