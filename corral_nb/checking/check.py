@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.checking.findings import Sides
+from corral_nb.checking.renames import Renames
 from corral_nb.checking.summary import Edit, Summary
 from corral_nb.checking.versions import Versions, reads_alike
 from corral_nb.reporting.table import markdown_code
@@ -34,6 +35,7 @@ def check(
     *,
     margin: float | None = None,
     levels: Sequence[str] | None = None,
+    rename: Sequence[str] = (),
     **options: Any,
 ) -> tuple[str, int]:
     """A summary in Markdown, and an exit status: 0 passed, 1 worse, 2 not scored, 3 a loss not ruled out.
@@ -44,6 +46,7 @@ def check(
         models: Needed only if there is a change to try.
         margin: A loss of this size, over all tasks, must be ruled out.
         levels: At which the tools are shown; by default full, the whole docstring.
+        rename: `OLD=NEW` for each renamed tool, and `OLD_TOOL.OLD=NEW` for each renamed argument.
         options: For `Study`.
     """
     if margin is not None and not 0 < margin < 1:
@@ -51,7 +54,7 @@ def check(
     if not suite.takes_variants:
         raise ValueError(f"A server renders {suite.name}, so it cannot show its tools as they were. Check its source.")
     wanted = [Variant(level) for level in levels or ["full"]]
-    versions = Versions(suite.all_tools, [against] if isinstance(against, str | os.PathLike) else against, wanted)
+    versions = Versions(suite, [against] if isinstance(against, str | os.PathLike) else against, rename, wanted)
     edits_at = {level: edits for level in wanted if (edits := list(_edits(versions, level)))}
     edits = [edit for found in edits_at.values() for edit in found]
     untested, sides = list(versions.untested), list[Sides]()
@@ -61,14 +64,18 @@ def check(
         removed = versions.removed if suite.mode == "first_reply" else []
         before, after = _side(suite, versions.before, removed), _side(suite, versions.after, [])
         tasks = _tasks_for_both(suite, before, untested)
+        if rename and any(message.get("tool_calls") for task in suite.tasks for message in task.messages):
+            untested.append("The earlier calls in the tasks have today's names on both sides.")
         if tasks and not models:
             edited = ", ".join(dict.fromkeys(edit.tool for edit in edits))
             raise ValueError(f"The documentation of {edited} differs, so a model must try it. Give one with --model.")
         if tasks:
             study = one_run(Study(after.select(tasks), models, levels=list(edits_at), **options))
             old_levels = [Variant(level.level, name=f"{level.name} before the edit") for level in edits_at]
-            old_results = study.replace(suite=before.select(tasks), levels=old_levels).run()
-            sides = list(_sides(study, old_results, old_levels, study.run()))
+            old_results = study.replace(
+                suite=versions.renames.suite_then(before.select(tasks)), levels=old_levels
+            ).run()
+            sides = list(_sides(study, old_results, old_levels, study.run(), versions.renames))
             untested += _misjudged(suite, versions, sides)
         else:
             untested.append("No task can be done with both versions of the tools, so nothing was run.")
@@ -80,8 +87,8 @@ def _edits(versions: Versions, level: Variant) -> Iterator[Edit]:
     for tool, new in versions.after.items():
         if tool not in versions.before:
             yield Edit(tool.name, "", new.render(level))
-        elif not reads_alike(versions.before[tool], new, level):
-            yield Edit(tool.name, versions.before[tool].render(level), new.render(level))
+        elif not reads_alike(old := versions.renames.tool_then(versions.before[tool]), new, level):
+            yield Edit(tool.name, old.render(level), new.render(level))
     for tool in versions.removed:
         yield Edit(tool.name, tool.render(level), "")
 
@@ -125,7 +132,9 @@ def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[st
     return fitting
 
 
-def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
+def _sides(
+    study: Study, old_results: Results, old_levels: list[Variant], new_results: Results, renames: Renames
+) -> Iterator[Sides]:
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
 
@@ -138,6 +147,7 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
 
     for (old, new), model, format in product(zip(old_levels, study.levels, strict=True), study.models, study.formats):
         before = trials_of(old_results, model.label, format, old)
+        before["made"] = [list(map(renames.call_now, calls)) for calls in before["made"]]
         after = trials_of(new_results, model.label, format, new)
         used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):

@@ -159,7 +159,8 @@ def _diff(edits: Sequence[Edit]) -> str:
     lines = []
     for edit in dict.fromkeys(edits):
         changes = unified(edit.before, edit.after, context=0)[2:]  # Less its two labels.
-        lines += [f"@@ {edit.tool} @@", *(line[:500] for line in changes if not line.startswith("@@"))]
+        lines.append(f"@@ {edit.tool} @@")
+        lines += [line[:500] for line in changes if line[1:] and not line.startswith("@@")]
     if len(lines) > MOST_DIFF_LINES:
         lines[MOST_DIFF_LINES:] = [f"and {counted(len(lines) - MOST_DIFF_LINES, 'more line')}"]
     text = "\n".join(lines)

@@ -9,14 +9,16 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from corral_nb.checking.renames import Renames
 from corral_nb.reporting.table import markdown_code
 from corral_nb.sources.files import tools_of
 from corral_nb.sources.mcp.server import ListedServer, mcp_tools
 from corral_nb.sources.mcp.trials import functions_of, instructions_of
+from corral_nb.suites.suite import Suite
 from corral_nb.tools.adapters.frameworks import reader_for
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.signature import underlying
@@ -43,28 +45,34 @@ class Versions:
 
     Attributes:
         before, after: For each of the suite's tools, that tool with the side's whole schema. A new one has no before.
+            All have today's names, which `renames` turns back.
         removed: The earlier tools that are gone.
         untested: A sentence in Markdown for each change that no trial can test.
         unread: What neither side's file tells without being run.
     """
 
     def __init__(
-        self, tools: Sequence[Tool], against: Sequence[str | os.PathLike[str]], levels: Sequence[Variant]
+        self, suite: Suite, against: Sequence[str | os.PathLike[str]], rename: Sequence[str], levels: Sequence[Variant]
     ) -> None:
-        self._levels = levels
+        tools, self._levels = suite.all_tools, levels
         self.before, self.after = {tool: tool for tool in tools}, {tool: tool for tool in tools}
         self.untested: list[str] = []
-        earlier, read_today = [_read_file(Path(path).expanduser()) for path in against], functools.cache(_read_today)
-        require_unique("tool name in --against", [name for source in earlier for name in source.tools])
+        earlier = [_read_file(Path(path).expanduser()) for path in against]
+        old_tools = [tool for source in earlier for tool in source.tools.values()]
+        self.renames = Renames(rename, {tool.name: tool for tool in old_tools}, suite)
+        require_unique("tool name in --against", [self.renames.tool_now(tool).name for tool in old_tools])
+        earlier = [
+            source._replace(tools=_by_name(map(self.renames.tool_now, source.tools.values()))) for source in earlier
+        ]
         old_source = {name: source for source in earlier for name in source.tools}
-        new_source = {tool: _source_of(tool, read_today) for tool in tools}
+        old_contents, read = {source.python for source in earlier if source.python}, functools.cache(_read_today)
+        new_source = {tool: _source_of(tool, read, wants_file=bool(old_contents)) for tool in tools}
         names = list(dict.fromkeys(tool.name for tool in tools))
         if old_source.keys().isdisjoint(names):
             raise ValueError(
                 f"{', '.join(map(str, against))} has none of the suite's tools ({', '.join(names)}). "
                 "Give their earlier version."
             )
-        old_contents = {source.python for source in earlier if source.python}
         for tool, source in new_source.items():
             if source.python not in old_contents:
                 self._pair(tool, old_source.get(tool.name), source)
@@ -76,7 +84,7 @@ class Versions:
                 continue
             if name not in beside:
                 self.removed.append(dataclasses.replace(source.tools[name], function=None))
-                self._note(name, "was removed, so no task can show what it was needed for.")
+                self._note(name, "was removed, so no task can show what it was for. If it was renamed, use --rename.")
             elif not self._is_unchanged(source.tools[name], beside[name]):
                 self._note(name, "was edited, and the suite does not offer it.")
 
@@ -85,7 +93,6 @@ class Versions:
         self.unread = sorted(old_gaps & new_gaps)
         for gap in sorted(old_gaps ^ new_gaps):
             self.untested.append(f"One side could not be read whole: {markdown_code(gap)} {_SNAPSHOT}")
-        old_tools = [source.tools[name] for name, source in old_source.items()]
         if functions_of(old_tools) and instructions_of(old_tools) != instructions_of(tools):
             self.untested.append("The server's instructions were edited, and both sides have today's.")
 
@@ -99,7 +106,8 @@ class Versions:
                 del self.before[tool]
             return
         old = old_source.tools[tool.name]
-        if self._is_unchanged(old, tool) or (reread and self._is_unchanged(old, reread)):
+        is_unchanged = self._is_unchanged(old, tool) or (reread and self._is_unchanged(old, reread))
+        if is_unchanged and not self.renames.touches(tool.name):
             return
         self.before[tool] = _with_schema_of(tool, old)
         if not old_source.python or (reread and self._is_unchanged(reread, tool)):
@@ -126,36 +134,46 @@ def _with_schema_of(tool: Tool, version: Tool) -> Tool:
     return dataclasses.replace(tool, docstring=version.docstring, parameters=version.parameters, hidden_args=hidden)
 
 
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    return {tool.name: tool for tool in tools}
+
+
 def _read_file(path: Path) -> _Source:
     if path.suffix.lower() != ".py":
-        return _Source({tool.name: tool for tool in tools_of(path)})
+        return _Source(_by_name(tools_of(path)))
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         tools = tools_of(path)
     # An edit above a gap moves its line.
     gaps = frozenset(re.sub(r" on line \d+|^Line \d+: ", "", str(warning.message)) for warning in caught)
-    return _Source({tool.name: tool for tool in tools}, path.read_bytes(), gaps)
+    return _Source(_by_name(tools), path.read_bytes(), gaps)
 
 
 def _read_today(origin: Path | ListedServer) -> _Source:
     if isinstance(origin, ListedServer):  # The suite may have only some of its tools.
-        return _Source({tool.name: tool for tool in mcp_tools(origin.address)})
+        return _Source(_by_name(mcp_tools(origin.address)))
     try:
         return _read_file(origin)
     except (ValueError, OSError):  # The tool was made in a way that its file does not show.
         return _Source({})
 
 
-def _source_of(tool: Tool, read: Callable[[Path | ListedServer], _Source]) -> _Source:
-    if served := functions_of([tool]):
+def _source_of(tool: Tool, read: Callable[[Path | ListedServer], _Source], *, wants_file: bool) -> _Source:
+    """A server's tool is read from the server's script only to be compared with a .py file."""
+    served = functions_of([tool])
+    sources = [read(path) for path in _files_that_may_hold(tool)] if wants_file or not served else []
+    for source in sources:
+        if tool.name in source.tools:
+            return source
+    if served:
         return read(served[0].server)
-    sources = [read(path) for path in _files_that_may_hold(tool)]
-    holding = [source for source in sources if tool.name in source.tools]
-    return (holding or sources or [_Source({})])[0]
+    return sources[0] if sources else _Source({})
 
 
 def _files_that_may_hold(tool: Tool) -> Iterator[Path]:
     if tool.source_path:
         yield tool.source_path
+    elif served := functions_of([tool]):
+        yield from (path for path in served[0].server.address.scripts.values() if path.suffix == ".py")
     elif tool.arguments_model and inspect.isfunction(function := underlying(tool.body)):
         yield Path(function.__code__.co_filename)
     elif tool.function:  # A framework's object does not know its file, but the module there has it by name.

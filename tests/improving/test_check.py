@@ -69,7 +69,7 @@ BY_VALUE = "scorer=lambda attempt: attempt.task.target in attempt.calls[0].argum
 BY_CALL = "scorer=cn.scorers.expected_calls, mode='first_reply'"
 
 
-def check_files(old, new, *, offered="spin", target="n * 60", options=BY_VALUE, models=(spinner,)):
+def check_files(old, new, *, offered="spin", target="n * 60", options=BY_VALUE, models=(spinner,), **others):
     header = "from typing import Annotated, Literal\n"
     Path("units.py").write_text(header + 'Time = Annotated[int, "In minutes."]\n')
     Path("before.py").write_text(header + old)
@@ -78,7 +78,7 @@ def check_files(old, new, *, offered="spin", target="n * 60", options=BY_VALUE, 
         f"import corral_nb as cn\nfrom lab_tools import *\nsuite = cn.Suite('s', tools=[{offered}], {options},\n"
         f"    tasks=[cn.Task(n, f'Spin {{n}} hours', target={target}) for n in range(2, 6)])\n"
     )
-    return check(cn.load_suite("lab.py"), "before.py", models, path=None)
+    return check(cn.load_suite("lab.py"), "before.py", models, path=None, **others)
 
 
 SPIN = 'def spin(time: int):\n    "Run, for a time in minutes."\n'
@@ -90,6 +90,9 @@ LANGCHAIN = 'from langchain_core.tools import tool\n@tool(parse_docstring=True)\
 AGENT = {"options": "scorer=cn.scorers.contains", "target": "'minutes'"}
 BY_NAME = {"options": "scorer=lambda attempt: 'span' in attempt.calls[0].arguments, mode='first_reply'"}
 CALLS = {"options": BY_CALL, "target": "f'spin({n * 60})'"}
+GO = SPIN.replace("spin(time", "go(span")
+ARGS = 'def spin(time: int):\n    """Run.\n\n    Args:\n        time: In minutes.\n    """\n'
+RENAMED = {"options": BY_CALL, "target": "f'go(span={n * 60})'", "rename": ["spin=go", "spin.time=span"]}
 EDITS = {
     "a default": (DEFAULT, DEFAULT.replace("minutes", "m"), {}, 1, "default"),
     "a type": (CHOICE, CHOICE.replace('Literal["minutes"]', "str"), {}, 1, "one of"),
@@ -103,6 +106,8 @@ EDITS = {
     "a new tool that draws calls": (SPIN, SPIN + OTHER, {"offered": "other, spin", **CALLS}, 1, "+## other(x)"),
     "a tool outside the suite": (SPIN + OTHER, SPIN + OTHER.replace("Other", "More"), {}, 3, "does not offer"),
     "a default that the code uses": (DEFAULT, DEFAULT.replace("minutes", "m"), AGENT, 3, "may be too low"),
+    "a linked rename": (SPIN, GO, {"offered": "go", **RENAMED}, 0, "| 4 that use `go` | 1.00 | 1.00 |"),
+    "a harmful linked rename": (ARGS, GO.replace("minutes", "all"), {"offered": "go", "levels": ["brief"], **RENAMED}, 1, "-## spin(time)"),
     "a comment": (LANGCHAIN + OTHER, f"# Hello.\n{LANGCHAIN}{OTHER}", {"models": ()}, 0, "nothing changed"),
 }  # fmt: skip
 
@@ -111,6 +116,20 @@ EDITS = {
 def test_each_change_is_tested_or_named(old, new, options, status, words):
     text, got = check_files(old, new, **options)
     assert got == status and words in text, text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"rename": ["spun=go"]}, "names nothing"),
+        ({"rename": ["spin"]}, "OLD=NEW"),
+        ({"rename": ["spin=went"]}, "does not have"),
+        ({"rename": ["spin=go"], **AGENT}, "first_reply"),
+    ],
+)
+def test_a_rename_that_cannot_be_linked_is_refused(options, words):
+    with pytest.raises(ValueError, match=words):
+        check_files(SPIN, GO, offered="go", **options)
 
 
 def test_a_server_is_checked_against_its_earlier_config():
@@ -126,6 +145,8 @@ def test_a_server_is_checked_against_its_earlier_config():
     served = cn.Suite("s", tools=offered, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
     text, status = check(served, "was.json", [spinner], path=None)
     assert status == 1 and "other" not in text
+    Path("copy.py").write_text(f"# An edit that no model reads.\n{Path('now.py').read_text()}")
+    assert check(served, "copy.py")[1] == 0
 
 
 def test_copies_at_temperature_0_count_once():
