@@ -45,7 +45,8 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
         # A search that has anything to pay for is a new one, whose test would come after all those in the file.
         search = Search(open_study, documentation, bar, refusal=split.shortage(split.number_of(open_study.results)))
         try:
-            if versions := (rewrite(search, writer) if goal == "score" else shorten(search)):
+            versions = rewrite(search, writer) if goal == "score" else split.in_use(shorten(search), search)
+            if versions:
                 winner = documentation.variant(versions, name)
                 test = split.test(winner, search)
         except Unfinished as error:

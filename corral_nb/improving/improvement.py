@@ -94,8 +94,8 @@ class Improvement:
         if self.stopped_because:
             return "Keep, for now: it stopped before its end."
         if not self._test:
-            what = "no change helped" if self._split.margin is None else "no sentence could be spared"
-            return f"Keep: {what} on the open tasks."
+            what = "no change helped on the open tasks" if self._split.margin is None else "no sentence could be spared"
+            return f"Keep: {what}."
         if self._split.margin is None:
             if self.decision == "adopt":
                 return f"Adopt: the rewrite scores {number(self.difference)} higher on the sealed tasks."
@@ -124,7 +124,7 @@ class Improvement:
         if self.results.trials["score"].isna().any():
             yield f"{notes.unscored_note(self.results)} The decision counts them against the winner."
         if untested := [name for name in self._texts if not tasks_that_use(self._by_task, name)]:
-            yield f"No sealed task exercises {listed(untested)}, so the test says little of that change."
+            yield f"No sealed task uses {listed(untested)}, so the test says little of that change."
         if notes.model_labelled(self.results):
             yield "A model drafted these tasks from the documentation, so they cannot test a fact that it omits."
 

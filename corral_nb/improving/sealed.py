@@ -8,7 +8,8 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from corral_nb.improving.search import Search
+from corral_nb.improving.documentation import Versions
+from corral_nb.improving.search import Search, tasks_that_use, trials_by_task
 from corral_nb.results.formatting import counted
 from corral_nb.results.results import Results, read_results
 from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
@@ -95,6 +96,18 @@ class Split:
         own = _evidence(results)
         tests_in_order = list(dict.fromkeys([*earlier, own]))
         return tests_in_order.index(own) + 1
+
+    def in_use(self, shortened: Versions, search: Search) -> Versions:
+        """Less the tools that no sealed task uses, where any deletion would pass. The test reuses these trials."""
+        if not shortened:
+            return {}
+        results = search.run_study(self.study_of(self.sealed), "the sealed start", None)
+        trials = trials_by_task(results, self._study.suite, self.sealed)
+        unused = [name for name in shortened if not tasks_that_use(trials, name)]
+        for name in unused:
+            search.undo(name)
+            search.note(name, "All of its deletions", "no sealed task uses it")
+        return {name: tool for name, tool in shortened.items() if name not in unused}
 
     def test(self, winner: Variant, search: Search) -> SealedTest:
         study = self.study_of(self.sealed, winner)

@@ -102,10 +102,10 @@ class Search:
         figures = {"gain": math.nan, "tasks": 0} if gains is None else {"gain": gains.mean(), "tasks": len(gains)}
         self.log.append({"tool": tool, "change": change, **figures, "outcome": outcome})
 
-    def undo(self) -> None:
-        """Note that the changes kept so far failed together."""
+    def undo(self, tool: str | None = None) -> None:
+        """Note that the changes kept so far, of one tool or of all, are given up."""
         for row in self.log:
-            if row["outcome"] == "kept":
+            if row["outcome"] == "kept" and tool in (None, row["tool"]):
                 row["outcome"] = "undone"
 
 

@@ -390,6 +390,18 @@ def test_a_sentence_that_another_tools_tasks_need_stays():
     )
 
 
+def test_a_tool_that_no_sealed_task_uses_is_not_shortened():
+    def agent(request):
+        return call("wait") if "Wait" in request["messages"][-1]["content"] else Agent()(request)
+
+    waits = [cn.Task(n, f"Wait {n}.", target="wait()") for n in range(8)]
+    tasks = hours(30) + [task for task in waits if not is_sealed(task)]
+    tools = [described("spin", f"{RULE} It hums.", time={}), described("wait", "Wait. It hums.")]
+    found = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.3)
+    assert found.decision == "adopt" and list(found.variant.replace) == ["spin"]
+    assert list(found.tried.query("tool == 'wait'")["outcome"]) == ["undone", "no sealed task uses it"]
+
+
 def test_nothing_is_deleted_where_every_trial_fails():
     found = improve(make_study(Agent(), [described("spin", FILLER, time={})], levels="full"), goal="tokens", margin=0.3)
     assert found.decision == "keep" and found.tried.empty
