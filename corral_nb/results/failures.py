@@ -14,8 +14,9 @@ from corral_nb.store.records import Condition
 def kinds_of_failure(trials: pd.DataFrame, errors: pd.Series) -> list[list[str]]:
     """For each trial, what went wrong, with the first cause first. `errors` has the kinds of the agent's errors."""
     kinds = []
-    for status, score, calls, agents in zip(trials["status"], trials["score"], trials["calls"], errors, strict=True):
-        found = agents.split()
+    columns = [column.tolist() for column in (trials["status"], trials["score"], trials["calls"], errors)]
+    for status, score, calls, own_errors in zip(*columns, strict=True):
+        found = own_errors.split()
         if status == "max_steps":  # Running out of steps is often the result of the errors before it.
             found.append(status)
         elif status != "ok":
@@ -31,8 +32,8 @@ def count_failures(
 ) -> pd.DataFrame:
     blamed = {condition: Counter[str]() for condition in conditions}
     times = {condition: Counter[str]() for condition in conditions}
-    of_trials = trials[CONDITION].itertuples(index=False, name=None)
-    for condition, first, kinds in zip(of_trials, first_causes, kinds_of_failure(trials, errors), strict=True):
+    of_trials = zip(*(trials[name].tolist() for name in CONDITION), strict=True)
+    for condition, first, kinds in zip(of_trials, first_causes.tolist(), kinds_of_failure(trials, errors), strict=True):
         blamed[condition][first] += 1
         times[condition].update([first, *kinds[1:]] if first else kinds)
     rows = [

@@ -51,9 +51,10 @@ def _pools(grid: Grid, pool: Sequence[str], tasks: Any) -> dict[Condition, list[
         return {condition: [condition] for condition in grid.conditions}
     pooled = dict.fromkeys(pool, POOLED)
     run = [condition for condition in grid.conditions if grid.finished[condition][tasks].any()]
+    lines = dict.fromkeys(condition._replace(level="") for condition in run)
     pools = {}
     for labels in dict.fromkeys(condition._replace(**pooled) for condition in run):
-        at_this_level = dict.fromkeys(condition._replace(level=labels.level) for condition in run)
+        at_this_level = [line._replace(level=labels.level) for line in lines]
         pools[labels] = [condition for condition in at_this_level if condition._replace(**pooled) == labels]
     return pools
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import corral_nb as cn
+from corral_nb.results.summary import summarize
 
 LEVELS = [level.value for level in cn.ToolVerbosity]
 DESIGNS = [(10, 1), (10, 10), (20, 3), (20, "1-10"), (50, 1), (50, 3), (50, 10)]
@@ -22,7 +23,7 @@ def simulate(rng, tasks, repeats, means, correlation, studies=1):
     """Level i has the mean means[i]. On a third of the tasks its difficulty is its own, so effects vary by task."""
     shape, top = (studies, len(means), tasks), max(means)
     size = 1 / correlation - 1
-    shared, own = (rng.beta(top * size, (1 - top) * size, each) for each in ((studies, 1, tasks), shape))
+    shared, own = (rng.beta(top * size, (1 - top) * size, dimensions) for dimensions in ((studies, 1, tasks), shape))
     chance = np.where(rng.random(shape) < 1 / 3, own, shared) * (np.array(means) / top)[:, None]
     counts = rng.integers(1, 11, shape) if repeats == "1-10" else np.full(shape, repeats)
     study, level, task = (np.repeat(index.ravel(), counts.ravel()) for index in np.indices(shape))
@@ -38,8 +39,8 @@ def coverage(rng, tasks, repeats, mean, correlation, studies):
 
 def found(rng, tasks, repeats, means, correlation, studies):
     """The share of studies with a finding. Holm's adjustment spans a frame, so each study has its own."""
-    each = (simulate(rng, tasks, repeats, means, correlation).compare("minimal") for _ in range(studies))
-    return np.mean([(compared["p_adjusted"] < 0.05).any() for compared in each])
+    tables = (simulate(rng, tasks, repeats, means, correlation).compare("minimal") for _ in range(studies))
+    return np.mean([(compared["p_adjusted"] < 0.05).any() for compared in tables])
 
 
 def wrongly_recommended(rng, tasks, repeats, mean, correlation, studies):
@@ -94,13 +95,30 @@ def tokens_covered(rng, tasks, repeats, scenario, studies):
     return _covered(results.compare("minimal", metric="tokens"), truth)
 
 
+def pooled_mean_covered(rng, tasks, repeats, mean, correlation, studies):
+    """A point of the pooled curve. Three models reach half, 0.8 and all of each task's chance."""
+    size, skills = 1 / correlation - 1, np.array([0.5, 0.8, 1])
+    chance = rng.beta(mean * size, (1 - mean) * size, (studies, tasks))
+    study, model, task, _ = (index.ravel() for index in np.indices((studies, 3, tasks, repeats)))
+    score = rng.random(len(study)) < chance[study, task] * skills[model]
+    results = cn.Results(pd.DataFrame({"model": model, "level": study, "task": task, "score": score}))
+    return _covered(summarize(results.grid, strict=False, pool=["model"]), mean * skills.mean())
+
+
+def pooled_curve(studies):
+    rng = np.random.default_rng(0)
+    cases = product([10, 20, 50], [1, 3], SCENARIOS)
+    worst = min(pooled_mean_covered(rng, tasks, repeats, *scenario, studies) for tasks, repeats, scenario in cases)
+    print(f"A pooled curve's mean is covered in at least {worst:.1%}.")
+
+
 def comparisons(studies):
     rng = np.random.default_rng(0)
     print("| Tasks x repeats | Mean covered | Difference covered | False finding | Wrong recommendation |")
     for design in DESIGNS:
-        covered = np.min([coverage(rng, *design, *each, studies) for each in SCENARIOS], axis=0)
+        covered = np.min([coverage(rng, *design, *scenario, studies) for scenario in SCENARIOS], axis=0)
         false = np.mean([found(rng, *design, [mean] * 9, rho, studies // 4) for mean, rho in SCENARIOS])
-        wrong = max(wrongly_recommended(rng, *design, *each, studies) for each in SCENARIOS)
+        wrong = max(wrongly_recommended(rng, *design, *scenario, studies) for scenario in SCENARIOS)
         print(
             f"| {design[0]} x {design[1]} | {covered[0]:.1%} | {covered[1]:.1%} | {false:.1%} | {wrong:.1%} |",
             flush=True,
@@ -115,12 +133,12 @@ def questions(studies):
     rng = np.random.default_rng(0)
     print("| Tasks x repeats | Pooled | Interaction | Tokens | Tokens, with rare runaways |")
     for design in product([10, 20, 50], [1, 3]):
-        covered = np.min([across_models(rng, *design, *each, studies) for each in SCENARIOS], axis=0)
-        tokens = min(tokens_covered(rng, *design, each, studies) for each in TOKEN_SCENARIOS)
+        covered = np.min([across_models(rng, *design, *scenario, studies) for scenario in SCENARIOS], axis=0)
+        tokens = min(tokens_covered(rng, *design, scenario, studies) for scenario in TOKEN_SCENARIOS)
         figures = [*covered, tokens, tokens_covered(rng, *design, "runaway", studies)]
-        print(f"| {design[0]} x {design[1]} | {' | '.join(f'{each:.1%}' for each in figures)} |", flush=True)
+        print(f"| {design[0]} x {design[1]} | {' | '.join(f'{share:.1%}' for share in figures)} |", flush=True)
 
 
 if __name__ == "__main__":
-    for table in (questions, comparisons):
+    for table in (questions, comparisons, pooled_curve):
         table(int(sys.argv[1]) if sys.argv[1:] else 1000)
