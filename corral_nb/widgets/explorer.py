@@ -13,11 +13,12 @@ from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import TaskRecord
 from corral_nb.widgets.comparison import Side, comparison
 from corral_nb.widgets.markup import render
-from corral_nb.widgets.task_grid import TaskGrid, first_causes
+from corral_nb.widgets.task_grid import TaskGrid
 from corral_nb.widgets.view import View
 
 ROWS_IN_SIGHT = 16
 SPARE_ROWS = 16  # Sent above and below those in sight.
+MOST_FAILURES_READ_AT_ONCE = 2000  # Telling their kinds reads their transcripts. Past this, it waits to be asked.
 
 
 class Explorer(View):
@@ -27,7 +28,7 @@ class Explorer(View):
         self._polls = polls
         self._picked: dict[str, Any] = {}
         self._search = ""
-        self._only_differing = self._shows_all_columns = False
+        self._only_differing = self._shows_all_columns = self._wants_causes = False
         self._outcome = ""  # A status, a kind of failure, or "unscored".
         self._pair: list[str] = []  # Two columns that were chosen. They hold while one moves from task to task.
         self._top = 0  # The first row in sight.
@@ -83,7 +84,6 @@ class Explorer(View):
             "format": list(dict.fromkeys(condition.format for condition in results.conditions)),
             "repeat": results.trials["repeat"].drop_duplicates().sort_values().tolist(),
         }
-        self._causes = first_causes(results)
         self._picked = {name: value for name, value in self._picked.items() if value in self._options[name]}
         self._make_grid()
 
@@ -118,7 +118,10 @@ class Explorer(View):
         self._choose_rows()
 
     def _set_outcome(self, outcome: str) -> None:
-        self._outcome, self._top, self._clicked = outcome, 0, None
+        if outcome == "find kinds" or outcome in self._outcomes["Kind of failure"]:
+            self._wants_causes = True  # For good, so that the filter outlasts the growth of a run.
+        self._outcome = "" if outcome == "find kinds" else outcome
+        self._top, self._clicked = 0, None
         self._choose_rows()
 
     def _set_pair(self, names: list[str]) -> None:
@@ -129,8 +132,10 @@ class Explorer(View):
         grid = self._grid
         self._compared = sorted(grid.columns.index(name) for name in self._pair or grid.columns)
         self._differs = grid.differs(self._compared)
-        self._in_compared = np.isin(grid.column_of_trial, self._compared)
-        self._sought = self._in_compared & self._ended_in(self._outcome) if self._outcome else self._in_compared
+        in_compared = np.isin(grid.column_of_trial, self._compared)
+        trials = grid.trials[["status", "score"]].assign(cause=self._causes())
+        self._outcomes = _count_outcomes(trials[in_compared])
+        self._sought = in_compared & _ended_in(trials, self._outcome) if self._outcome else in_compared
         self._sought_cells = grid.add_up(self._sought) > 0
         kept = np.ones_like(grid.has_run)
         if self.results.stopped_early and not self.results.interim:  # The other tasks will never run.
@@ -145,22 +150,12 @@ class Explorer(View):
         self._rows = np.flatnonzero(kept)
         self._select()
 
-    def _ended_in(self, outcome: str) -> np.ndarray:
-        trials = self._grid.trials
-        if outcome == "unscored":
-            return trials["score"].isna().to_numpy()
-        return ((trials["status"] == outcome) | (self._causes[trials.index] == outcome)).to_numpy(bool)
+    @property
+    def _has_causes(self) -> bool:
+        return self._wants_causes or (self.results.trials["score"] != 1).sum() <= MOST_FAILURES_READ_AT_ONCE
 
-    def _count_outcomes(self) -> dict[str, dict[str, int]]:
-        """What the menu offers, under its two headings. A status that is also a kind of failure stands once."""
-        trials = self._grid.trials[self._in_compared]
-        statuses = trials["status"].value_counts().to_dict()
-        kinds = self._causes[trials.index].value_counts().drop(["", *statuses], errors="ignore").to_dict()
-        if unscored := int(trials["score"].isna().sum()):
-            statuses["unscored"] = unscored
-        if self._outcome and self._outcome not in statuses:
-            kinds.setdefault(self._outcome, 0)
-        return {"Status": statuses, "Kind of failure": kinds}
+    def _causes(self) -> Any:
+        return self.results.first_causes.loc[self._grid.trials.index] if self._has_causes else ""
 
     def _searched_text(self, task: tuple[str, str]) -> str:
         messages = self._tasks[task].messages if task in self._tasks else []
@@ -262,7 +257,8 @@ class Explorer(View):
             search=self._search,
             only_differing=self._only_differing,
             outcome=self._outcome,
-            outcomes=self._count_outcomes(),
+            outcomes=self._outcomes,
+            has_causes=self._has_causes,
             held_pair=self._pair,
             sought_cells=self._sought_cells,
             grid=grid,
@@ -283,6 +279,21 @@ class Explorer(View):
     def still_html(self) -> str:
         selected = int(np.searchsorted(self._rows, self._row)) if self._sides else 0
         return self._render("still/explorer", selected - selected % ROWS_IN_SIGHT, ROWS_IN_SIGHT)
+
+
+def _ended_in(trials: pd.DataFrame, outcome: str) -> np.ndarray:
+    if outcome == "unscored":
+        return trials["score"].isna().to_numpy()
+    return ((trials["status"] == outcome) | (trials["cause"] == outcome)).to_numpy(bool)
+
+
+def _count_outcomes(trials: pd.DataFrame) -> dict[str, dict[Any, int]]:
+    """What the menu offers, under its two headings. A status that is also a kind of failure stands once."""
+    statuses = trials["status"].value_counts().to_dict()
+    kinds = trials["cause"].value_counts().drop(["", *statuses], errors="ignore").to_dict()
+    if unscored := int(trials["score"].isna().sum()):
+        statuses["unscored"] = unscored
+    return {"Status": statuses, "Kind of failure": kinds}
 
 
 def _nearest(columns: list[int], column: int) -> int:

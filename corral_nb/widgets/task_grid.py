@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.reporting import variants
-from corral_nb.results.failures import kinds_of_failure
 from corral_nb.results.frame import TASK
 from corral_nb.results.results import Results
 from corral_nb.store.records import Condition
@@ -35,19 +34,6 @@ class Cell:
         if self.score == 0:
             return "cut" if self.cut_short else "failed"
         return "passed" if self.score == 1 else "partial"
-
-
-def first_causes(results: Results) -> pd.Series:
-    """For each trial, the kind of failure that `results.failures()` counts it under. Empty if it passed."""
-    trials = results.trials
-    signs = trials[["status"]].assign(
-        score=trials["score"] == 1, calls=trials["calls"] != 0, errors=results.details["errors"]
-    )
-    group_of_trial = signs.groupby(list(signs), sort=False, dropna=False).ngroup()
-    distinct = signs[~group_of_trial.duplicated()]  # A handful, however many trials there are.
-    kinds = kinds_of_failure(distinct, distinct["errors"])
-    causes = ["" if passed else found[0] for passed, found in zip(distinct["score"], kinds, strict=True)]
-    return pd.Series(np.array(causes, object)[group_of_trial.to_numpy(int)], trials.index)
 
 
 def _findings_first(results: Results) -> tuple[list[str], int]:
@@ -93,7 +79,8 @@ class TaskGrid:
         self._sizes, scored = self.add_up(np.ones(len(scores))), self.add_up(scores.notna())
         self._means = self.add_up(scores.fillna(0)) / np.where(scored, scored, np.nan)
         self._cut_short = self.add_up(self.trials["status"].isin(CUT_SHORT))
-        self.has_run, self.has_cut_short = self._sizes.any(axis=1), self._cut_short.any()
+        self.has_run = self._sizes.sum(axis=1) > 0
+        self.has_cut_short = self._cut_short.any()
 
     def add_up(self, of_trials: Any) -> np.ndarray:
         """From a number for each trial to their sum in each cell."""

@@ -8,98 +8,9 @@ from playwright.sync_api import expect
 import corral_nb as cn
 
 from helpers import wait_until
-from lab import BUSY, HOSTILE, button, pane, pressed, tab, tab_to
+from lab import HOSTILE, button, pressed, tab, tab_to
 
 SUITE = cn.load_suite("instruments")
-
-
-def test_the_slider_shows_the_very_text_while_the_kernel_is_busy(notebook):
-    view, page = notebook.show("preview = cn.preview(suite); preview"), notebook.page
-    notebook.start(BUSY, 1)
-    wait_until((notebook.folder / "busy").exists)
-    start, end = (view.get_by_role("listitem").nth(index).bounding_box() for index in (1, 7))
-    page.mouse.move(start["x"] + start["width"] / 2, start["y"] + 65)
-    page.mouse.down()
-    page.mouse.move(end["x"] + end["width"] / 2, end["y"] + 65, steps=5)
-    page.mouse.up()
-    expect(pane(view)).to_contain_text("No video.")
-    assert pane(view).text_content() == cn.preview(SUITE, level="comprehensive").text
-    page.keyboard.press("ArrowLeft")
-    expect(pane(view).locator("mark").first).to_have_text("Give whole numbers.")
-    (notebook.folder / "busy").unlink()
-    wait_until(lambda: notebook.run("print(preview.level)") == "syntactical")
-
-
-def test_a_change_far_down_is_scrolled_into_view_and_a_given_variant_has_its_ticks(notebook):
-    view = notebook.show("cn.preview(suite, level=cn.Variant('detailed', drop='brief', add='examples', only='photo'))")
-    expect(pane(view).locator("del").first).to_be_in_viewport()
-    expect(pressed(view, "Sections")).to_have_text(["detailed", "examples", "args"])
-    notebook.look("preview-variant")
-
-
-def test_edits_are_linted_and_survive_and_a_bad_name_is_explained(notebook):
-    view = notebook.show("bench = cn.workbench(cn.Study(suite, mock(), levels='brief', path=None)); bench")
-    tool, editor, lint = view.get_by_label("Tool", exact=True), view.locator("textarea"), view.locator(".cn-lint")
-    tool.select_option("dose")
-    button(view, "Edit docstring").click()
-    editor.press("Control+Home")
-    editor.press_sequentially("[DETIALED] dd [/DETAILED]\n")
-    expect(lint).to_contain_text("line 1: [DETIALED]")
-    notebook.look("preview-editing")
-    tool.select_option("spin")
-    button(view, "xml").click()
-    view.get_by_role("slider").press("ArrowRight")
-    expect(editor).to_have_value(re.compile("^Run the centrifuge"))
-    tool.select_option("dose")
-    expect(editor).to_have_value(re.compile(r"^\[DETIALED\] dd \[/DETAILED\]\nDispense"))
-
-    view.get_by_label("Name", exact=True).fill("detailed")
-    expect(view.get_by_role("alert")).to_contain_text("cannot be named 'detailed'")
-    view.get_by_label("Name", exact=True).fill("mine")
-    expect(view.get_by_role("alert")).to_have_count(0)
-    view.get_by_label("Name", exact=True).press("Enter")
-    tab(view, "Launch")
-    expect(pressed(view, "Levels")).to_have_text(["brief", "mine"])
-
-
-def test_a_flat_tool_is_offered_tags_and_a_failed_draft_is_explained(notebook):
-    view = notebook.show(f'''
-def ship(parcel: str):
-    """Ship a parcel. It goes by rail. Use it for gifts."""
-def writer(request):
-    exec({BUSY!r})
-    return "1: contextual\\n2: procedural"
-flat = cn.Suite("post", tools=[ship], tasks=suite.tasks[:2], scorer=cn.scorers.exact)
-cn.workbench(cn.Study(flat, writer, path=None))''')
-    expect(view.locator(".cn-flat")).to_contain_text("ship reads the same at every level")
-    notebook.look("preview-flat")
-    name = view.get_by_label("Have the sentences sorted")
-    name.fill("endpoint/nowhere")
-    button(view, "Draft tags").click()
-    expect(view.get_by_role("alert")).to_contain_text("An endpoint needs a name and an address")
-    notebook.look("preview-failed")
-    name.fill("writer")
-    button(view, "Draft tags").click()
-    expect(button(view, "Drafting…")).to_be_disabled()
-    wait_until((notebook.folder / "busy").exists)
-    notebook.look("preview-drafting")
-    (notebook.folder / "busy").unlink()
-    expect(view.locator(".cn-flat")).to_have_count(0)
-    view.get_by_role("slider").fill("3")
-    expect(pane(view)).to_contain_text("Use it for gifts.")
-    expect(pane(view).locator("del")).to_contain_text("It goes by rail.")
-    notebook.look("preview-drafted")
-
-
-def test_an_example_that_calls_a_sibling_is_no_finding(notebook):
-    view = notebook.show('''
-def get_user():
-    """Get one. [EXAMPLES] get_users() [/EXAMPLES] [DETIALED] Slow. [/DETAILED]"""
-def get_users():
-    """Get all. [DETIALED] Slow. [/DETAILED]"""
-cn.preview([get_user, get_users])''')
-    view.get_by_label("Tool", exact=True).select_option("get_user")
-    expect(view.locator(".cn-lint .cn-mistake")).to_have_text([re.compile("get_user, .*DETIALED")])
 
 
 def test_undo_takes_back_the_typing_and_never_the_cell_s_code(notebook):

@@ -80,6 +80,13 @@ def test_the_menu_of_outcomes_counts_as_failures_does_and_leaves_those_trials():
     assert explorer.trials["status"].tolist() == ["provider_error"]
 
 
+def test_the_kinds_of_very_many_failures_are_listed_when_asked_for():
+    explorer = cn.explorer(frame({"brief": [0] * 2001}, calls=0))
+    assert "no_call" not in text_of(explorer)
+    explorer.act("outcome", "find kinds")
+    assert "no_call · 2,001 trials" in text_of(explorer) and len(explorer.trials) == 2001
+
+
 def test_tasks_that_have_not_run_are_not_counted_as_alike():
     run = make_study(cn.Model(Scripted(), price=(1e6, 0)), make_suite(5), max_cost=1, concurrency=1).start()
     assert "1 of the 5 tasks have run so far" in text_of(cn.explorer(run.wait()))
@@ -108,7 +115,7 @@ def test_an_earlier_plan_can_be_picked_and_a_file_that_grows_is_read_again():
     explorer.act("plan", "1")
     assert set(explorer.trials["level"]) == {"minimal"}
 
-    capped = make_study(cn.Model(Scripted(), price=(1e6, 0)), max_cost=1, path="t.db")
+    capped = make_study(cn.Model(Scripted(), price=(1e6, 0), reuse=True), max_cost=1, path="t.db")
     capped.start().wait()
     explorer = cn.explorer("t.db")
     assert len(explorer.trials) == 1 and "data-poll" in explorer.screen.html
