@@ -101,6 +101,11 @@ def test_a_call_that_wedges_the_server_times_out_and_the_server_is_ended(monkeyp
     assert_all_end()
 
 
+def test_a_call_that_waits_behind_other_trials_calls_is_not_the_agents_timeout():
+    trials, model = run(pears("slow"), call("slow"), tasks=6, timeout=1.5, concurrency=6)
+    assert trials.errors.sum() == 0 and observations(model) == ["42"] * 6
+
+
 def test_a_tool_that_may_write_is_refused_before_any_request():
     tools, model = pears(allow="count"), Scripted()
     with pytest.raises(ValueError, match=r"not marked read-only: append\."):
