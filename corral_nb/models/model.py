@@ -32,7 +32,7 @@ from corral_nb.tools.signature import describe
 
 LOCAL_MAX_TOKENS = 512
 LONGEST_MESSAGE = 700
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict")
+_REPLY_LIMITS = {"max_tokens", "max_completion_tokens", "num_predict"}
 _SET_BY_STUDY = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
 
 
@@ -182,13 +182,25 @@ class Model:
 
         `draw` takes the place of a fixed seed, which would make all repeats one reply.
         """
-        body = {**request, **self.parameters}
-        if "seed" in self.parameters:
+        body = self._with_parameters(request)
+        if "seed" in body:
             body["seed"] = draw
         completion = await self._send(body, timeout)
         if self.backend.may_drop_text:
             await self._prompt_check.check(body, completion, lambda longer: self._send(longer, timeout))
         return completion
+
+    def _with_parameters(self, request: dict[str, Any]) -> dict[str, Any]:
+        """A user's own agent may send parameters. They win over our defaults, and lose to what the model was given."""
+        chosen = set(self._given) if isinstance(self.temperature, _Default) else {*self._given, "temperature"}
+        if chosen & _REPLY_LIMITS:
+            chosen |= _REPLY_LIMITS
+        body = {name: value for name, value in request.items() if name not in chosen}
+        has_limit = bool(body.keys() & _REPLY_LIMITS)
+        for name, value in self.parameters.items():
+            if not (has_limit and name in _REPLY_LIMITS):
+                body.setdefault(name, value)
+        return body
 
     async def _send(self, body: dict[str, Any], timeout: float) -> Completion:
         started = time.monotonic()
@@ -208,7 +220,7 @@ class Model:
         """Raise ProviderFault if the reply was cut off, and not by the user's own limit. That is no score."""
         if not completion.cut_off:
             return
-        limit = next((self._given[name] for name in _REPLY_LIMITS if self._given.get(name)), None)
+        limit = min((self._given[name] for name in _REPLY_LIMITS if self._given.get(name)), default=None)
         # A server may count a few tokens fewer than it was allowed.
         if limit is None or completion.output_tokens < 0.9 * limit:
             raise ProviderFault(

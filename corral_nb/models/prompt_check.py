@@ -65,7 +65,7 @@ class PromptCheck:
         if reply.message.keys() & {"tool_calls", "malformed_call"}:
             self._reads_tools = True
         may_lack_tools = False
-        if body.get("tools") and not self._reads_tools:
+        if _offers_functions(body) and not self._reads_tools:
             may_lack_tools = is_stuck or tokens < _tokens_with_brief_tools(body)
 
         # A cut hides a change to the tools as well, so it is tested for first.
@@ -97,6 +97,11 @@ class PromptCheck:
 def _is_usual_window(tokens: float) -> bool:
     """Windows are round numbers, and some servers keep one token free."""
     return any(size in (256, 512) or size % 1024 == 0 or size % 1000 == 0 for size in (tokens, tokens + 1))
+
+
+def _offers_functions(body: Body) -> bool:
+    """A user's own agent may send other kinds of tools, or forbid calls, and then a server may leave the tools out."""
+    return bool(body.get("tools")) and "function" in body["tools"][0] and body.get("tool_choice") != "none"
 
 
 def _opens_a_prompt_format(body: Body) -> bool:
@@ -141,5 +146,5 @@ def _with_longer_message(body: Body, index: int) -> Body:
 def _with_longer_tool(body: Body) -> Body:
     body = copy.deepcopy(body)
     tool = body["tools"][0]["function"]
-    tool["description"] = _MORE_WORDS + tool.get("description", "")
+    tool["description"] = _MORE_WORDS + (tool.get("description") or "")
     return body

@@ -55,5 +55,7 @@ def _with_items(tool: dict[str, Any]) -> dict[str, Any]:
         is_array = "array" in types if isinstance(types, list) else types == "array"
         return {**schema, "items": {}} if is_array and "items" not in schema else schema
 
-    function = tool["function"]
+    function = tool.get("function", {})
+    if "parameters" not in function:
+        return tool
     return {**tool, "function": {**function, "parameters": transform(function["parameters"], add_items)}}

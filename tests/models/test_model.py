@@ -141,6 +141,23 @@ def test_a_reply_that_comes_too_late_is_a_timeout_on_every_route(name, llm):
         submit(cn.Model(name, api_base=llm.url, api_key=SECRET).complete(REQUEST, draw=0, timeout=0.2)).result()
 
 
+@pytest.mark.parametrize("route", ["endpoint", "openai"])
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {"temperature": 0.2, "max_completion_tokens": 9}),
+        ({"temperature": 1, "max_tokens": 50}, {"temperature": 1, "max_tokens": 50}),
+        ({"temperature": None}, {"max_completion_tokens": 9}),
+    ],
+)
+def test_a_requests_own_parameters_win_over_defaults_and_lose_to_the_users(route, given, expected, llm):
+    passed_on = {"response_format": {"type": "json_object"}, "stop": ["END"]}
+    request = {**REQUEST, "temperature": 0.2, "max_completion_tokens": 9, **passed_on}
+    model = cn.Model(f"{route}/mock", api_base=llm.url, api_key=SECRET, **given)
+    submit(model.complete(request, draw=0, timeout=60)).result()
+    assert llm.requests == [{"model": "mock", **REQUEST, **passed_on, **expected}]
+
+
 def test_cached_input_has_its_own_price():
     model = cn.Model(str, price=(2, 8, 0.5))
     assert model.cost(3e6, 1e6, cached_tokens=2e6) == 2 + 8 + 1
