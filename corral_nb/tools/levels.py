@@ -264,4 +264,9 @@ Level = str | Variant
 
 
 def as_variant(level: Level) -> Variant:
-    return level if isinstance(level, Variant) else Variant(level)
+    return level if isinstance(level, Variant) else _plain_variant(ToolVerbosity(level))
+
+
+@lru_cache(maxsize=64)
+def _plain_variant(level: ToolVerbosity) -> Variant:
+    return Variant(level)
