@@ -94,7 +94,7 @@ def check_replacement(tool: Tool, variant: Variant) -> None:
     if replacement is None:
         return
     if isinstance(replacement, str):  # A docstring need not list every argument.
-        theirs, missing = as_shown(tool, variant).doc.entries.keys() - {*tool.doc.entries, "args", "kwargs"}, set()
+        theirs, missing = as_shown(tool, variant).doc.entries.keys() - {*tool.doc.entries, "args", "kwargs"}, set[str]()
     else:
         theirs = set(replacement["parameters"]["properties"])
         missing = tool.parameters["properties"].keys() - theirs if theirs else set()

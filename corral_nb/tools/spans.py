@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -105,4 +106,11 @@ def indent_after_first_line(text: Text) -> Text:
 
 
 def of_tool(name: str, text: Text) -> Text:
-    return concat(Span(span.text, name, *span[2:]) for span in text.spans)
+    """The text with each span labelled as this tool's, and neighbouring layout as one span."""
+    spans = []
+    for is_layout, run in itertools.groupby(text.spans, lambda span: span.section == LAYOUT):
+        if is_layout:
+            spans.append(Span("".join(span.text for span in run), name))
+        else:
+            spans += [span._replace(tool=name) for span in run]
+    return concat(spans)

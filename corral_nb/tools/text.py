@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from corral_nb.tools import spans
@@ -29,17 +30,24 @@ def render_text(schema: Schema) -> Text:
 
 def render_json(value: Any, indent: str = "") -> Text:
     """What `json.dumps(value, indent=2)` writes, with the spans of each `Text` in it."""
+    return spans.concat(_json_parts(value, indent))
+
+
+def _json_parts(value: Any, indent: str) -> Iterator[str | Span]:
     if isinstance(value, Text):
-        return spans.concat(['"', *(span._replace(text=_json(span.text)[1:-1]) for span in value.spans), '"'])
-    if not isinstance(value, dict | list) or not value:
-        return spans.concat([_json(value)])
-    inner = f"{indent}  "
-    if isinstance(value, list):
-        opener, closer, items = "[", "]", [spans.concat([inner, render_json(item, inner)]) for item in value]
+        yield '"'
+        yield from (span._replace(text=_json(span.text)[1:-1]) for span in value.spans)
+        yield '"'
+    elif isinstance(value, dict | list) and value:
+        before, closer = ("{", "}") if isinstance(value, dict) else ("[", "]")
+        keys = [f"{_json(str(key))}: " for key in value] if isinstance(value, dict) else [""] * len(value)
+        for key, item in zip(keys, value.values() if isinstance(value, dict) else value, strict=True):
+            yield f"{before}\n{indent}  {key}"
+            yield from _json_parts(item, f"{indent}  ")
+            before = ","
+        yield f"\n{indent}{closer}"
     else:
-        opener, closer = "{", "}"
-        items = [spans.concat([f"{inner}{_json(str(key))}: ", render_json(item, inner)]) for key, item in value.items()]
-    return spans.concat([f"{opener}\n", spans.join(",\n", items), f"\n{indent}{closer}"])
+        yield _json(value)
 
 
 def _argument_set(number: int, member: Schema) -> list[str]:
@@ -55,8 +63,7 @@ def _conditions(node: Schema) -> list[str]:
     return [f"They must also fit: {_json(found)}"] if found else []
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 _SHOWN_ELSEWHERE = {"description", "default", "type", "enum", "const", "anyOf", "oneOf", "$ref", "items", "prefixItems"}

@@ -15,6 +15,7 @@ from corral_nb.tools.spans import LAYOUT, NAME, Span, Text
 # Each gives a line's text and its end. JSON holds a description on one line, so it is broken after each \n too.
 _LINE = re.compile(r"(.*)(\n?)")
 _JSON_LINE = re.compile(r"((?:[^\\\n]|\\(?!n).?)*+)(\\n|\n|$)")
+_WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def split(text: Text, *, is_json: bool) -> Iterator[Line]:
     for span in text.spans:
         for part, line_end in (_JSON_LINE if is_json else _LINE).findall(span.text):
             if part:
-                line.append(span._replace(text=part))
+                line.append(Span(part, span.tool, span.section))
             if line_end:
                 yield _line(line or [span._replace(text="")], line_end, is_json)
                 line = []
@@ -53,8 +54,8 @@ def _line(spans: list[Span], line_end: str, is_json: bool) -> Line:
     return Line(
         text="".join(span.text for span in spans) + line_end,
         tool=spans[0].tool,
-        prose=json.loads(f'"{prose}"') if is_json else prose,
-        layout=tuple(word for span in spans if span.section == LAYOUT for word in re.findall(r"\w+", span.text)),
+        prose=json.loads(f'"{prose}"') if is_json and "\\" in prose else prose,
+        layout=tuple(word for span in spans if span.section == LAYOUT for word in _WORD.findall(span.text)),
         section=prose_spans[0].section.removeprefix("args_") if prose_spans else "",
         is_heading=any(span.section == NAME for span in spans),
     )
@@ -73,8 +74,11 @@ def mark_new(lines: Iterable[Line], before: Sequence[Line]) -> list[Line]:
 
 def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
     """`after`, with what it adds marked, and what it lacks put back as `removed`. Both have the same tools."""
-    old_layouts, new_layouts, merged = _layouts(before), _layouts(after), []
+    old_layouts, new_layouts, merged = _layouts(before), _layouts(after), list[Line]()
     for old, new in zip(_by_tool(before), _by_tool(after), strict=True):
+        if [line.text for line in old] == [line.text for line in new]:
+            merged += new
+            continue
         for kind, line in diffs.changes(old, new, key=_meaning):
             if kind != "removed":
                 is_added = (kind == "added" and line.prose) or _has_other_layout(line, old_layouts)

@@ -65,6 +65,8 @@ class Preview(View):
         self._start = start = as_variant(level)
         self._names = list(dict.fromkeys(tool.name for tool in (self._suite.all_tools if self._suite else offered)))
         self._draft = Draft.of(start, self._names)
+        self._plain_of = self._tool, self._format
+        self._plain_levels: dict[ToolVerbosity, tuple[spans.Text, list[lines.Line]]] = {}
         self._launcher = launcher
         self._writer = launcher.study.models[0].label if launcher else "local"
         self._added: dict[str, list[Variant]] = {}  # What was added to the study, under each name.
@@ -233,16 +235,25 @@ class Preview(View):
         # A server's text comes rendered, so its sections are not known.
         return [line if self._can_vary else dataclasses.replace(line, section="") for line in split]
 
+    def _plain(self, level: ToolVerbosity) -> tuple[spans.Text, list[lines.Line]]:
+        """A level without the draft. It is kept until the tool or the format changes."""
+        if self._plain_of != (self._tool, self._format):
+            self._plain_of, self._plain_levels = (self._tool, self._format), {}
+        if level not in self._plain_levels:
+            text = self._text(Variant(level))
+            self._plain_levels[level] = text, self._lines(text)
+        return self._plain_levels[level]
+
     def _stops(self) -> list[Stop]:
         stops: list[Stop] = []
         text_before, lines_before = None, None
         for level in LEVELS:
-            plain, variant = self._text(Variant(level)), self._draft.at(level)
+            (plain, plain_lines), variant = self._plain(level), self._draft.at(level)
             varied = self._text(variant) if variant.has_changes else plain
-            varied_lines = self._lines(varied)
+            varied_lines = plain_lines if varied == plain else self._lines(varied)
             shown = lines.mark_new(varied_lines, lines_before or varied_lines)
             if varied != plain:
-                shown = lines.compare(self._lines(plain), shown)
+                shown = lines.compare(plain_lines, shown)
             pressed = {section: self._is_pressed(section, level) for section in (*SECTIONS, "args")}
             is_same = varied == text_before
             stops.append(Stop(level, count_text(plain), is_same, variant, count_text(varied), shown, pressed))
