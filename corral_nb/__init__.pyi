@@ -23,6 +23,7 @@ from .suites.suite import Suite as Suite
 from .suites.task import Attempt as Attempt
 from .suites.task import Call as Call
 from .suites.task import Task as Task
+from .tools.export import export as export
 from .tools.levels import ToolVerbosity as ToolVerbosity
 from .tools.levels import Variant as Variant
 from .tools.lint import lint as lint

@@ -74,11 +74,11 @@ def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Leve
 
 async def run_trial(job: Job, conversation: Conversation, consult: Consult) -> Trial:
     trial = Trial()
-    async with _session(job, trial) as session:
+    async with trial_session(job, trial) as session:
         await session.open()
         await _converse(job, conversation, session, trial)
         conversation.end()
-        await _score(job, session, trial, consult, conversation.ids)
+        await score_trial(job, session, trial, consult, conversation.ids)
     return trial
 
 
@@ -87,15 +87,16 @@ async def score_again(job: Job, trial: Trial, consult: Consult) -> Trial:
     trial = dataclasses.replace(trial, score=math.nan, reason=None)
     if trial.status == "scorer_error":
         trial.status, trial.error = "ok" if trial.ended else "max_steps", None
-    async with _session(job, trial) as session:
-        await _score(job, session, trial, consult, Ids())
+    async with trial_session(job, trial) as session:
+        await score_trial(job, session, trial, consult, Ids())
     return trial
 
 
 @contextlib.asynccontextmanager
-async def _session(job: Job, trial: Trial) -> AsyncIterator[Session]:
+async def trial_session(job: Job, trial: Trial) -> AsyncIterator[Session]:
     """A fault that is not the agent's leaves the trial without a score."""
-    session, cancelled = Session(job.suite, job.task, job.tools, job.timeout), False
+    session = Session(job.suite, job.task, job.tools, job.timeout, executes_tools=job.agent is None)
+    cancelled = False
     try:
         yield session
     except ProviderFault as error:
@@ -139,10 +140,10 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
         if completion.status != "ok":
             trial.status, trial.error = completion.status, completion.detail
             if completion.status == "refusal":  # It may have been paid for. An overflow is never read.
-                _record(trial, completion, Reply())
+                record_reply(trial, completion, Reply())
             return
         reply = job.format.read(completion.message, session.tools, cut_off=completion.cut_off)
-        step = _record(trial, completion, reply)
+        step = record_reply(trial, completion, reply)
         if reply.error:
             job.model.check_reply_limit(completion)
         job.on_event(("Thought", reply.thought))
@@ -174,7 +175,7 @@ async def _call(job: Job, session: Session, call: Call, ids: Ids) -> Observation
     return result
 
 
-def _record(trial: Trial, completion: Completion, reply: Reply) -> dict[str, Any]:
+def record_reply(trial: Trial, completion: Completion, reply: Reply) -> dict[str, Any]:
     calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
     step = {"reply": completion.message, "calls": calls, "repairs": reply.repairs, "error": reply.error}
     trial.steps.append(step)
@@ -190,9 +191,10 @@ def _record(trial: Trial, completion: Completion, reply: Reply) -> dict[str, Any
     return step
 
 
-async def _score(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
-    """An overflow, a refusal and an unreadable first reply score 0, whatever the scorer would say."""
-    if trial.status in ("context_overflow", "refusal") or (job.suite.mode == "first_reply" and trial.steps[0]["error"]):
+async def score_trial(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
+    """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
+    has_failed = trial.status in ("context_overflow", "refusal", "agent_error")
+    if has_failed or (job.suite.mode == "first_reply" and trial.steps[0]["error"]):
         trial.score = 0.0
         job.suite.forfeit(session.state)
     else:

@@ -79,6 +79,8 @@ class Plan:
     def _render(self, tools: tuple[Tool, ...], format: str, level: Variant) -> Preamble:
         if (name := (tools, format, id(level))) not in self._rendered:
             request = preamble_of(self.suite, get_format(format), tools, level)
+            if self.settings.agent:
+                request = {**request, "messages": []}  # It has its own instructions.
             text = json.dumps(request)
             self._rendered[name] = Preamble(request, text, digest(text))
         return self._rendered[name]

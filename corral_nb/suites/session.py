@@ -40,13 +40,16 @@ class Observation:
 
 
 class Session:
-    def __init__(self, suite: Suite, task: Task, tools: Sequence[Tool], timeout: float) -> None:
+    def __init__(
+        self, suite: Suite, task: Task, tools: Sequence[Tool], timeout: float, *, executes_tools: bool = True
+    ) -> None:
         self.suite, self.task, self.timeout = suite, task.copy(), timeout
         self.tools = {tool.name: tool for tool in tools}
         self.state: dict[str, Any] = {}
-        self._worker = Worker()
-        self._setups = Setups(self._worker, max(timeout, LEAST_PATIENCE_SECONDS))
-        self._servers = TrialServers(tools if suite.mode == "agent" else ())
+        self.worker = Worker()
+        self._setups = Setups(self.worker, max(timeout, LEAST_PATIENCE_SECONDS))
+        self._executed = tools if executes_tools and suite.mode == "agent" else ()
+        self._servers = TrialServers(self._executed)
         self._opening: asyncio.Task[None] | None = None
         self._asking: concurrent.futures.Future[Any] | None = None
 
@@ -66,7 +69,7 @@ class Session:
     async def _open(self) -> None:
         if self.suite.setup:
             self.state = await self._setups.enter(self.suite.setup, self.task)
-        for tool in self.tools.values() if self.suite.mode == "agent" else ():
+        for tool in self._executed:
             own_setup = getattr(tool.message_class, "setup", None)
             if own_setup and not set(tool.hidden_args) <= set(self.state):
                 self.state = {**await self._setups.enter(own_setup, self.task), **self.state}
@@ -91,7 +94,7 @@ class Session:
         await self._servers.prepare(call.name)
         try:
             bound = self.tools[call.name].bind(call.arguments, self.state)
-            result = await self._worker.call(bound, timeout=self.timeout)
+            result = await self.worker.call(bound, timeout=self.timeout)
             if isinstance(result, Observation):  # A remote suite's.
                 return Observation(redact(result.text), result.error)
             return Observation(clip(redact(_as_text(result))))
@@ -101,7 +104,7 @@ class Session:
             if self._servers.may_retry_alone(call.name):
                 return await self.call(call)
             if self.state:  # What the setup made may work on that thread alone.
-                await self._worker.settle(self.timeout)
+                await self.worker.settle(self.timeout)
             return Observation(f"Error: {call.name} timed out, with {error}.", "tool_timeout")
         except Outage:
             raise
@@ -116,12 +119,12 @@ class Session:
         attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
         if ids:
             attempt = attempt.with_fresh_ids(ids.to_fresh)
-        was_stuck = self._worker.is_stuck
+        was_stuck = self.worker.is_stuck
         try:
             if self.suite.has_pure_scorer:  # A thread would cost more than the rest of a replay.
                 verdict = self.suite.scorer(attempt)
             else:
-                verdict = await self._worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
+                verdict = await self.worker.call(self.suite.scorer, attempt, timeout=self._setups.timeout)
         except (Outage, ScorerFault):
             raise
         except Exception as error:
@@ -136,7 +139,7 @@ class Session:
         loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
         async def patiently(*arguments: Any) -> Any:
-            with self._worker.clock_stopped():  # A request has its own timeout, and its retries.
+            with self.worker.clock_stopped():  # A request has its own timeout, and its retries.
                 return await consult(*arguments)
 
         def ask(*arguments: Any) -> Any:
@@ -152,7 +155,7 @@ class Session:
         if self._asking:
             self._asking.cancel()
         if not self._servers and not self._setups.are_open and (self._opening is None or self._opening.done()):
-            return self._worker.close()
+            return self.worker.close()
         closing = asyncio.ensure_future(self._close(cancelled))
         try:
             await asyncio.shield(closing)
@@ -164,11 +167,11 @@ class Session:
         if self._opening:
             await asyncio.gather(self._opening, return_exceptions=True)
         if cancelled:  # The thread may still be in a tool.
-            await self._worker.settle(self.suite.cancel_grace_seconds)
+            await self.worker.settle(self.suite.cancel_grace_seconds)
         await self._servers.disconnect()  # Before a teardown removes a server's folder.
         await self._setups.leave(self.suite.name)
         await self._servers.release()
-        self._worker.close()
+        self.worker.close()
 
 
 def _read_verdict(verdict: Any) -> tuple[float, str | None]:

@@ -18,6 +18,7 @@ from corral_nb.suites.judge import Judge
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
+from corral_nb.tools.prose import check_replacement
 from corral_nb.tools.tool import Tool, as_tools, require_unique
 
 MODES = ("agent", "first_reply")
@@ -72,9 +73,9 @@ class Suite:
         if strays := [task for task in self.tasks if not isinstance(task, Task)]:
             raise TypeError(f"{strays[0]!r} is no task. Make one with cn.Task(id, prompt, target=...).")
         require_unique("task id", [task.id for task in self.tasks])
-        _require_one_argument(scorer, "The scorer", "the attempt, as in cn.scorers.exact or cn.scorers.number()")
+        require_one_argument(scorer, "The scorer", "the attempt, as in cn.scorers.exact or cn.scorers.number()")
         if setup is not None:
-            _require_one_argument(setup, "The setup", "the task")
+            require_one_argument(setup, "The setup", "the task")
         if max_concurrency is not None:
             require_count("max_concurrency", max_concurrency)
         for instructions in instructions_of(self._given_tools):
@@ -191,18 +192,22 @@ class Suite:
             )
         tools = self.all_tools
         variant.check_tools([tool.name for tool in tools])
+        for tool in tools:
+            check_replacement(tool, variant)
         if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
             warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
 
     def check_servable(self) -> None:
         self.check_runnable()
 
-    def check_runnable(self) -> None:
+    def check_runnable(self, *, executes_tools: bool = True) -> None:
         """Raise for what would fail in every trial, before any is paid for."""
         if check_task := getattr(self.scorer, "check_task", None):
             for task in self.tasks:
                 check_task(task, self.tools_for(task))
-        executed = self.all_tools if self.mode == "agent" else []
+        if check_tools := getattr(self.scorer, "check_tools", None):
+            check_tools(self.all_tools)
+        executed = self.all_tools if executes_tools and self.mode == "agent" else []
         check_servers(executed, has_setup=self.setup is not None)
         for tool in executed:
             if tool.function is None:
@@ -244,7 +249,7 @@ def require_count(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
-def _require_one_argument(function: Any, what: str, argument: str) -> None:
+def require_one_argument(function: Any, what: str, argument: str) -> None:
     try:
         inspect.signature(function).bind(None)
     except TypeError:

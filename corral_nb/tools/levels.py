@@ -200,6 +200,10 @@ class Variant:
     def has_changes(self) -> bool:
         return bool(self.drop or self.add or self.replace or self.pad_to)
 
+    @property
+    def changes_the_set(self) -> bool:
+        return False
+
     def check_tools(self, names: Collection[str]) -> None:
         """Raise if the variant names a tool that is not among these. Another version may have some that are gone."""
         shares_any = any(name in names for name in self.replace)

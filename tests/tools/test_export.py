@@ -11,7 +11,6 @@ import pydantic
 import pytest
 
 import corral_nb as cn
-from corral_nb.tools.export import export
 from corral_nb.tools.schemas import without
 
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", FASTMCP_CHECK_FOR_UPDATES="off")
@@ -85,7 +84,7 @@ def comparable(schema):
 )
 def test_a_framework_sends_what_was_tested_and_calls_the_function(framework, level):
     docstring = tide.__doc__
-    sent, call = framework(export([tide, wind], level))
+    sent, call = framework(cn.export([tide, wind], level))
     untagged = cn.Variant("comprehensive", add="returns") if level == "full" else level
     tested = [cn.tool(function).schema(untagged) for function in (tide, wind)]
     assert list(map(comparable, sent)) == list(map(comparable, tested))
@@ -94,18 +93,18 @@ def test_a_framework_sends_what_was_tested_and_calls_the_function(framework, lev
 
 
 def test_a_schema_at_full_loses_only_its_tags():
-    (exported,) = export([cn.Tool.from_schema(cn.tool(tide).schema("full"))], "full")
+    (exported,) = cn.export([cn.Tool.from_schema(cn.tool(tide).schema("full"))], "full")
     start = 'Give the tide.\n\nIt reads a table.\ntide({"name": "BREST"})\n\nArgs:\n    unit: Of the height.\n'
     assert exported["description"].startswith(start) and "The harbour. In capitals." in json.dumps(exported)
 
 
 def test_the_function_takes_its_own_types_too():
-    assert export([tide], "brief")[0](Port(name="VIGO"), "ft") == "VIGO ft [0]"
+    assert cn.export([tide], "brief")[0](Port(name="VIGO"), "ft") == "VIGO ft [0]"
 
 
 def test_a_tool_that_is_no_function_gives_a_schema():
     tool = cn.Tool.from_schema({"name": "f", "description": "Do. [DETAILED] Slowly. [/DETAILED]"})
-    assert export([tool], "brief") == [tool.schema("brief")]
+    assert cn.export([tool], "brief") == [tool.schema("brief")]
 
 
 def test_a_hidden_argument_must_be_bound():
@@ -114,6 +113,6 @@ def test_a_hidden_argument_must_be_bound():
         return table[key]
 
     with pytest.raises(ValueError, match=r"partial\(look_up, table=\.\.\.\)"):
-        export([cn.tool(look_up, hidden_args="table")], "brief")
-    (exported,) = export([functools.partial(look_up, table={"a": 1})], "brief")
+        cn.export([cn.tool(look_up, hidden_args="table")], "brief")
+    (exported,) = cn.export([functools.partial(look_up, table={"a": 1})], "brief")
     assert list(inspect.signature(exported).parameters) == ["key"] and exported("a") == 1
