@@ -30,7 +30,7 @@ class Side:
         if trial is None:
             return cls(name, None, missing="Not run yet.")
         try:
-            return cls(name, trial, results.transcript(trial.key))
+            return cls(name, trial, results.transcript(trial.key, suite=trial.suite))
         except (ValueError, KeyError, OSError) as error:
             return cls(name, trial, missing=str(error))
 
