@@ -14,17 +14,17 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process, since a fork has the loop without its thread.
+_loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}  # By process too: a fork has a loop without its thread.
 _lock = threading.Lock()
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
+def background_loop(name: str = "loop") -> asyncio.AbstractEventLoop:
     """One loop for the life of the process: Jupyter's own is busy, and a new one for each run leaks sockets."""
     with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="corral-nb-loop", daemon=True).start()
-        return _loops[os.getpid()]
+        if (key := (os.getpid(), name)) not in _loops:
+            loop = _loops[key] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name=f"corral-nb-{name}", daemon=True).start()
+        return _loops[key]
 
 
 def submit(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
@@ -90,7 +90,7 @@ class Worker:
             self._limit = None
 
     async def _run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        if not (thread := next((each for each in self._threads if not each.is_busy), None)):
+        if not (thread := next((thread for thread in self._threads if not thread.is_busy), None)):
             self._threads.append(thread := _Thread())
         result, error = await asyncio.shield(thread.submit(function, args))
         if error:

@@ -15,7 +15,7 @@ APPLICATION_ID = 0x43524E42  # "CRNB"
 BUSY_SECONDS = 60
 # The version that added each column. An older file is read as it is, with NULL for these.
 ADDED_IN = {
-    **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason", "diverged"], 2),
+    **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason"], 2),
     "starts.trials": 2,
     **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.cost", "starts.note"], 3),
 }

@@ -38,7 +38,6 @@ class Trial:
     reasoning_tokens: float = math.nan
     cost: float = math.nan
     seconds: float = 0.0
-    diverged: bool = False  # Whether it left the stored replies and bought others.
     prompt: list[dict[str, Any]] = field(default_factory=list)
     steps: list[dict[str, Any]] = field(default_factory=list)
     answer: str = ""

@@ -20,7 +20,7 @@ from corral_nb.store import file
 from corral_nb.store.records import Design, Trial
 
 _NUMBERS = ("score", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost", "seconds")
-_TRIAL_COLUMNS = (*_NUMBERS, "status", "errors", "repairs", "error", "reason", "diverged")
+_TRIAL_COLUMNS = (*_NUMBERS, "status", "errors", "repairs", "error", "reason")
 ROW_COLUMNS = ("condition", "task", "repeat", "key", "steps", "calls", *_TRIAL_COLUMNS)
 _TRIAL_ROW = ("id", "status", "score", "calls", "code")
 _BODY = ("prompt", "steps", "answer", "ended")
@@ -255,7 +255,7 @@ class Store:
         body, *values = self._all(query, number)[0]
         row = dict(zip(_TRIAL_COLUMNS, values, strict=True))
         row |= {name: math.nan for name in _NUMBERS if row[name] is None}
-        row |= {"errors": row["errors"].split(), "repairs": row["repairs"].split(), "diverged": bool(row["diverged"])}
+        row |= {"errors": row["errors"].split(), "repairs": row["repairs"].split()}
         return Trial(**row, **json.loads(self._inflate(body)))
 
     def preamble(self, number: int) -> dict[str, Any]:

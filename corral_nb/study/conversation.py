@@ -33,7 +33,7 @@ class Unconfirmed(Exception):
 
 
 class Noisy(Exception):
-    """Names a tool that gave two different results for one call."""
+    """Says what varies by itself, so that a stored trial cannot be checked."""
 
 
 class Conversation:
@@ -146,7 +146,8 @@ class SecondExecution(Conversation):
             if max(found) is Difference.NONE:
                 return self.take(Step(sources, first.stored, results))
             if max(found) is Difference.NOISE and self._job.stored:  # A trial that never ended is just finished.
-                raise Noisy(sources[found.index(Difference.NOISE)])
+                tool = sources[found.index(Difference.NOISE)]
+                raise Noisy(f"{tool} gave two different results for the same call, as a live service or chance does")
             self.diverged = True
         return super().choose(sources, results, write)
 

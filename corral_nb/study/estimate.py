@@ -142,6 +142,8 @@ def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> I
         )
     if trials:
         yield from caveats(plan)
+    if plan.settings.agent and trials:
+        yield "The agent's own prompt and any further tools of its own are not counted."
     if store.version == 1:
         yield VERSION_1_NOTE
     if plan.looks and trials:

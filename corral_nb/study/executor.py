@@ -5,24 +5,35 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Hashable
 from typing import Any
 
 from corral_nb.agent.loop import Job
+from corral_nb.agent.own.requests import AgentMistake
 from corral_nb.store.records import Trial
 from corral_nb.study.isolation import LeftoverCheck, OverlapCheck
-from corral_nb.study.replay import Action, Execution, execute, execute_again, execute_and_pay, rescore
+from corral_nb.study.replay import (
+    Action,
+    Execution,
+    execute,
+    execute_again,
+    execute_and_pay,
+    execute_own_agent,
+    rescore,
+)
 from corral_nb.study.reply_cache import StudyReplyCache, is_asked_again
 from corral_nb.study.settings import Settings
 
 SECONDS_BETWEEN_EXECUTIONS = 1.0  # So that a clock has moved on.
+TRIALS_WITHOUT_OUR_TOOLS = 8  # An agent may offer them for only some tasks.
 
 
 class Executor:
     def __init__(self, settings: Settings, cache: StudyReplyCache) -> None:
         self._suite, self._replay, self._cache = settings.suite, settings.replay, cache
-        self.noisy_tool: str | None = None  # Once one is known, no stored trial pays for a change.
+        self.noise: str | None = None  # Once one is known, no stored trial pays for a change.
+        self._agent_trials: Counter[bool] = Counter()  # By whether the user's own agent sent any of our tools.
         self.cluster = None
         if settings.executor is not None:
             from corral_nb.study.cluster import Cluster
@@ -37,6 +48,7 @@ class Executor:
     async def running(self) -> AsyncIterator[None]:
         async with self._suite.running(), self.cluster or contextlib.nullcontext():
             yield
+        self._require_our_tools(1)
 
     async def rescore(self, job: Job) -> Execution:
         async with self._room:
@@ -46,6 +58,8 @@ class Executor:
         """Once, or twice if a result differs from the stored one. The caller holds a `place` in its lane."""
         if is_asked_again(job.model):
             job = dataclasses.replace(job, stored=None)
+        if job.agent:
+            return await self._execute_own_agent(job)
         if self._replay:
             return await self._in_turn(execute_and_pay, job)
         first = await self._in_turn(execute, job)
@@ -57,11 +71,27 @@ class Executor:
             place.release()  # Others go on meanwhile.
             await asyncio.sleep(SECONDS_BETWEEN_EXECUTIONS)
             await place.acquire()
-        if self.noisy_tool and job.stored:
+        if self.noise and job.stored:
             return Execution()
         second = await self._in_turn(execute_again, job, first.steps)
-        self.noisy_tool = self.noisy_tool or second.noisy_tool
+        self.noise = self.noise or second.noise
         return second
+
+    async def _execute_own_agent(self, job: Job) -> Execution:
+        execution = await self._in_turn(execute_own_agent, job, bool(self._replay))
+        self.noise = self.noise or execution.noise
+        if (execution.trial and execution.trial.steps) or not execution.lacks_our_tools:
+            self._agent_trials[not execution.lacks_our_tools] += 1
+        self._require_our_tools(TRIALS_WITHOUT_OUR_TOOLS)
+        return execution
+
+    def _require_our_tools(self, after_trials: int) -> None:
+        if not self._agent_trials[True] and self._agent_trials[False] >= after_trials:
+            names = ", ".join(tool.name for tool in self._suite.all_tools[:5])
+            raise AgentMistake(
+                f"The agent's requests hold none of the suite's tools ({names}), so every level would read alike. "
+                "Give the agent those tools under the same names, as native tools and not as text in its prompt."
+            )
 
     async def _in_turn(self, action: Action, job: Job, *arguments: Any) -> Execution:
         turn = self._suite.turn_of(job.task)
@@ -81,6 +111,8 @@ class Executor:
     def _may_be_disturbed(self, job: Job, trial: Trial) -> bool:
         """A server keeps its trials apart itself, and each job on a worker has its own copy of a notebook's globals."""
         if self._overlaps.is_done or self.cluster or self._suite.runs_on_server or self._suite.mode != "agent":
+            return False
+        if job.agent:  # It runs once for each trial.
             return False
         has_calls = trial.status in ("ok", "max_steps") and any(step["calls"] for step in trial.steps)
         return has_calls and not (job.stored and trial.came_out_as(job.stored))

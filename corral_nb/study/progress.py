@@ -26,6 +26,7 @@ class Progress:
     requests: int = 0  # Those that may be billed: the ones that were answered, timed out or were abandoned.
     replayed_calls: int = 0  # The tool calls that its replays repeat.
     failed_replays: list[str] = field(default_factory=list)  # The outage of each. They keep their stored scores.
+    agent_errors: list[str] = field(default_factory=list, repr=False)  # Each traceback of the user's own agent.
     throttles: dict[Model, Throttle] = field(default_factory=dict, repr=False)
 
     @property

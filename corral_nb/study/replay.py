@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from corral_nb.agent.loop import Job, run_trial, score_again
 from corral_nb.store.records import Trial
+from corral_nb.study.agent_replies import AgentReplies
 from corral_nb.study.budget import Stopped
 from corral_nb.study.conversation import (
     Conversation,
@@ -20,6 +22,7 @@ from corral_nb.study.conversation import (
 )
 from corral_nb.study.grader import Grader
 from corral_nb.study.reply_cache import ReplyCache
+from corral_nb.suites.session import Consult
 
 
 @dataclass
@@ -28,7 +31,8 @@ class Execution:
     steps: list[Step] = field(default_factory=list)
     diverged: bool = False  # The stored trial no longer holds, even if this one did not end.
     is_unconfirmed: bool = False  # Pass `steps` to `execute_again`, a second or more later.
-    noisy_tool: str | None = None
+    noise: str | None = None  # What varied by itself.
+    lacks_our_tools: bool = False  # Whether the user's own agent sent none of them.
 
 
 Action = Callable[..., Awaitable[Execution]]  # Takes a job, a reply cache and any arguments of its own.
@@ -53,34 +57,45 @@ async def rehearse(job: Job, cache: ReplyCache) -> Execution:
     return await _execute(job, cache, Rehearsal)
 
 
+async def execute_own_agent(job: Job, cache: ReplyCache, pays_for_ids: bool) -> Execution:
+    from corral_nb.agent.own.trial import OwnAgentRun  # It loads a web server.
+
+    replies = AgentReplies(job, cache, cache.usable(await cache.load(job.key), job.model), pays_for_ids=pays_for_ids)
+    run = OwnAgentRun(job, replies.ask)
+    execution = await _to_its_end(job, cache, run.run)
+    execution.diverged |= replies.diverged
+    execution.lacks_our_tools = not run.sent_our_tools
+    return execution
+
+
 async def rescore(job: Job, cache: ReplyCache) -> Execution:
     assert job.stored
-    grader = Grader(cache, job.sample, job.timeout)
-    try:
-        trial = await score_again(job, job.stored, grader.consult)
-        grader.raise_interruption()
-    except Stopped:
-        return Execution(diverged=True)  # A grade was needed that the file lacks.
-    return Execution(trial)
+    return await _to_its_end(job, cache, partial(score_again, job, job.stored))
 
 
 async def _execute(job: Job, cache: ReplyCache, kind: type[Conversation], *arguments: Any) -> Execution:
     conversation = kind(job, cache, cache.usable(await cache.load(job.key), job.model), *arguments)
+    execution = await _to_its_end(job, cache, partial(run_trial, job, conversation))
+    execution.steps = conversation.steps
+    execution.diverged |= conversation.diverged
+    return execution
+
+
+async def _to_its_end(job: Job, cache: ReplyCache, run: Callable[[Consult], Awaitable[Trial]]) -> Execution:
     grader = Grader(cache, job.sample, job.timeout)
     try:
-        trial = await run_trial(job, conversation, grader.consult)
+        trial = await run(grader.consult)
     except Unconfirmed:
-        return Execution(steps=conversation.steps, is_unconfirmed=True)
-    except Noisy as noisy:
-        return Execution(noisy_tool=str(noisy))
+        return Execution(is_unconfirmed=True)
+    except Noisy as noise:
+        return Execution(noise=str(noise))
     except Stopped:
-        return Execution(diverged=conversation.diverged)
+        return Execution()
     try:
         grader.raise_interruption()
     except Stopped:
         return Execution(diverged=True)  # A grade was needed that the file lacks.
-    trial.diverged = conversation.diverged
-    return Execution(trial, conversation.steps, conversation.diverged)
+    return Execution(trial)
 
 
 async def carry_out_alone(action: Action, job: Job, cache: ReplyCache, *arguments: Any) -> Execution:

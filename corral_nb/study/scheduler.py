@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from corral_nb.agent.own.requests import AgentMistake
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.study.executor import Executor
@@ -91,15 +92,14 @@ class Scheduler:
     async def run(self) -> None:
         try:
             await self._run_lanes()
-        except Disturbed:
+        except (Disturbed, AgentMistake):
             self._state.scored.clear()
             await self._writer.do(self.plan_writer.discard)
             raise
-        if tool := self._executor.noisy_tool:
+        if noise := self._executor.noise:
             raise RuntimeError(
-                f"The stored trials cannot be checked: {tool} gave two different results for the same call, as a "
-                "live service or a random draw does. The missing trials are finished. Give the study "
-                "replay=False to keep the stored ones, or replay=True to ask the model anew wherever a result differs."
+                f"The stored trials cannot be checked: {noise}. The missing trials are finished. Give the study "
+                "replay=False to keep the stored ones, or replay=True to ask the model anew wherever something differs."
             )
 
     async def _run_lanes(self) -> None:
@@ -152,7 +152,7 @@ class Scheduler:
             return True
         if self.cache.is_stopped or kind in lane.given_up or (kind == FAILED and NEW in lane.given_up):
             return False
-        if self._executor.noisy_tool and self._is_replayed(slot):
+        if self._executor.noise and self._is_replayed(slot):
             self._take_stored_score(slot)
             return False
         return (
@@ -197,7 +197,7 @@ class Scheduler:
         if (trial := execution.trial) is None:
             if execution.diverged:
                 await self._writer.do(self.plan_writer.outdate, slot)
-            elif self._executor.noisy_tool:
+            elif self._executor.noise:
                 self._take_stored_score(slot)
             return
         add = partial(self.plan_writer.add, is_executed=is_executed, diverged=execution.diverged)
@@ -209,6 +209,8 @@ class Scheduler:
             self.progress.failed_replays.append(trial.error or "")
             return
         self._scores[slot.key] = trial.score
+        if trial.status == "agent_error":
+            self.progress.agent_errors.append(trial.error or "")
         if trial.status in SCORED:
             self._state.scored[slot.key] = number
         else:

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ from corral_nb.study.run import Run
 from corral_nb.study.settings import Settings
 from corral_nb.suites.judge import judges_of
 from corral_nb.suites.load import load_suite
-from corral_nb.suites.suite import Suite, require_count
+from corral_nb.suites.suite import Suite, require_count, require_one_argument
 from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
 from corral_nb.tools.tool import require_unique
 
@@ -45,7 +45,7 @@ class Study:
         suite: A suite, or what `load_suite` takes.
         models: `Model`s, names or functions.
         levels: Levels and variants; by default all nine levels.
-        formats: Any of native, json, react and xml.
+        formats: Any of native, json, react and xml; by default json, or native with `agent`.
         repeats: Trials of each task in each condition.
         path: The study file. No request whose reply it holds is sent again. None keeps the study in memory.
         max_steps: Requests allowed in a trial.
@@ -58,6 +58,8 @@ class Study:
             shown to be better than the first level, worse, or within this much of it.
         replay: Each run executes the tools and the scorer again on the stored replies, and stops before paying if a
             tool's results vary by themselves. False executes no tool for a stored trial. True pays for any change.
+        agent: Your own agent, in place of our loop: a function, sync or async, that takes a trial and returns its
+            answer. The trial has `prompt`, `messages`, `state`, and the `base_url` and `api_key` for its client.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Study:
         models: Any,
         *,
         levels: Iterable[Level] | Level | None = None,
-        formats: Iterable[str] | str = ("json",),
+        formats: Iterable[str] | str | None = None,
         repeats: int = 3,
         path: str | os.PathLike[str] | None = "study.db",
         max_steps: int = 10,
@@ -77,6 +79,7 @@ class Study:
         executor: Any = None,
         early_stop: float | None = None,
         replay: bool | None = None,
+        agent: Callable[..., Any] | None = None,
     ) -> None:
         if isinstance(suite, list | tuple):
             raise TypeError(
@@ -86,6 +89,8 @@ class Study:
         self.suite = suite if isinstance(suite, Suite) else load_suite(suite)
         self.models = [as_model(model) for model in _as_list("models", models)]
         self.levels = [as_variant(level) for level in _as_list("levels", ToolVerbosity if levels is None else levels)]
+        if formats is None:
+            formats = "json" if agent is None else "native"
         self.formats = [get_format(name).name for name in _as_list("formats", formats)]
         for name, count in {"repeats": repeats, "max_steps": max_steps, "concurrency": concurrency}.items():
             if count is not None or name != "concurrency":
@@ -99,7 +104,9 @@ class Study:
         require_unique("format", self.formats)
         if not isinstance(replay, bool | None):
             raise TypeError(f"replay is True, False or None, not {replay!r}.")
-        self.replay, self.agent = replay, None
+        self.replay, self.agent = replay, agent
+        if agent is not None:
+            self._check_agent()
         if (trials := self._count_conditions() * len(self.suite.tasks) * self.repeats) > MOST_TRIALS:
             raise ValueError(
                 f"This study has {trials:,} trials, and one can have at most {MOST_TRIALS:,}. "
@@ -115,6 +122,18 @@ class Study:
         self._shared_state: RunState | None = None
         self._runs: list[Run] = []
 
+    def _check_agent(self) -> None:
+        require_one_argument(self.agent, "agent", "the trial, with its prompt, base_url and api_key")
+        if self.formats != ["native"]:
+            raise ValueError("Your own agent writes its own requests, with native tools. Leave out formats.")
+        if self.suite.runs_on_server:
+            raise ValueError("Your own agent cannot reach a Corral server's trial. Give it a suite of your own.")
+        if changed := [level.name for level in self.levels if level.changes_the_set]:
+            raise ValueError(
+                f"Your own agent chooses its tools and their names, so the variant {changed[0]!r} cannot hide, rename "
+                "or add any. Make that change in the agent."
+            )
+
     def _check_early_stop(self, margin: float) -> None:
         from corral_nb.results.early_stopping import plan_looks
 
@@ -124,7 +143,7 @@ class Study:
 
     def replace(self, **changes: Any) -> Study:
         """The same study with other arguments. It shares the trials, also those in memory."""
-        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "agent"}
+        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         study = Study(**{**arguments, **changes})
         study._memory, study._runs = self._memory, self._runs
         if study.path == self.path:
@@ -172,7 +191,7 @@ class Study:
 
     def start(self) -> Run:
         """Check the study, then run it in the background. A first use of `local` downloads the model here."""
-        self.suite.check_runnable()
+        self.suite.check_runnable(executes_tools=self.agent is None)
         with self._open() as earlier:  # A file that is no study is refused before any download.
             is_version_1, answered = earlier.version == 1, earlier.conversations()
         plan = self._prepare(answered)
@@ -223,6 +242,9 @@ class Study:
             warnings.warn(
                 f"{trials} could not be replayed, so the earlier scores stand unchecked. {cause}", stacklevel=2
             )
+        if errors := progress.agent_errors:
+            trials = counted(len(errors), "trial")
+            warnings.warn(f"The agent failed in {trials}, which score 0. The first:\n{errors[0]}", stacklevel=2)
         if progress.unscored:
             from corral_nb.reporting.notes import unscored_note
 

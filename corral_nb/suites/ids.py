@@ -18,6 +18,7 @@ _TIMESTAMP = rf"(?<!\d)(?:(?:{_DATE}),?[T ])?{_TIME}|{_UNIX_TIME}"
 # Seven or more of these characters, which neither start nor end a decimal fraction.
 _ID = r"(?<![\w-])(?!-?\d+\.\d)(?!(?<=\d\.)\d)[\w-]{7,}"
 _VARYING = re.compile(f"({_TIMESTAMP}|{_ID})", re.ASCII)
+_DATE_OR_ID = re.compile(rf"{_TIMESTAMP}|(?<!\w)(?:{_DATE})|(?=[\w-]{{0,64}}\d){_ID}|(?<=[/\\]tmp)\w{{8}}", re.ASCII)
 _IS_TIMESTAMP = re.compile(_TIMESTAMP, re.ASCII).fullmatch
 
 
@@ -37,6 +38,11 @@ def _split(text: str) -> tuple[list[str], list[str]]:
 
 def without_timestamps(text: str) -> str:
     return _VARYING.sub(lambda found: "00:00" if _IS_TIMESTAMP(found[0]) else found[0], text)
+
+
+def without_ids_or_dates(text: str) -> str:
+    """For when there is no second execution to go by. A word without a digit is then taken to be a word."""
+    return _DATE_OR_ID.sub("0", text)
 
 
 def count_new_ids(stored: str, fresh: str) -> int | None:

@@ -1,0 +1,42 @@
+"""The replies to a user's own agent. Each is filed under the whole request, since the agent writes all of it."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from corral_nb.agent.formats.base import Request
+from corral_nb.agent.loop import Job
+from corral_nb.models.completion import Completion
+from corral_nb.store.store import Replies
+from corral_nb.study.conversation import Noisy
+from corral_nb.study.keys import digest
+from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion
+from corral_nb.suites.ids import without_ids_or_dates
+
+
+class AgentReplies:
+    def __init__(self, job: Job, cache: ReplyCache, replies: Replies, *, pays_for_ids: bool) -> None:
+        self._job, self._cache, self._replies = job, cache, replies
+        self._outlines = set() if pays_for_ids else {reply.get("outline") for reply in replies.values()}
+        self._asked: Counter[str] = Counter()
+        self.diverged = False
+
+    async def ask(self, request: Request) -> Completion:
+        text = json.dumps(request, sort_keys=True, ensure_ascii=False)
+        repeat = self._asked[text]  # An agent that asks the same again wants another sample.
+        self._asked[text] += 1
+        key = digest(text, repeat)
+        if key in self._replies:
+            return as_completion(self._replies[key])
+        # The agent runs once, so no second execution can tell an id from a change. Its looks must do.
+        outline = digest(without_ids_or_dates(text), repeat)[:16]
+        if outline in self._outlines and self._job.stored:
+            raise Noisy("a request of the agent differs from the stored one only in a date, a time or an id")
+        self.diverged = self._job.stored is not None
+        sample = digest(self._job.sample, repeat) if repeat else self._job.sample
+        completion = await self._cache.send(self._job.model, request, sample, self._job.timeout)
+        reply = {"step": self._asked.total() - 1, **vars(completion), "outline": outline}
+        is_kept = completion.status != "context_overflow"
+        await self._cache.record(Charge(completion.cost, self._job.key, key, reply if is_kept else None))
+        return completion
