@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from corral_nb.agent.formats.base import Format, Message, Request, first_request
 from corral_nb.agent.formats.reply import Reply
+from corral_nb.agent.history import as_sent
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
@@ -23,9 +24,10 @@ from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task
-from corral_nb.tools.levels import Level
+from corral_nb.tools.levels import Level, as_variant
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import Tool
+from corral_nb.tools.toolset import ToolSet
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Job:
     timeout: float
     key: str  # Of its conversation: its replies are kept under it.
     sample: str  # Tells this repeat of the task from another, in any condition. It seeds the model, and files grades.
+    toolset: ToolSet | None = None  # How `tools` are offered, if not all under their own names.
     agent: Callable[..., Any] | None = None  # The user's own, in place of our loop.
     stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
@@ -65,11 +68,13 @@ class Conversation(Protocol):
 
 def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Level) -> Request:
     """What the first request of each task with these tools starts with."""
-    preamble = format.preamble(tools, level)
+    toolset = ToolSet(tools, as_variant(level))
+    preamble = format.preamble(list(toolset.offered.values()), level)
     if not suite.system:
         return preamble
     system, *others = preamble["messages"]
-    return {**preamble, "messages": [{**system, "content": f"{redact(suite.system)}\n\n{system['content']}"}, *others]}
+    opening = toolset.in_prose(redact(suite.system))
+    return {**preamble, "messages": [{**system, "content": f"{opening}\n\n{system['content']}"}, *others]}
 
 
 async def run_trial(job: Job, conversation: Conversation, consult: Consult) -> Trial:
@@ -95,7 +100,9 @@ async def score_again(job: Job, trial: Trial, consult: Consult) -> Trial:
 @contextlib.asynccontextmanager
 async def trial_session(job: Job, trial: Trial) -> AsyncIterator[Session]:
     """A fault that is not the agent's leaves the trial without a score."""
-    session = Session(job.suite, job.task, job.tools, job.timeout, executes_tools=job.agent is None)
+    session = Session(
+        job.suite, job.task, job.tools, job.timeout, executes_tools=job.agent is None, toolset=job.toolset
+    )
     cancelled = False
     try:
         yield session
@@ -134,7 +141,8 @@ def _next_request(job: Job, request: Request, message: Message, reply: Reply, re
 
 async def _converse(job: Job, conversation: Conversation, session: Session, trial: Trial) -> None:
     trial.prompt = _prompt(job, conversation, session)
-    request = first_request(job.preamble, trial.prompt)
+    renames = job.toolset.renames if job.toolset else None
+    request = first_request(job.preamble, as_sent(trial.prompt, job.format, session.tools, renames))
     for _ in range(job.max_steps):
         completion = await conversation.ask(request)
         if completion.status != "ok":
@@ -143,7 +151,8 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
                 record_reply(trial, completion, Reply())
             return
         reply = job.format.read(completion.message, session.tools, cut_off=completion.cut_off)
-        step = record_reply(trial, completion, reply)
+        real_calls = list(map(session.real_call, reply.calls))
+        step = record_reply(trial, completion, dataclasses.replace(reply, calls=real_calls))
         if reply.error:
             job.model.check_reply_limit(completion)
         job.on_event(("Thought", reply.thought))
@@ -160,7 +169,7 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
             job.on_event(("Observation", results[0].text))
         else:
             fresh = [await _call(job, session, call, conversation.ids) for call in reply.calls]
-            results = conversation.show([call.name for call in reply.calls], fresh, write)
+            results = conversation.show([call.name for call in real_calls], fresh, write)
             for record, result in zip(step["calls"], results, strict=True):
                 record.update(observation=result.text, error=result.error)
             trial.errors += [result.error for result in results if result.error]

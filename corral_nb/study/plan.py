@@ -20,6 +20,7 @@ from corral_nb.study.settings import Settings
 from corral_nb.study.task_records import scorer_settings, task_records
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import Tool
+from corral_nb.tools.toolset import ToolSet
 
 if TYPE_CHECKING:
     from corral_nb.results.early_stopping import Looks
@@ -44,6 +45,7 @@ class Preamble(NamedTuple):
     request: Request
     json: str
     digest: str
+    toolset: ToolSet | None  # If the level hides, renames or adds tools.
 
 
 ScoreOf = Callable[[Slot], float | None]  # NaN for a trial with no score, and None for one that has not ended.
@@ -82,7 +84,10 @@ class Plan:
             if self.settings.agent:
                 request = {**request, "messages": []}  # It has its own instructions.
             text = json.dumps(request)
-            self._rendered[name] = Preamble(request, text, digest(text))
+            toolset = ToolSet(tools, level) if level.changes_the_set else None
+            # The same text may stand for other tools under new names.
+            new_names = toolset.new_names() if toolset else []
+            self._rendered[name] = Preamble(request, text, digest(text, *new_names), toolset)
         return self._rendered[name]
 
     @cached_property
@@ -138,7 +143,9 @@ class Plan:
         return self.preambles[slot.condition][slot.task]
 
     def tools_of(self, slot: Slot) -> tuple[Tool, ...]:
-        return self.tools[self.conditions[slot.condition].level.name][slot.task]
+        """The real ones, hidden and extra ones too."""
+        toolset = self.preamble_of(slot).toolset
+        return toolset.real if toolset else self.tools[self.conditions[slot.condition].level.name][slot.task]
 
     def sample_of(self, slot: Slot) -> str:
         return digest(
@@ -158,6 +165,7 @@ class Plan:
             timeout=self.settings.timeout,
             key=slot.key,
             sample=self.sample_of(slot),
+            toolset=self.preamble_of(slot).toolset,
             agent=self.settings.agent,
             stored=stored,
         )

@@ -12,6 +12,7 @@ from corral_nb.store.records import Design
 from corral_nb.study.draws import Draw
 from corral_nb.study.plan import Plan
 from corral_nb.study.task_records import scorer_settings
+from corral_nb.tools.toolset import ToolSet
 from corral_nb.version import __version__
 
 
@@ -24,7 +25,7 @@ def describe(plan: Plan) -> Design:
         tasks.append(dataclasses.replace(task, toolset=toolsets.setdefault(toolset, len(toolsets))))
     texts = [
         {
-            level.name: {tool.name: tool.render(level) for tool in tools}
+            level.name: {name: tool.render(level) for name, tool in ToolSet(tools, level).offered.items()}
             for level, tools in zip(settings.levels, toolset, strict=True)
         }
         for toolset in toolsets

@@ -24,6 +24,7 @@ from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
 from corral_nb.tools.adapters.results import readable
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import BadArguments, Tool
+from corral_nb.tools.toolset import ToolSet
 
 MAX_OBSERVATION_CHARACTERS = 20_000
 Consult = Callable[..., Awaitable[Any]]  # As AskModel, on the loop.
@@ -40,11 +41,21 @@ class Observation:
 
 
 class Session:
+    """`tools` are by the names that the model calls. Setups, servers and the scorer have the real ones."""
+
     def __init__(
-        self, suite: Suite, task: Task, tools: Sequence[Tool], timeout: float, *, executes_tools: bool = True
+        self,
+        suite: Suite,
+        task: Task,
+        tools: Sequence[Tool],
+        timeout: float,
+        *,
+        executes_tools: bool = True,
+        toolset: ToolSet | None = None,
     ) -> None:
         self.suite, self.task, self.timeout = suite, task.copy(), timeout
-        self.tools = {tool.name: tool for tool in tools}
+        self.tools = toolset.by_shown_name if toolset else {tool.name: tool for tool in tools}
+        self._real_tools, self._toolset = tuple(tools), toolset
         self.state: dict[str, Any] = {}
         self.worker = Worker()
         self._setups = Setups(self.worker, max(timeout, LEAST_PATIENCE_SECONDS))
@@ -76,6 +87,10 @@ class Session:
             if missing := [name for name in tool.required_hidden_args if name not in self.state]:
                 raise Outage(f"The setup gave no {missing[0]!r}, which {tool.name} needs. Add it to the dict.")
 
+    def real_call(self, call: Call) -> Call:
+        """A call that the model wrote, as results and scorers name it."""
+        return Call(*self._toolset.to_real(call.name, call.arguments)) if self._toolset else call
+
     def vet(self, call: Call) -> Observation | None:
         """What is wrong with a call, without making it."""
         if call.name not in self.tools:
@@ -91,7 +106,8 @@ class Session:
         """Make a call. What the agent can cause comes back as an observation."""
         if fault := self.vet(call):
             return fault
-        await self._servers.prepare(call.name)
+        real_name = self.real_call(call).name
+        await self._servers.prepare(real_name)
         try:
             bound = self.tools[call.name].bind(call.arguments, self.state)
             result = await self.worker.call(bound, timeout=self.timeout)
@@ -101,7 +117,7 @@ class Session:
         except BadArguments as error:
             return _bad_arguments(call, error)
         except Hung as error:
-            if self._servers.may_retry_alone(call.name):
+            if self._servers.may_retry_alone(real_name):
                 return await self.call(call)
             if self.state:  # What the setup made may work on that thread alone.
                 await self.worker.settle(self.timeout)
@@ -115,7 +131,7 @@ class Session:
         self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult, ids: Ids | None = None
     ) -> tuple[float, str | None]:
         """The score, and the scorer's reason. The scorer reads this execution's `ids`, which its state holds."""
-        tools, ask = tuple(self.tools.values()), self._blocking(consult)
+        tools, ask = self._real_tools, self._blocking(consult)
         attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
         if ids:
             attempt = attempt.with_fresh_ids(ids.to_fresh)

@@ -19,7 +19,8 @@ from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.prose import check_replacement
-from corral_nb.tools.tool import Tool, as_tools, require_unique
+from corral_nb.tools.tool import Tool, as_tool, as_tools, require_unique
+from corral_nb.tools.toolset import ToolSet, check_names
 
 MODES = ("agent", "first_reply")
 
@@ -191,10 +192,14 @@ class Suite:
                 f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
             )
         tools = self.all_tools
-        variant.check_tools([tool.name for tool in tools])
+        check_names(variant, tools)
         for tool in tools:
             check_replacement(tool, variant)
-        if all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
+        if variant.changes_the_set:
+            for offered in {tuple(self.tools_for(task)) for task in self.tasks}:
+                ToolSet(offered, variant)  # It refuses two of one name.
+            self._check_executable(list(map(as_tool, variant.extra)) if self.mode == "agent" else [])
+        elif all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
             warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
 
     def check_servable(self) -> None:
@@ -207,7 +212,9 @@ class Suite:
                 check_task(task, self.tools_for(task))
         if check_tools := getattr(self.scorer, "check_tools", None):
             check_tools(self.all_tools)
-        executed = self.all_tools if executes_tools and self.mode == "agent" else []
+        self._check_executable(self.all_tools if executes_tools and self.mode == "agent" else [])
+
+    def _check_executable(self, executed: list[Tool]) -> None:
         check_servers(executed, has_setup=self.setup is not None)
         for tool in executed:
             if tool.function is None:

@@ -11,11 +11,13 @@ import pydantic
 
 from corral_nb.tools.levels import Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.prose import as_shown, check_replacement
+from corral_nb.tools.renaming import Renames
 from corral_nb.tools.render import render_schema
 from corral_nb.tools.schemas import Schema, walk
 from corral_nb.tools.signature import underlying
 from corral_nb.tools.tags import find_tags
 from corral_nb.tools.tool import Tool, as_tools
+from corral_nb.tools.toolset import ToolSet, check_names
 
 _OMITTED = object()
 
@@ -26,22 +28,28 @@ def export(tools: Any, level: Level) -> list[Any]:
     A Python function gives a function that calls it. Any other tool gives a schema: name, description and parameters.
     """
     variant, given = as_variant(level), as_tools(tools)
-    variant.check_tools([tool.name for tool in given])
+    check_names(variant, given)
     for tool in given:
         check_replacement(tool, variant)
-    return [_function(tool, variant) if _is_function(tool) else _schema(tool, variant) for tool in given]
+    toolset, exported = ToolSet(given, variant), list[Any]()
+    for real in toolset.real:
+        if tool := toolset.offered.get(real.name):
+            schema = _schema(real, variant, toolset.renames)
+            exported.append(_function(tool, schema) if _is_function(real) else schema)
+    return exported
 
 
 def _is_function(tool: Tool) -> bool:
     return tool.arguments_model is not None and not tool.message_class
 
 
-def _schema(tool: Tool, variant: Variant) -> Schema:
+def _schema(tool: Tool, variant: Variant, renames: Renames | None) -> Schema:
     level = variant.for_tool(tool.name)
     if level.verbosity == ToolVerbosity.FULL and _is_function(tool) and as_shown(tool, variant).doc.entries:
         # FastMCP cuts a docstring at `Args:`. Laid out as the other levels are, it has the same prose and no such list.
         level = level._replace(verbosity=ToolVerbosity.COMPREHENSIVE)
-    schema = json.loads(json.dumps(render_schema(tool, level)))  # As plain strings.
+    schema = render_schema(tool, level)
+    schema = json.loads(json.dumps(renames.in_schema(tool.name, schema) if renames else schema))  # As plain strings.
     if level.verbosity == ToolVerbosity.FULL:  # No other level shows tags.
         for node in (schema, *(node for _, node in walk(schema["parameters"]))):
             if "description" in node:
@@ -63,9 +71,8 @@ def _without_tags(text: str) -> str:
     return text.strip()
 
 
-def _function(tool: Tool, variant: Variant) -> Callable[..., Any]:
+def _function(tool: Tool, schema: Schema) -> Callable[..., Any]:
     """Its annotations give each argument's schema as it was tested, and its call converts them as a trial does."""
-    schema = _schema(tool, variant)
     if tool.required_hidden_args:
         name = tool.required_hidden_args[0]
         raise ValueError(

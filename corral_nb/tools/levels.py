@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from functools import lru_cache
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from corral_nb.tools.adapters.json_schema import declare_schema
 from corral_nb.tools.adapters.objects import declare, each_tool
+from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.schemas import Schema
 
 
@@ -114,6 +116,29 @@ def _tool_name(tool: Any) -> str:
     return tool if isinstance(tool, str) else declare(tool).name
 
 
+def _tool_names(tools: Any) -> tuple[str, ...]:
+    return (tools,) if isinstance(tools, str) else tuple(map(_tool_name, each_tool(tools)))
+
+
+def _new_names(given: Any) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            'rename maps each name to its new one, as in {"edit_file": "patch", "move_file.source": "src"}.'
+        )
+    names = {_tool_name(old): new for old, new in given.items()}
+    for old, new in names.items():
+        if not isinstance(new, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", new):
+            raise ValueError(
+                f"{old} cannot be renamed {new!r}. Give the new name alone: up to 64 letters, digits, _ and -, "
+                "with a letter first."
+            )
+    return {old: new for old, new in names.items() if old != new}
+
+
+def _extra_tool(given: Any) -> Declaration:
+    return declare_schema(given) if isinstance(given, Mapping) else declare(given)
+
+
 def _version(name: str, other: Any) -> Schema:
     try:
         declared = declare_schema({"name": name, **other}) if isinstance(other, Mapping) else declare(other)
@@ -141,6 +166,10 @@ def _replacements(given: Any) -> dict[str, str | Schema]:
     return replacements
 
 
+def _few(names: Collection[str], plural: str) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{len(names)} {plural}"
+
+
 class Variant:
     """A level with changes. It takes a level's place anywhere.
 
@@ -148,10 +177,13 @@ class Variant:
         level: The level to start from.
         drop: Sections to leave out, or a mapping from a tool to its own.
         add: Sections to put in, or a mapping from a tool to its own.
-        only: The tools to change; the others stay at `level`.
+        only: The tools whose prose changes; the others stay at `level`.
         replace: Another version of the tools, whose prose is shown in place of theirs; or a mapping from a tool
             to another docstring or version.
         pad_to: Add neutral filler until each tool is as long as at this level.
+        hide: Tools that the model is not offered.
+        rename: New names, as in `{"edit_file": "patch", "move_file.source": "src"}`. Results keep the real ones.
+        extra: More tools to offer, after the task's own.
         name: What the `level` column shows. By default it describes the changes.
     """
 
@@ -164,6 +196,9 @@ class Variant:
         only: Any = None,
         replace: Any = None,
         pad_to: str | Variant | Mapping[str, Any] | None = None,
+        hide: Any = (),
+        rename: Mapping[str, str] | None = None,
+        extra: Any = (),
         name: str | None = None,
     ) -> None:
         self.level = ToolVerbosity(level)
@@ -171,13 +206,13 @@ class Variant:
         for tool in ["", *self._tools_with_own_sections]:
             if both := sorted(set(sections_for(tool, self.drop)) & set(sections_for(tool, self.add))):
                 raise ValueError(f"A variant cannot both drop and add {', '.join(both)}. Keep one of the two.")
-        self.only: tuple[str, ...] | None = None
-        if only is not None:
-            self.only = (only,) if isinstance(only, str) else tuple(map(_tool_name, each_tool(only)))
+        self.only = None if only is None else _tool_names(only)
         self.replace = _replacements({} if replace is None else replace)
         if isinstance(pad_to, Mapping):
             pad_to = Variant(**pad_to)
         self.pad_to = None if pad_to is None else as_variant(pad_to)
+        self.hide, self.rename = _tool_names(hide), _new_names({} if rename is None else rename)
+        self.extra = tuple(map(_extra_tool, each_tool(extra)))
         self.name = name or self._describe()
         if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
             raise ValueError(f"A variant cannot be named {self.name!r}, as a level is. Give it another name.")
@@ -198,17 +233,17 @@ class Variant:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.drop or self.add or self.replace or self.pad_to)
+        return bool(self.drop or self.add or self.replace or self.pad_to or self.changes_the_set)
 
     @property
     def changes_the_set(self) -> bool:
-        return False
+        return bool(self.hide or self.rename or self.extra)
 
     def check_tools(self, names: Collection[str]) -> None:
         """Raise if the variant names a tool that is not among these. Another version may have some that are gone."""
         shares_any = any(name in names for name in self.replace)
         replaced = [name for name, other in self.replace.items() if isinstance(other, str) or not shares_any]
-        named = [*(self.only or ()), *self._tools_with_own_sections, *replaced]
+        named = [*(self.only or ()), *self._tools_with_own_sections, *replaced, *self.hide]
         if unknown := [name for name in named if name not in names]:
             raise ValueError(
                 f"The variant {self.name!r} names no tool {unknown[0]!r}. Choose from: {', '.join(names)}."
@@ -226,12 +261,19 @@ class Variant:
             words.append(f"with {f'{len(self.replace)} tools' if is_many else ', '.join(self.replace)} rewritten")
         if self.pad_to:
             words.append(f"padded to {self.pad_to.name}")
-        if self.only is not None and self.has_changes:
+        if self.only is not None and len(words) > 1:
             words.append(f"({', '.join(self.only)})")
+        if self.hide:
+            words.append(f"without {_few(self.hide, 'tools')}")
+        if self.rename:
+            words.append(f"with {_few([f'{old} as {new}' for old, new in self.rename.items()], 'new names')}")
+        if self.extra:
+            words.append(f"plus {_few([tool.name for tool in self.extra], 'tools')}")
         return " ".join(words)
 
     def __repr__(self) -> str:
-        options = {"drop": _as_json(self.drop), "add": _as_json(self.add), "replace": self.replace}
+        options: dict[str, Any] = {"drop": _as_json(self.drop), "add": _as_json(self.add), "replace": self.replace}
+        options |= self._set_arguments()
         arguments = [repr(self.level.value), *(f"{key}={value!r}" for key, value in options.items() if value)]
         if self.only is not None:
             arguments.append(f"only={list(self.only)!r}")
@@ -246,7 +288,7 @@ class Variant:
         return repr(self) if self.has_changes or self.name != self.level else repr(self.name)
 
     def arguments(self) -> dict[str, Any]:
-        """The variant as JSON data, from which `Variant(**arguments)` builds an equal one."""
+        """The variant as JSON data, from which `Variant(**arguments)` builds an equal one, less extra tools' bodies."""
         return {
             "level": self.level.value,
             "drop": _as_json(self.drop),
@@ -255,7 +297,19 @@ class Variant:
             "replace": dict(self.replace),
             "pad_to": self.pad_to and self.pad_to.arguments(),
             "name": self.name,
+            **self._set_arguments(),
         }
+
+    def _set_arguments(self) -> dict[str, Any]:
+        extra = [
+            {"name": tool.name, "description": tool.docstring, "parameters": tool.parameters} for tool in self.extra
+        ]
+        given = {"hide": list(self.hide), "rename": dict(self.rename), "extra": extra}
+        return {key: value for key, value in given.items() if value}
+
+    def changed(self, **arguments: Any) -> Variant:
+        """A copy with other values for these arguments."""
+        return Variant(**{**self.arguments(), "extra": self.extra, **arguments})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variant) and self.arguments() == other.arguments()

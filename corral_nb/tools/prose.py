@@ -160,7 +160,7 @@ def leave_out(tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, 
             # Text that the level hides goes too, or it would take the place of a summary that is left out.
             cut = [*_hidden_sentences(tool, base), *gone_by_tool[tool.name]]
             shorter[tool.name] = without_sentences(as_shown(tool, base), cut, keep_tags=keep_tags)
-    return Variant(**{**base.arguments(), "replace": {**base.replace, **shorter}, "name": name})
+    return base.changed(replace={**base.replace, **shorter}, name=name)
 
 
 # An ablation asks for the same ones in each of its draws.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.levels import ARG_SECTIONS, Sections, ToolVerbosity, Variant, sections_for, tool_level
 from corral_nb.tools.prose import as_shown, texts, with_texts
 from corral_nb.tools.render import DOCSTRING
@@ -23,11 +24,16 @@ class Draft:
     replacements: dict[str, str | Schema | Tool] = field(default_factory=dict)  # A docstring, or another version.
     pad_to: Variant | None = None
     padded: tuple[str, ...] | None = None  # The tools that get filler, if not all do.
+    hide: tuple[str, ...] = ()
+    rename: dict[str, str] = field(default_factory=dict)
+    extra: tuple[Declaration, ...] = ()
     name: str = ""
 
     @classmethod
     def of(cls, variant: Variant, tools: Iterable[str]) -> Draft:
+        tools = [*tools, *(tool.name for tool in variant.extra)]
         draft = cls(dict.fromkeys(tools, ()), pad_to=variant.pad_to, padded=variant.only if variant.pad_to else None)
+        draft.hide, draft.rename, draft.extra = variant.hide, dict(variant.rename), variant.extra
         for tool in draft.switches if variant.only is None else variant.only:
             off, on = sections_for(tool, variant.drop), sections_for(tool, variant.add)
             draft.switches[tool] = (*((name, False) for name in off), *((name, True) for name in on))
@@ -39,13 +45,17 @@ class Draft:
 
     @property
     def has_changes(self) -> bool:
-        return bool(any(self.switches.values()) or self.replacements or self.pad_to)
+        return any(self.switches.values()) or self._changes_every_level
+
+    @property
+    def _changes_every_level(self) -> bool:
+        return bool(self.replacements or self.pad_to or self.hide or self.rename or self.extra)
 
     def at(self, level: ToolVerbosity, name: str | None = None) -> Variant:
         """The variant, in the shortest of the ways to write it."""
         changes = {tool: _drop_and_add(switches, level) for tool, switches in self.switches.items()}
         changed = {tool: change for tool, change in changes.items() if any(change)}
-        name = (name or self.name) if changed or self.replacements or self.pad_to else None
+        name = (name or self.name) if changed or self._changes_every_level else None
         only = None if self.padded is None else list(dict.fromkeys([*self.padded, *changed, *self.replacements]))
         drop: Sections | Mapping[str, Sections] = {tool: change[0] for tool, change in changed.items()}
         add: Sections | Mapping[str, Sections] = {tool: change[1] for tool, change in changed.items()}
@@ -54,7 +64,18 @@ class Draft:
                 drop, add = next(iter(changed.values()))
             elif not self.pad_to and self.replacements.keys() <= changed.keys():
                 (drop, add), only = next(iter(changed.values())), list(changed)
-        return Variant(level, drop=drop, add=add, only=only, replace=self.replacements, pad_to=self.pad_to, name=name)
+        return Variant(
+            level,
+            drop=drop,
+            add=add,
+            only=only,
+            replace=self.replacements,
+            pad_to=self.pad_to,
+            hide=self.hide,
+            rename=self.rename,
+            extra=self.extra,
+            name=name,
+        )
 
     def shows(self, tool: str, section: str, level: ToolVerbosity) -> bool:
         shown = tool_level(level, *_drop_and_add(self.switches[tool], level)).shown

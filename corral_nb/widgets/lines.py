@@ -55,7 +55,7 @@ def _line(spans: list[Span], line_end: str, is_json: bool) -> Line:
         text="".join(span.text for span in spans) + line_end,
         tool=spans[0].tool,
         prose=json.loads(f'"{prose}"') if is_json and "\\" in prose else prose,
-        layout=tuple(word for span in spans if span.section == LAYOUT for word in _WORD.findall(span.text)),
+        layout=tuple(word for span in spans if span.section in (LAYOUT, NAME) for word in _WORD.findall(span.text)),
         section=prose_spans[0].section.removeprefix("args_") if prose_spans else "",
         is_heading=any(span.section == NAME for span in spans),
     )
@@ -73,9 +73,15 @@ def mark_new(lines: Iterable[Line], before: Sequence[Line]) -> list[Line]:
 
 
 def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
-    """`after`, with what it adds marked, and what it lacks put back as `removed`. Both have the same tools."""
-    old_layouts, new_layouts, merged = _layouts(before), _layouts(after), list[Line]()
-    for old, new in zip(_by_tool(before), _by_tool(after), strict=True):
+    """`after`, with what it adds marked, and what it lacks put back as `removed`."""
+    old_layouts, new_layouts = _layouts(before), _layouts(after)
+    old_by_tool = {tool: list(lines) for tool, lines in itertools.groupby(before, lambda line: line.tool) if tool}
+    offered = {line.tool for line in after}
+    merged = [
+        Line(f"{tool}\n", tool, section="hidden", change="removed") for tool in old_by_tool if tool not in offered
+    ]
+    for tool, lines in itertools.groupby(after, lambda line: line.tool):
+        old, new = old_by_tool.get(tool, []), list(lines)
         if [line.text for line in old] == [line.text for line in new]:
             merged += new
             continue
@@ -88,10 +94,6 @@ def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
             elif line.prose:  # Its argument's name, or its key in JSON, is still there.
                 merged.append(replace(line, text=f"{line.prose}\n", change="removed"))
     return merged
-
-
-def _by_tool(lines: Iterable[Line]) -> list[list[Line]]:
-    return [list(group) for _, group in itertools.groupby(lines, lambda line: line.tool)]
 
 
 def _meaning(line: Line) -> Hashable:

@@ -10,6 +10,7 @@ from typing import Any
 
 from corral_nb.ablating.ablation import Ablation
 from corral_nb.agent.formats.registry import FORMATS, get_format
+from corral_nb.credentials import redact
 from corral_nb.improving.draft_tags import draft_tags
 from corral_nb.models.tokens import count_text
 from corral_nb.sources.files import read_tools
@@ -21,6 +22,7 @@ from corral_nb.tools.prose import check_replacement, texts
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
+from corral_nb.tools.toolset import ToolSet, check_names
 from corral_nb.widgets import lines
 from corral_nb.widgets.ablation import AblationPanel
 from corral_nb.widgets.draft import Draft
@@ -64,6 +66,8 @@ class Preview(View):
         self._format = get_format(format).name
         self._start = start = as_variant(level)
         self._names = list(dict.fromkeys(tool.name for tool in (self._suite.all_tools if self._suite else offered)))
+        if start.changes_the_set:
+            check_names(start, self._suite.all_tools if self._suite else offered)
         self._draft = Draft.of(start, self._names)
         self._plain_of = self._tool, self._format
         self._plain_levels: dict[ToolVerbosity, tuple[spans.Text, list[lines.Line]]] = {}
@@ -78,10 +82,12 @@ class Preview(View):
                 "format": lambda name: setattr(self, "format", name),
                 "mode": self._set_mode,
                 "section": self._toggle_section,
+                "hide": self._toggle_hidden,
+                "rename": self._rename_tool,
                 "editor": self._toggle_editor,
                 "edit": self._edit,
                 "draft_tags": self._draft_tags,
-                "name": self._rename,
+                "name": self._set_name,
                 "reset": self._reset,
                 "add": self._add,
                 "add_all_levels": self._add_all_levels,
@@ -148,8 +154,29 @@ class Preview(View):
 
     def _toggle_section(self, section: str) -> None:
         on = self._is_pressed(section, self.level) is not True
-        for name in [self._tool] if self._tool else self._names:
+        for name in [self._tool] if self._tool else self._draft.switches:
             self._draft.switch(name, section, self.level, on=on)
+
+    def _toggle_hidden(self, name: str) -> None:
+        others = tuple(hidden for hidden in self._draft.hide if hidden != name)
+        self._change_set(hide=others if name in self._draft.hide else (*others, name))
+
+    def _renamable(self, tool: str) -> dict[str, str]:
+        """By its key in a variant's `rename`, the real name of the tool and of each argument."""
+        return {tool: tool, **{f"{tool}.{name}": name for name in self._tools[tool].parameters["properties"]}}
+
+    def _rename_tool(self, tool: str, *new_names: str) -> None:
+        real_names = self._renamable(tool)
+        rename = {key: new for key, new in self._draft.rename.items() if key not in real_names}
+        for (key, real), new in zip(real_names.items(), map(str.strip, new_names), strict=True):
+            if new not in ("", real):
+                rename[key] = new
+        self._change_set(rename=rename)
+
+    def _change_set(self, **changes: Any) -> None:
+        draft = dataclasses.replace(self._draft, **changes)
+        ToolSet(self._tools.values(), draft.at(self.level))  # It raises for a clash, and then nothing changes.
+        self._draft = draft
 
     def _toggle_editor(self) -> None:
         self._is_editing = not (self._is_editing and self._tool)
@@ -185,7 +212,7 @@ class Preview(View):
         if not changed and not self.error:
             raise ValueError("There is no sentence to sort beyond the first. Write more under Edit docstring.")
 
-    def _rename(self, name: str) -> None:
+    def _set_name(self, name: str) -> None:
         Variant(self.level, drop="args", name=name.strip())  # It raises for a name that a variant cannot have.
         self._draft.name = name.strip()
 
@@ -193,10 +220,10 @@ class Preview(View):
         self._draft, self._has_drafted = Draft.of(Variant(self.level), self._names), False
 
     def _schemas(self, level: Level) -> list[Schema]:
-        return [tool.schema(level) for tool in self._tools.values()]
+        return [tool.schema(level) for tool in ToolSet(self._tools.values(), as_variant(level)).offered.values()]
 
     def _add(self, name: str) -> None:
-        self._rename(name)
+        self._set_name(name)
         if self._schemas(self.variant) == self._schemas(self.level):
             raise ValueError(f"This reads the same as {self.level}. Change a section that it has, or a docstring.")
         self._put_in_study(self.variant.name, [self.variant])
@@ -224,16 +251,27 @@ class Preview(View):
     def _text(self, level: Variant) -> spans.Text:
         format = get_format(self._format)
         tools = self._suite.tools_at(self._suite.tasks[0], level) if self._suite else list(self._tools.values())
+        toolset = ToolSet(tools, level)
         if self._tool is not None:
-            return format.show(next(tool for tool in tools if tool.name == self._tool), level)
+            return (
+                format.show(toolset.offered[self._tool], level) if self._tool in toolset.offered else spans.concat([])
+            )
         # The native format's documentation is a field of its own, and no part of the system message.
-        system = [self._suite.system] if self._suite and self._suite.system and self._format != "native" else []
-        return spans.join("\n\n", [*system, format.documentation(tools, level)])
+        system = [toolset.in_prose(self._system)] if self._system and self._format != "native" else []
+        return spans.join("\n\n", [*system, format.documentation(list(toolset.offered.values()), level)])
 
-    def _lines(self, text: spans.Text) -> list[lines.Line]:
-        split = lines.split(text, is_json=self._format == "native")
+    @property
+    def _system(self) -> str:
+        return redact(self._suite.system or "") if self._suite else ""
+
+    def _lines(self, text: spans.Text, level: Variant) -> list[lines.Line]:
+        """Each has its tool's real name, so that a renamed tool is compared with itself."""
+        split = list(lines.split(text, is_json=self._format == "native"))
+        if level.rename:
+            real = {tool.name: name for name, tool in ToolSet(self._tools.values(), level).offered.items()}
+            return [dataclasses.replace(line, tool=real.get(line.tool, "")) for line in split]
         # A server's text comes rendered, so its sections are not known.
-        return [line if self._can_vary else dataclasses.replace(line, section="") for line in split]
+        return split if self._can_vary else [dataclasses.replace(line, section="") for line in split]
 
     def _plain(self, level: ToolVerbosity) -> tuple[spans.Text, list[lines.Line]]:
         """A level without the draft. It is kept until the tool or the format changes."""
@@ -241,7 +279,7 @@ class Preview(View):
             self._plain_of, self._plain_levels = (self._tool, self._format), {}
         if level not in self._plain_levels:
             text = self._text(Variant(level))
-            self._plain_levels[level] = text, self._lines(text)
+            self._plain_levels[level] = text, self._lines(text, Variant(level))
         return self._plain_levels[level]
 
     def _stops(self) -> list[Stop]:
@@ -250,7 +288,7 @@ class Preview(View):
         for level in LEVELS:
             (plain, plain_lines), variant = self._plain(level), self._draft.at(level)
             varied = self._text(variant) if variant.has_changes else plain
-            varied_lines = plain_lines if varied == plain else self._lines(varied)
+            varied_lines = plain_lines if varied == plain else self._lines(varied, variant)
             shown = lines.mark_new(varied_lines, lines_before or varied_lines)
             if varied != plain:
                 shown = lines.compare(plain_lines, shown)
@@ -281,10 +319,11 @@ class Preview(View):
 
     def _values(self) -> dict[str, Any]:
         has_own_tools = self._suite and self._suite.tasks[0].tools is not None
+        system = ToolSet(self._tools.values(), self._draft.at(self.level)).in_prose(self._system)
         all_levels = self._added.get(self._all_levels_name)
         return {
             "all_tools": "the first task's tools" if has_own_tools else "all tools",
-            "system": self._suite.system if self._suite and self._format == "native" and not self._tool else None,
+            "system": system if self._format == "native" and not self._tool else None,
             "tools": self._tools,
             "tool": self._tool,
             "formats": FORMATS,
@@ -292,6 +331,7 @@ class Preview(View):
             "stops": self._stops(),
             "findings": self._findings(),
             "draft": self._draft,
+            "renamable": self._renamable(self._tool) if self._tool else {},
             "editors": self._editors(),
             "can_vary": self._can_vary,
             "can_add": self._launcher is not None,

@@ -136,6 +136,26 @@ def test_each_tool_has_its_own_section_switches(notebook):
     assert notebook.run("print(preview.variant.drop)") == "{'spin': ('examples',), 'dose': ('detailed',)}"
 
 
+def test_a_tool_is_renamed_and_another_hidden(notebook):
+    view = notebook.show("preview = cn.preview(suite); preview")
+    tool = view.get_by_label("Tool", exact=True)
+    tool.select_option("dose")
+    button(view, "hide dose").click()
+    expect(pane(view).locator("del")).to_have_attribute("data-section", "hidden")
+    tool.select_option("spin")
+    expect(view).to_contain_text("Sections of spin")
+    view.get_by_text("Rename", exact=True).click()
+    view.get_by_label("New name of spin.time").fill("minutes")
+    view.get_by_label("New name of spin", exact=True).fill("centrifuge")
+    button(view, "Apply").click()
+    expect(pane(view).locator("ins").first).to_have_text("## centrifuge(tube, minutes)")
+    notebook.look("preview-renamed")
+    assert (
+        notebook.run("print(preview.variant.name)")
+        == "brief without dose with spin as centrifuge, spin.time as minutes"
+    )
+
+
 def test_drafts_outlive_a_failure_and_join_the_study_at_all_levels_as_corrected(notebook):
     labels = "1: procedural\n2: syntactical"
 

@@ -69,12 +69,14 @@ class PromptedFormat(Format):
         }
 
     def follow_up(self, message: Message, reply: Reply, observations: Sequence[Observation]) -> list[Message]:
-        observed = "\n".join(f"Observation: {observation.text}" for observation in observations)
+        return [{"role": "assistant", "content": reply.text.strip() or "(empty)"}, self.results_message(observations)]
+
+    def observed(self, observations: Sequence[Observation]) -> str:
+        return "\n".join(f"Observation: {observation.text}" for observation in observations)
+
+    def results_message(self, observations: Sequence[Observation]) -> Message:
         reminder = "Mend the call and try again." if observations[-1].error else self.reminder
-        return [
-            {"role": "assistant", "content": reply.text.strip() or "(empty)"},
-            {"role": "user", "content": f"{observed}\n\n{reminder}"},
-        ]
+        return {"role": "user", "content": f"{self.observed(observations)}\n\n{reminder}"}
 
     @cached_property
     def _landmarks(self) -> re.Pattern[str]:
