@@ -274,7 +274,8 @@ class Explorer(View):
 
     def html(self) -> str:
         top = min(self._top, max(0, len(self._rows) - ROWS_IN_SIGHT))
-        return self._render("explorer", max(0, top - SPARE_ROWS), ROWS_IN_SIGHT + 2 * SPARE_ROWS)
+        first = max(0, top - SPARE_ROWS)
+        return self._render("explorer", first, top + ROWS_IN_SIGHT + SPARE_ROWS - first)
 
     def still_html(self) -> str:
         selected = int(np.searchsorted(self._rows, self._row)) if self._sides else 0

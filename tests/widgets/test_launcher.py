@@ -255,6 +255,33 @@ def test_a_view_executes_nothing_and_offers_to_check_the_last_run():
     assert bench.results.trials["score"].tolist() == bench.explorer.trials["score"].tolist() == [0, 0]
 
 
+def test_stop_when_decided_is_restored_when_it_was_the_only_change(llm):
+    study = make_study(cn.Model("endpoint/mock", api_base=llm.url), levels=["minimal", "brief"], path="s.db")
+    first = cn.launcher(study)
+    first.act("early_stop")
+    finish(first)
+    second = cn.launcher(study)
+    second.act("restore")
+    assert second.study.early_stop == 0.1 and "Finished: 4 of 4" in text_of(second)
+
+
+def test_a_check_that_is_stopped_is_not_called_finished():
+    def setup(task):
+        wait_until(lambda: not Path("held").exists())
+        return {}
+
+    study = make_study(cn.Model(Scripted(), reuse=True), make_suite(4, setup=setup))
+    study.run()
+    Path("held").touch()
+    launcher = cn.launcher(study)
+    launcher.start()
+    launcher.stop()
+    Path("held").unlink()
+    wait_until(lambda: not tickers())
+    assert re.search("Go on.*Stopped: 4 of 4 trials scored · [01] of 4 checked", text_of(launcher))
+    assert "Finished: 4 of 4 trials scored" in finish(launcher)
+
+
 def test_an_ablation_in_the_same_file_does_not_hide_the_last_run(llm):
     study = cn.Study("instruments", cn.Model("endpoint/mock", api_base=llm.url), levels="brief", repeats=1)
     first = cn.launcher(study)
