@@ -45,6 +45,7 @@ class Launcher(View):
         self._variables, self._on_results = callers_variables(), on_results
         self._one_run: Study | None = None  # What the starts between Run and the study's end share.
         self._spent_before = 0.0  # Dollars, by those starts before `run`.
+        self._checked_plan = 0  # The finished plan that `run` replays, if that is all that it does.
         self._ticker: threading.Thread | None = None
         self._phase = "idle"  # Or preparing, running or stopping.
         self._shows_code = False
@@ -200,7 +201,10 @@ class Launcher(View):
     def _start(self) -> None:
         self._stop_earlier()
         self._choices.find_keys()
-        study, spent = self._study_to_start()
+        before = self.results
+        state = self._status(before, is_running=False).state
+        spent = 0.0 if state == "Finished" else self._spent  # The cap counts on until the study is finished.
+        study = self._study_to_start(spent, goes_on=state == "Stopped" and not self._is_changed)
         with self.drawing():
             self._phase = "preparing"
         with self._noting_warnings(), self._log:
@@ -212,23 +216,23 @@ class Launcher(View):
         self._phase = "running" if run else "idle"
         if run:
             self.run, self._one_run, self._spent_before = run, study, spent
+            self._checked_plan = (
+                before.origin.plan if before.origin and state == "Finished" and not self._is_changed else 0
+            )
             self._last_run, self._edited, self._is_changed = None, None, False
             _running[self._file] = self
             self._ticker = threading.Thread(target=self._watch, args=(run,), name="corral-nb-ticker", daemon=True)
             self._ticker.start()
             self._show(run.results)
 
-    def _study_to_start(self) -> tuple[Study, float]:
-        """With what its cap counts already: all that was spent since the study was last finished."""
-        state = self._status(self.results, is_running=False).state
-        spent = 0.0 if state == "Finished" else self._spent
+    def _study_to_start(self, spent: float, *, goes_on: bool) -> Study:
         chosen = self.study
-        if self._one_run and state == "Stopped" and not self._is_changed:
+        if self._one_run and goes_on:
             study = self._one_run.replace(models=chosen.models, max_cost=chosen.max_cost)  # A key may be new.
         else:
             study = one_run(chosen, spent)
         set_note(study, {**self._choices.note(), "spent": spent})
-        return study, spent
+        return study
 
     @property
     def _spent(self) -> float:
@@ -288,6 +292,8 @@ class Launcher(View):
             phase=self._phase,
             main_button=self._main_button(status),
             status=status,
+            checked_plan=self._checked_plan,
+            origin=self._shown.origin,
             **values,
         )
 

@@ -25,17 +25,21 @@ def date_and_time(timestamp: float) -> str:
 
 
 def shortened(names: list[str], longest: int, *, abbreviate: bool = False) -> list[str]:
-    """Names for an axis. Long ones tend to share their start, so it is the start that goes."""
+    """Names for an axis. Long ones lose their end, or their start if only the end tells them apart."""
 
-    def short(name: str) -> str:
+    def essence(name: str) -> str:
         level, _, changes = name.partition(" ")
         if level in names and changes:
-            name = changes
-        elif abbreviate and name in list(ToolVerbosity) and len(name) > 5:
-            name = f"{name[:4].rstrip('ai')}."
-        return name if len(name) <= longest else f"…{name[1 - longest :]}"
+            return changes
+        if abbreviate and name in list(ToolVerbosity) and len(name) > 5:
+            return f"{name[:4].rstrip('ai')}."
+        return name
 
-    return [short(name) for name in names]
+    essences = [essence(name) for name in names]
+    starts = [name if len(name) <= longest else f"{name[: longest - 1]}…" for name in essences]
+    if len(set(starts)) == len(set(essences)):
+        return starts
+    return [name if len(name) <= longest else f"…{name[1 - longest :]}" for name in essences]
 
 
 def pairs(names: Iterable[str]) -> list[tuple[str, str]]:

@@ -25,5 +25,5 @@ def curve_picture(results: Results) -> str:
     from corral_nb import plot
 
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    plot.curve(results, ax=figure.add_subplot()).set_ylabel("Score, with its 95% interval")
+    plot.curve(results, ax=figure.add_subplot())
     return picture(figure)

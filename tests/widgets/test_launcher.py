@@ -251,8 +251,9 @@ def test_a_view_executes_nothing_and_offers_to_check_the_last_run():
     text = text_of(bench.launcher)
     assert not scored and bench.results.trials["score"].tolist() == [1, 1] and "Last run on" in text_of(bench.explorer)
     assert "last run on" in text and "2 stored trials to replay" in text and "Check against today" in text
-    finish(bench.launcher)
+    assert "gives other results" in finish(bench.launcher)
     assert bench.results.trials["score"].tolist() == bench.explorer.trials["score"].tolist() == [0, 0]
+    assert "gives the same results" in finish(bench.launcher)
 
 
 def test_stop_when_decided_is_restored_when_it_was_the_only_change(llm):

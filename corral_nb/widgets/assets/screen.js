@@ -93,7 +93,9 @@ function render({ model, el }) {
   const hideStill = document.createElement("style");
   Object.assign(trouble, { className: "cn-trouble", role: "status" });
   const still = `.cn-still-${model.get("name")}`;
-  hideStill.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
+  // In JupyterLab, a copy of the notebook may be open on the same page, and needs its still copy.
+  const belowThisView = `.jp-OutputArea-child:has(.cn-screen) ~ .jp-OutputArea-child:has(${still})`;
+  hideStill.textContent = `${belowThisView}, ${still}:not(.jp-OutputArea *) { display: none !important; }`;
   el.classList.add("cn-screen", "mathjax_ignore", "tex2jax_ignore");
   page.tabIndex = -1; // A click beside a control must not hand the keyboard to the notebook.
   el.append(page, trouble, hideStill);
