@@ -40,6 +40,48 @@ def ours(route, url, latency, trials, folder):
     return figures
 
 
+def own_agent(route, url, latency, trials, folder):
+    """The same work by a user's agent. Its own CPU, which is all on its loop's thread, is left out."""
+    import aiohttp
+
+    import corral_nb as cn
+    from corral_nb.background import background_loop, wait_for
+
+    async def make_client():
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+    async def thread_time():
+        return time.thread_time()
+
+    loop = background_loop("agents")
+    client = wait_for(make_client(), loop=loop)
+    tools = [{"type": "function", "function": cn.tool(look_up, name=f"tool_{n}").schema("full")} for n in range(6)]
+
+    async def agent(trial):
+        history, headers = trial.messages, {"Authorization": f"Bearer {trial.api_key}"}
+        while True:
+            body = {"model": "any", "messages": history, "tools": tools}
+            async with client.post(f"{trial.base_url}/chat/completions", json=body, headers=headers) as response:
+                history.append(message := (await response.json())["choices"][0]["message"])
+            if not message.get("tool_calls"):
+                return message["content"]
+            for call in message["tool_calls"]:
+                result = await look_up(**json.loads(call["function"]["arguments"]))
+                history.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    model = cn.Model(f"{route}/mock@latency={latency}", api_base=url, api_key="k")
+    repr(study(model, 2, path=None, agent=agent).run())
+    work, agents_start, start = (
+        study(model, trials, path=folder / "study.db", agent=agent),
+        wait_for(thread_time(), loop=loop),
+        clock(),
+    )
+    results = work.run()
+    figures = since(start)
+    assert results.trials["steps"].tolist() == [3] * trials
+    return {**figures, "cpu": figures["cpu"] - (wait_for(thread_time(), loop=loop) - agents_start)}
+
+
 def scale(route, url, latency, trials, folder):
     """A thousand tasks of one request each, and more repeats for more trials."""
     import corral_nb as cn

@@ -31,13 +31,20 @@ def report(what, ours, other, unit):
 
 def cpu(trials=300):
     """Each contestant's median of three rounds."""
-    contestants = [("inspect_ai", "endpoint"), ("bare_litellm", "openai"), ("ours", "endpoint"), ("ours", "openai")]
+    contestants = [
+        ("inspect_ai", "endpoint"),
+        ("bare_litellm", "openai"),
+        ("ours", "endpoint"),
+        ("ours", "openai"),
+        ("own_agent", "endpoint"),
+    ]
     rounds = [[measure(name, trials, route=route) for name, route in contestants] for _ in range(3)]
     runs = [sorted(each, key=lambda run: run["cpu"])[1] for each in zip(*rounds, strict=True)]
-    peer, bare, endpoint, litellm = (1000 * run["cpu"] / trials for run in runs)
+    peer, bare, endpoint, litellm, own_agent = (1000 * run["cpu"] / trials for run in runs)
     report("CPU a trial on an endpoint, against Inspect AI", endpoint, peer, "ms")
     report("CPU a trial through litellm, against Inspect AI", litellm, peer, "ms")
     report("CPU a trial through litellm, against a bare litellm loop", litellm, bare, "ms")
+    report("Our CPU a trial with a user's agent, against our own loop", own_agent, endpoint, "ms")
     report("File a trial, against Inspect AI", runs[2]["bytes"] / trials, runs[0]["bytes"] / trials, "bytes")
     for second_run in ("cpu of a replay", "cpu with replay=False"):
         report(f"A trial's {second_run}, against its first run", 1000 * runs[2][second_run] / trials, endpoint, "ms")
