@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from functools import lru_cache
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job
@@ -23,14 +24,17 @@ class AgentReplies:
         self.diverged = False
 
     async def ask(self, request: Request) -> Completion:
-        text = json.dumps(request, sort_keys=True, ensure_ascii=False)
-        repeat = self._asked[text]  # An agent that asks the same again wants another sample.
-        self._asked[text] += 1
-        key = digest(text, repeat)
+        # Message by message, since most of them were in the last request too.
+        parts = [{**request, "messages": None}, *request["messages"]]
+        texts = [json.dumps(part, sort_keys=True, ensure_ascii=False) for part in parts]
+        whole = digest(texts)
+        repeat = self._asked[whole]  # An agent that asks the same again wants another sample.
+        self._asked[whole] += 1
+        key = digest(whole, repeat)
         if key in self._replies:
             return as_completion(self._replies[key])
         # The agent runs once, so no second execution can tell an id from a change. Its looks must do.
-        outline = digest(without_ids_or_dates(text), repeat)[:16]
+        outline = digest([_outline(text) for text in texts], repeat)[:16]
         if outline in self._outlines and self._job.stored:
             raise Noisy("a request of the agent differs from the stored one only in a date, a time or an id")
         self.diverged = self._job.stored is not None
@@ -40,3 +44,8 @@ class AgentReplies:
         is_kept = completion.status != "context_overflow"
         await self._cache.record(Charge(completion.cost, self._job.key, key, reply if is_kept else None))
         return completion
+
+
+@lru_cache(maxsize=256)
+def _outline(text: str) -> str:
+    return digest(without_ids_or_dates(text))

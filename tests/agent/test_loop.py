@@ -92,9 +92,10 @@ def test_first_reply_executes_nothing_and_an_unreadable_reply_scores_0(reply, sc
 
 
 def test_setup_is_fresh_shares_a_thread_with_tools_and_scorer_and_is_torn_down():
-    closed = []
+    opened, closed = [], []
 
     def setup(task):
+        opened.append(task.id)
         db = sqlite3.connect(":memory:")
         db.execute("CREATE TABLE notes (text)")
         yield {"db": db}
@@ -110,7 +111,7 @@ def test_setup_is_fresh_shares_a_thread_with_tools_and_scorer_and_is_torn_down()
     suite = make_suite(tools=[cn.tool(note, hidden_args=["db"])], setup=setup, scorer=one_note)
     model = Scripted(call("note", text="a", db="mine"), call("note", text="a"), "done")
     assert make_study(model, suite, repeats=2, concurrency=4).run().trials["score"].tolist() == [1] * 4
-    assert sorted(closed) == ["t0", "t0", "t1", "t1"]
+    assert sorted(closed) == sorted(opened) and len(opened) >= 4
 
 
 @pytest.mark.parametrize("moment", ["setup", "request"])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from functools import lru_cache
 from typing import Any
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.own.documentation import documented
 from corral_nb.credentials import holds_secret, redact_data
-from corral_nb.tools.schemas import Schema
 
 _NOT_PASSED_ON = {"model", "stream", "stream_options", "n"}
 # Only these, since litellm would take a field such as api_base as its own, and send the provider's key there.
@@ -30,7 +30,8 @@ class AgentMistake(RuntimeError):
     """The agent is set up in a way that would give the study nothing to measure."""
 
 
-def request_for_model(path: str, body: Any, level: Mapping[str, Schema]) -> Request:
+def request_for_model(path: str, body: Any, level: str) -> Request:
+    """`level` is the JSON of our schema of each tool, by name."""
     if not path.endswith("/chat/completions"):
         raise AgentMistake(_OTHER_API.format(path=path[:100]))
     messages = body.get("messages") if isinstance(body, dict) else None
@@ -42,8 +43,15 @@ def request_for_model(path: str, body: Any, level: Mapping[str, Schema]) -> Requ
         raise AgentMistake(f"The agent sends {min(unknown)!r}, which is not passed on. Give it to cn.Model instead.")
     request = {name: value for name, value in body.items() if name in _PASSED_ON and value is not None}
     if "tools" in request:
-        request["tools"] = [documented(tool, level) for tool in request["tools"]]
+        request["tools"] = _documented(json.dumps(request["tools"]), level)
     return redact_data(request) if holds_secret(request) else request
+
+
+@lru_cache(maxsize=32)
+def _documented(tools: str, level: str) -> list[Any]:
+    """An agent sends the same tools with each request."""
+    schemas = json.loads(level)
+    return [documented(tool, schemas) for tool in json.loads(tools)]
 
 
 def tool_names(request: Request) -> set[str]:

@@ -47,6 +47,7 @@ class OwnAgentRun:
     def __init__(self, job: Job, ask: Ask) -> None:
         self._job, self._ask, self._trial = job, ask, Trial()
         self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
+        self._level_json = json.dumps(self._level)
         self.sent_our_tools = not self._level
         self._requests = 0
         self._asking: set[asyncio.Future[Completion]] = set()
@@ -126,7 +127,7 @@ class OwnAgentRun:
 
     async def _answer(self, path: str, body: Any) -> Completion:
         try:
-            return await self._pass_on(request_for_model(path, body, self._level))
+            return await self._pass_on(request_for_model(path, body, self._level_json))
         except Refusal:
             raise
         except Exception as fault:
