@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,8 +46,16 @@ class Progress:
         self.stopped_because = self.stopped_because or reason
 
 
+def progress_bar(total: int, description: str) -> Any:
+    """A bar of trials, in a notebook or on a terminal. A log gets none, and TQDM_DISABLE turns it off."""
+    from tqdm.auto import tqdm
+
+    is_off = bool(os.environ.get("TQDM_DISABLE"))
+    return tqdm(total=total, desc=description, unit="trial", disable=True if is_off else None)
+
+
 def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:
-    """It draws only what has changed: an update of nothing would spoil the bar's rate, and fill a log."""
+    """It draws only what has changed: an update of nothing would spoil the bar's rate."""
     if bar.disable:
         return
     postfix = "; ".join([*notes, dollars(cost)] if cost else notes)

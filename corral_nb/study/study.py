@@ -21,7 +21,7 @@ from corral_nb.study.budget import Budget, require_price
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
 from corral_nb.study.keys import model_key
 from corral_nb.study.plan import Plan
-from corral_nb.study.progress import Progress, show_progress
+from corral_nb.study.progress import Progress, progress_bar, show_progress
 from corral_nb.study.record import describe
 from corral_nb.study.reply_cache import RunState
 from corral_nb.study.run import Run
@@ -224,14 +224,12 @@ class Study:
 
     def run(self) -> Results:
         """Run the new trials and replay the stored ones, with a progress bar, and return the results."""
-        from tqdm.auto import tqdm
-
         run = self.start()
         progress = run.progress
         if progress.replayed_calls:
             calls = counted(progress.replayed_calls, "tool call")
             print(f"Replaying the stored trials repeats {calls}. Study(replay=False) skips them.", file=sys.stderr)
-        with tqdm(total=progress.total, desc=self.suite.name, unit="trial", disable=not progress.total) as bar:
+        with progress_bar(progress.total, self.suite.name) as bar:
             run.follow(lambda: _show(progress, bar))
         results = run.wait()
         if progress.stopped_because:

@@ -168,3 +168,13 @@ def test_copying_the_file_from_the_running_process_loses_nothing(paused):
     release.set()
     wait_until(lambda: run.progress.done == 30)
     assert subprocess.check_output(count, text=True) == "(30,)\n"
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "setting", "is_shown"), [(True, "", True), (True, "1", False), (False, "", False)]
+)
+def test_the_progress_bar_is_for_a_terminal_and_obeys_tqdm_disable(is_terminal, setting, is_shown, monkeypatch, capsys):
+    monkeypatch.setenv("TQDM_DISABLE", setting)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    make_study(Scripted()).run()
+    assert ("2/2" in capsys.readouterr().err) == is_shown
