@@ -97,4 +97,6 @@ def test_a_notebook_needs_nothing_that_is_stripped_when_it_is_not_trusted(path):
     for output in [output for cell in cells for output in cell.get("outputs", [])]:
         assert output.output_type != "error"
         assert not [kind for kind in output.get("data", {}) if "svg" in kind or "widget" in kind]
-        assert not re.search(r"<svg|<script|<style(?! scoped|[^<]*cn-still)", output.get("data", {}).get("text/html", ""))
+        assert not re.search(
+            r"<svg|<script|<style(?! scoped|[^<]*cn-still)", output.get("data", {}).get("text/html", "")
+        )
