@@ -64,7 +64,7 @@ class Choices:
         self.base = base
         self.models = Options({model.label: model for model in base.models}, {})
         self.forms: dict[str, ModelForm] = {}  # By label: the models that were added or priced here.
-        self.formats = Options(_by_name(base.formats), _by_name(FORMATS))
+        self.formats = Options(_by_name(base.formats), {} if base.agent else _by_name(FORMATS))
         self.levels = Options(
             {level.name: level for level in base.levels}, {level.value: Variant(level) for level in ToolVerbosity}
         )
@@ -173,9 +173,20 @@ class Choices:
         known = self.models.options
         self.models.choose({label: known.get(label) or Model.from_record(design.models[label]) for label in labels})
         self.formats.choose(_by_name(formats))
-        self.levels.choose({name: Variant(**design.levels[name]) for name in levels})
+        self.levels.choose({name: self._level_from(design.levels[name]) for name in levels})
         self.typed |= {"tasks": str(len(design.tasks)), "repeats": str(design.repeats)}
         self.early_stop = design.early_stop
+
+    def _level_from(self, arguments: dict[str, Any]) -> Variant:
+        """The file lacks the bodies of a variant's extra tools, so only the cell can give such a variant."""
+        known = self.levels.options.get(arguments["name"])
+        if known and known.arguments() == arguments:
+            return known
+        if arguments.get("extra"):
+            raise ValueError(
+                f"The variant {arguments['name']!r} has tools of its own, which a study file cannot rebuild."
+            )
+        return Variant(**arguments)
 
     def _suite(self) -> Suite:
         suite = self.base.suite

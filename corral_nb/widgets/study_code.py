@@ -12,7 +12,7 @@ from typing import Any
 from corral_nb.models.model import Model
 from corral_nb.study.study import Study
 
-_WRITTEN_APART = ("suite", "models", "levels", "formats", "repeats", "path", "executor")
+_WRITTEN_APART = ("suite", "models", "levels", "formats", "repeats", "path", "executor", "agent")
 
 
 def callers_variables() -> Mapping[str, Any]:
@@ -79,9 +79,10 @@ def study_code(study: Study, base: Study, variables: Mapping[str, Any]) -> str:
     for name, parameter in inspect.signature(Study).parameters.items():
         if name not in _WRITTEN_APART and getattr(study, name) != parameter.default:
             arguments.append(f"{name}={getattr(study, name)!r}")
-    if study.executor is not None:
-        known = names.holding(study.executor) or (held and f"{held}.executor")
-        arguments.append(f"executor={known or names.placeholder('client', 'the Dask client')}")
+    for name, stem, meaning in [("executor", "client", "the Dask client"), ("agent", "agent", "your agent's function")]:
+        if (value := getattr(study, name)) is not None:
+            known = names.holding(value) or (held and f"{held}.{name}")
+            arguments.append(f"{name}={known or names.placeholder(stem, meaning)}")
     # The code may read the first study, and must mean the same when it is run again.
     target = names.free("study") if held == "study" and any("study." in argument for argument in arguments) else "study"
     lines = [f"# First set `{name}` to {meaning}." for name, meaning in names.missing.items()]

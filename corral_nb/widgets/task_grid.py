@@ -17,7 +17,7 @@ from corral_nb.results.results import Results
 from corral_nb.store.records import Condition
 
 MOST_VARIANTS_SHOWN = 11
-CUT_SHORT = ("context_overflow", "max_steps", "refusal")
+CUT_SHORT = ("context_overflow", "max_steps", "refusal", "agent_error")
 _ALIKE = 1e-9
 
 

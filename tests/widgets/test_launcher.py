@@ -68,6 +68,25 @@ def test_the_code_runs_the_very_study_and_shows_no_secret(source, llm, monkeypat
         assert variables["results"].origin.plan == view.study.results.origin.plan == 1
 
 
+def test_with_one_s_own_agent_the_format_is_native_and_the_code_names_the_agent():
+    source = "def mine(trial): return '42'\nview = cn.launcher(cn.Study(make_suite(), 'openai/gpt-4o', agent=mine))"
+    view = in_notebook(source, make_suite=make_suite)["view"]
+    assert "agent=mine," in view.code and "Formats native Levels" in text_of(view)
+
+
+def test_a_variant_s_extra_tools_are_restored_only_from_the_cell():
+    def polish(item: str):
+        """Polish an item."""
+
+    wider, model = cn.Variant("brief", extra=[polish]), cn.Model(Scripted(), reuse=True)
+    study = make_study(model, levels=["brief", wider], path="s.db")
+    study.replace(repeats=2).run()
+    launcher = cn.launcher(study)
+    launcher.act("restore")
+    assert launcher.study.repeats == 2 and launcher.study.levels[1] is wider
+    assert "Restore" not in text_of(cn.launcher(study.replace(levels=["brief"])))
+
+
 def test_code_for_a_suite_that_has_no_name_runs_no_other():
     source = "view = cn.launcher(cn.Study(make_suite(), lambda request: '42'))"
     variables = in_notebook(source, make_suite=make_suite, suite=make_suite(5))
