@@ -16,7 +16,7 @@ from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.credentials import redact
 from corral_nb.results.formatting import dollars
 from corral_nb.study.run import Run
-from corral_nb.study.study import Study, one_run
+from corral_nb.study.study import Study, one_run, set_note, spent_since
 from corral_nb.tools.levels import ToolVerbosity, Variant
 from corral_nb.widgets.heat_map import HeatMap
 from corral_nb.widgets.launcher import TICK_SECONDS, Launcher
@@ -24,6 +24,15 @@ from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
 
 DRAWS = ("10", "20", "30", "50", "100")
+
+
+def _spent_unfinished(plan: AblationPlan) -> float:
+    """What the file says that this ablation has cost, if it was stopped short of its end."""
+    results = plan.study.results
+    design = results.design
+    if not (design and design.note and design.last_run) or len(results.trials) >= results.planned:
+        return 0.0
+    return design.note["spent"] + spent_since(plan.study, design.last_run)
 
 
 class AblationPanel(View):
@@ -68,7 +77,11 @@ class AblationPanel(View):
         self._is_stale, self._price, self._problem = False, "", ""
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Launch shows the study's own.
-                self._plan = AblationPlan(self._study(), unit=self._chosen["unit"], draws=int(self._chosen["draws"]))
+                unit, draws = self._chosen["unit"], int(self._chosen["draws"])
+                self._plan = AblationPlan(self._study(), unit=unit, draws=draws)
+                if self._state == "idle" and (spent := _spent_unfinished(self._plan)):  # Before a restart.
+                    self._plan = AblationPlan(one_run(self._plan.source, spent), unit=unit, draws=draws)
+                    self._state = "unfinished"
                 self._price = str(self._plan.estimate())
                 if self.heat_map is None:
                     self._show(Ablation(self._plan, self._plan.study.results))
@@ -111,6 +124,7 @@ class AblationPanel(View):
             self._state, self._ending = "preparing", ""
         with self._log, warnings.catch_warnings(action="ignore", category=UserWarning):
             try:
+                set_note(self._plan.study, {"spent": _spent_unfinished(self._plan)})
                 self.run, self._state = self._plan.study.start(), "running"
             except Exception as error:  # Caught here, or the log would print its traceback.
                 self._state, self._ending = state_before, redact(str(error))

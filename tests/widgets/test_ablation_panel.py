@@ -38,12 +38,16 @@ def test_what_is_struck_out_joins_the_workbench_s_study():
 
 def test_going_on_does_not_grant_the_cap_anew(llm):
     model = cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 1000), max_concurrency=1)
-    _, panel = open_panel(model, max_cost=1)
+    _, panel = open_panel(model, max_cost=1, path="study.db")
     assert "It stops at $1.00" in panel.screen.html
     run_to_its_end(panel)
     sent = len(llm.requests)
     assert 0 < sent < 60 and "Go on" in panel.screen.html and panel.heat_map is None
     run_to_its_end(panel)
+    for _ in range(2):  # As after a restart of the kernel.
+        _, panel = open_panel(model, max_cost=1, path="study.db")
+        assert "Go on" in panel.screen.html
+        run_to_its_end(panel)
     assert len(llm.requests) == sent
 
 
