@@ -33,9 +33,9 @@ def export(tools: Any, level: Level) -> list[Any]:
         check_replacement(tool, variant)
     toolset, exported = ToolSet(given, variant), list[Any]()
     for real in toolset.real:
-        if tool := toolset.offered.get(real.name):
+        if real.name in toolset.offered:
             schema = _schema(real, variant, toolset.renames)
-            exported.append(_function(tool, schema) if _is_function(real) else schema)
+            exported.append(_function(toolset.offered[real.name], schema) if _is_function(real) else schema)
     return exported
 
 

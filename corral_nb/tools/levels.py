@@ -149,7 +149,7 @@ def _version(name: str, other: Any) -> Schema:
         raise ValueError(
             f"replace gives {name} a version named {declared.name}, but it changes only prose, so the model would "
             f'still see {name}. Pass its docstring, or cn.tool({declared.name}, name="{name}"). To test a new name, '
-            "run a second suite with the renamed tool."
+            f'use rename={{"{name}": "{declared.name}"}}.'
         )
     return {"description": declared.docstring, "parameters": declared.parameters}
 

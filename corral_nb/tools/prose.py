@@ -104,7 +104,7 @@ def check_replacement(tool: Tool, variant: Variant) -> None:
         raise ValueError(
             f"In the variant {variant.name!r}, the version of {tool.name} {faults[0]}. replace changes only prose, so "
             f"give it the tool's own arguments: {', '.join(tool.parameters['properties']) or 'none'}. "
-            "To test other arguments, run a second suite with that tool."
+            f'To test another name for one, use rename={{"{tool.name}.old": "new"}}.'
         )
 
 
