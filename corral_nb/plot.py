@@ -54,7 +54,7 @@ def curve(
         axes = _draw_comparison(results, comparison, ax, facet=facet, folded=True)
         return axes if facet else axes[0]
 
-    suites = results.grid.groups("suite") if facet == "suite" else {"": slice(None)}
+    suites = results.grid.subsets("suite") if facet == "suite" else {"": slice(None)}
     parts = [summarize(results.grid, strict=strict, pool=pooled, tasks=tasks) for tasks in suites.values()]
     summary = pd.concat(parts, keys=list(suites), names=["suite"]).reset_index("suite")
     if summary["score"].isna().all():

@@ -12,7 +12,7 @@ import pandas as pd
 from corral_nb.reporting.table import Table
 from corral_nb.results.formatting import interval, number
 from corral_nb.results.frame import CONDITION, name_of, varying
-from corral_nb.results.inference import group_column
+from corral_nb.results.inference import subset_column
 from corral_nb.results.stats import ALPHA
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def comparison_of(
         subject = f"Difference between {interaction}s in the change in {measure} from {baseline}"
     else:
         raise ValueError(f"An interaction is about the gains of levels, so leave out by={by!r}.")
-    names = [group_column(within), *compared] if within else compared
+    names = [subset_column(within), *compared] if within else compared
     lines = [name for name in CONDITION if name not in compared and rows[name].nunique() > 1]
     pooling = ""
     if pool:
@@ -78,16 +78,19 @@ def table_of(results: Results, baseline: Any = None, **question: Any) -> Table:
     comparison = comparison_of(results, baseline, **question)
     rows, names, columns = comparison.rows, [*comparison.lines, *comparison.names], {}
     is_plain = comparison.metric == "score" and len(comparison.names) == 1 and "weights" not in rows
+    sizes = ["tasks", "groups"] if results.grid.has_groups else ["tasks"]
     if is_plain:
         summary = results.summary(strict=question.get("strict", False))
         rows = summary.merge(rows, "left", CONDITION, suffixes=("_alone", ""))
-        rows["tasks"] = rows["tasks"].fillna(rows["tasks_alone"])
+        for size in sizes:
+            rows[size] = rows[size].fillna(rows[f"{size}_alone"])
         names = varying(results.conditions) or names
         columns["Score (95% CI)"] = _estimates(rows[["score", "low_alone", "high_alone"]], 2, signed=False)
     figures = rows[["difference", "low", "high"]]
     columns["Difference (95% CI)"] = _estimates(figures, _places(figures, comparison.metric), signed=True)
     columns["Adjusted p"] = ["<0.001" if p < 0.001 else number(p, places=3) for p in rows["p_adjusted"]]
-    columns["Tasks"] = [number(count, places=0) for count in rows["tasks"]]
+    for size in sizes:
+        columns[size.capitalize()] = [number(count, places=0) for count in rows[size]]
     if "weights" in rows and not rows["weights"].str.endswith(" each").all():
         names = [*names, "weights"]
     cells = zip(*(rows[name] for name in names), *columns.values(), strict=True)
@@ -113,7 +116,9 @@ def _places(figures: pd.DataFrame, metric: str) -> int:
 def _caption(results: Results, comparison: Comparison, has_scores: bool) -> str:
     sentences = [f"{comparison.subject}, paired on tasks.", comparison.pooling]
     if has_scores:
-        sentences.append("Scores are means over tasks.")
+        sentences.append(f"Scores are means over {results.grid.unit}s.")
+    if results.grid.has_groups:
+        sentences.append("The tasks of a group count as one.")
     if results.stopped_early and "exploratory" in comparison.rows:
         sentences.append("Exploratory: the study stopped early on other comparisons.")
     if results.outcomes and "exploratory" not in comparison.rows and has_scores:

@@ -12,7 +12,7 @@ from corral_nb.reporting.variants import has_many_variants
 from corral_nb.results import stats
 from corral_nb.results.formatting import counted, interval, listed, named, number
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, varying
-from corral_nb.results.stats import ALPHA, Paired
+from corral_nb.results.stats import ALPHA
 from corral_nb.store.records import Condition
 
 if TYPE_CHECKING:
@@ -83,16 +83,17 @@ def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: 
             rest = " The rest are undecided." if len(enough) < len(lines) else ""
             return f"The cheapest level shown to lose at most {margin:g}: {choices}.{rest}"
         if len(found):
-            return f"To tell which is the cheapest level that loses at most {margin:g}, you need more tasks."
+            return f"To find the cheapest level that loses at most {margin:g}, you need more {results.grid.unit}s."
     if (undecided := tested[tested["decision"] == "undecided"]).empty:
         return ""
     low, high = number(undecided["low"].min(), signed=True), number(undecided["high"].max(), signed=True)
     scope = " in the undecided rows" if len(undecided) < len(tested) else ""
-    tasks = counted(undecided["tasks"].max(), "task")
-    line = f"With {tasks}, the true difference could be anywhere from {low} to {high}{scope}."
+    unit = results.grid.unit
+    size = counted(undecided[f"{unit}s"].max(), unit)
+    line = f"With {size}, the true difference could be anywhere from {low} to {high}{scope}."
     needed = results.tasks_needed(gain=0.1, comparisons=len(tested))
-    if needed > tested["tasks"].max():
-        line += f" To find a difference of 0.1, you need about {needed:,} tasks."
+    if needed > tested[f"{unit}s"].max():
+        line += f" To find a difference of 0.1, you need about {needed:,} {unit}s."
     return line
 
 
@@ -143,15 +144,15 @@ def _against_the_best(
     if enough and (enough[0] in cheaper or not cheaper):
         level = enough[0].level
         return f"{saving(level)}{level} is enough: it is shown to lose at most {margin:g} to any other level."
-    scores, tail = results.grid.scores, ALPHA / max(1, len(cheapest_first) - 1)
+    scores, unit, tail = results.grid.scores, results.grid.unit, ALPHA / max(1, len(cheapest_first) - 1)
     for candidate in cheaper:
-        test = Paired.of(scores[candidate] - scores[best])
+        test = results.grid.paired(scores[candidate], scores[best])
         if test.tasks and test.bound(1 - tail) >= 0:
             # It is settled once the level is shown to be either worse or within the margin.
             needed = stats.tasks_needed(test.variance, max(-test.mean, test.mean + margin), tail)
-            tasks = f"about {needed:,}" if test.tasks < needed < math.inf else "more"
+            size = f"about {needed:,}" if test.tasks < needed < math.inf else "more"
             question = f"whether {candidate.level} scores as well as {best.level}"
-            return f"{saving(candidate.level)}To tell {question}, you need {tasks} tasks; you have {test.tasks:,}."
+            return f"{saving(candidate.level)}To tell {question}, you need {size} {unit}s; you have {test.tasks:,}."
     if cheaper:
         return f"Every cheaper level is shown to score below {best.level}."
     return f"{best.level} is the cheapest level, and none is shown to beat it."

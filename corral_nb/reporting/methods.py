@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from corral_nb.reporting.notes import model_labelled, unreplayed
+from corral_nb.reporting.notes import count_groups, labelled_by, model_labelled, unreplayed
 from corral_nb.results.early_stopping import Looks
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
@@ -22,6 +22,7 @@ _STATUSES = {
     "max_steps": "reached the step limit",
     "context_overflow": "overflowed the model's context",
     "refusal": "met the provider's safety refusal",
+    "agent_error": "ended in an exception of the agent's own code",
 }
 
 
@@ -52,6 +53,13 @@ def _study(results: Results) -> Iterator[str]:
     )
     if drafted := model_labelled(results):
         yield f"A language model wrote and labelled {drafted:,} of the tasks."
+    if logged := labelled_by(results, "log"):
+        yield (
+            f"For {logged:,} of the tasks the target is what a logged agent did, so the score is agreement with the "
+            "log, which favours the documentation of that time."
+        )
+    if agents := _list_all(design.agent for design in designs):
+        yield f"The agent ({agents}) kept its own loop and prompt, and only its tools' documentation was replaced."
     if models != [UNKNOWN]:
         described = _list_all(text for label in models for text in _model(label, designs))
         yield f"The model was {described}." if len(models) == 1 else f"The models were {described}."
@@ -115,10 +123,16 @@ def _exclusions(results: Results) -> Iterator[str]:
 
 
 def _tests(results: Results) -> Iterator[str]:
+    if results.grid.has_groups:
+        yield (
+            "We averaged the repeats of each task, and then the tasks of each group. The "
+            f"{counted(count_groups(results), 'group')} are the units of analysis, and have the same weight."
+        )
+    else:
+        yield "We averaged the repeats of each task, so the tasks are the units of analysis, and have the same weight."
     yield (
-        "We averaged the repeats of each task, so that the task is the unit of analysis, and every task has the same "
-        "weight. Mean scores have 95% Wilson intervals on an effective sample size that allows for the correlation "
-        "between repeats."
+        "Mean scores have 95% Wilson intervals on an effective sample size that allows for the correlation between "
+        "repeats."
     )
     if not (axes := varying(results.conditions)):
         return
@@ -142,7 +156,7 @@ def _tests(results: Results) -> Iterator[str]:
 
 def _stopping(results: Results) -> Iterator[str]:
     plans = [(Looks(*design.looks), design.conditions[0].level) for design in results.designs if design.looks]
-    yield from dict.fromkeys(_rule(looks, baseline) for looks, baseline in plans)
+    yield from dict.fromkeys(_rule(looks, baseline, results.grid.unit) for looks, baseline in plans)
     if (stopping := results.stopping) and not plans:  # An export keeps the decisions, but not the looks.
         yield (
             f"At planned looks, each level was tested for being better than {stopping.baseline}, worse, or equivalent "
@@ -152,14 +166,14 @@ def _stopping(results: Results) -> Iterator[str]:
         yield "An estimate at which a level stopped is biased away from 0, and all other comparisons are exploratory."
 
 
-def _rule(looks: Looks, baseline: str) -> str:
+def _rule(looks: Looks, baseline: str, unit: str) -> str:
     test = f"better than {baseline}, worse, or equivalent to it within {looks.margin:g}"
     if len(looks.counts) == 1:
         rule = f"At the end, each level was tested for being {test}, at a two-sided level of {looks.alphas[0]:.2g}"
     else:
         rule = (
             f"By plan, a level stopped once it was shown to be {test}. There were {len(looks.counts)} looks, evenly "
-            f"spaced on a log scale from {looks.counts[0]:,} to {looks.counts[-1]:,} of the shuffled tasks, at a "
+            f"spaced on a log scale from {looks.counts[0]:,} to {looks.counts[-1]:,} of the shuffled {unit}s, at a "
             f"two-sided level of {looks.alphas[0]:.2g} each and {looks.alphas[-1]:.2g} at the last"
         )
     rule += ", which keeps the chance of any error over all looks and comparisons at 5% (Dunnett)."

@@ -18,21 +18,27 @@ if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
 FEW_SHARED = 0.8  # Of the tasks that either side has.
-_CUT_SHORT = {"context_overflow": "overflowed the model's context", "refusal": "met the provider's safety refusal"}
+_CUT_SHORT = {
+    "context_overflow": "overflowed the model's context",
+    "refusal": "met the provider's safety refusal",
+    "agent_error": "ended in an exception of the agent's own code",
+}
 
 
 def doubts(results: Results, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
     """What could overturn the headline: each sentence, and the words that it adds to a finding."""
     baseline, axes, scores = results.baseline(by=by), varying(results.conditions), results.trials["score"]
-    means, worst, best = results.grid.scores, results.grid.mean(scores.fillna(0)), results.grid.mean(scores.fillna(1))
+    grid = results.grid
+    means, worst, best = grid.scores, grid.mean(scores.fillna(0)), grid.mean(scores.fillna(1))
     contrasts, fragile, apart = differences(results.conditions, by, baseline), [], []
     for (_, (level,), (base,)), row in zip(contrasts, compared.itertuples(), strict=True):
         tried = np.count_nonzero(~np.isnan(worst[level]) | ~np.isnan(worst[base]))
-        least, most = Paired.of(worst[level] - best[base]), Paired.of(best[level] - worst[base])
+        least, most = grid.paired(worst[level], best[base]), grid.paired(best[level], worst[base])
         if least.mean < most.mean and _could_change(row.decision, least, most, margin):
             fragile.append(named(level, axes))
-        is_few = least.tasks < FEW_SHARED * tried and not results.stopped_early
-        if is_few or _opposes(row.decision, means[level], means[base]):
+        shared = np.count_nonzero(~np.isnan(worst[level] - worst[base]))
+        is_few = shared < FEW_SHARED * tried and not results.stopped_early
+        if is_few or _opposes(row.decision, grid.by_group(means[level]), grid.by_group(means[base])):
             apart.append(f"{named(level, axes)} shares {row.tasks:,} of {tried:,} tasks with {baseline}")
     found = {}
     if fragile:
@@ -64,6 +70,28 @@ def _opposes(decision: str, level: np.ndarray, baseline: np.ndarray) -> bool:
     """Whether the two scores, each over its own tasks, point the other way."""
     sign = {"better": 1, "worse": -1}.get(decision)
     return sign is not None and sign * (np.nanmean(level) - np.nanmean(baseline)) <= 0
+
+
+def about_the_tasks(results: Results) -> Iterator[str]:
+    """What changes the meaning of every figure, and so is never folded away."""
+    grid = results.grid
+    if grid.has_groups:
+        yield f"The {len(grid.tasks):,} tasks form {counted(count_groups(results), 'group')}, and each counts as one."
+    if logged := labelled_by(results, "log"):
+        yield (
+            f"On {counted(logged, 'task')} the score is agreement with a log, which favours the documentation that "
+            "the logged agent had."
+        )
+    levels = {name: level for design in results.designs for name, level in design.levels.items()}
+    hides = {name: level["hide"] for name, level in levels.items() if level.get("hide")}
+    needs = list(grid.tools_needed()) if hides else []
+    counts = {name: len({row for row, tool in needs if tool in hidden}) for name, hidden in hides.items()}
+    if affected := [f"{counted(count, 'task')} at {name}" for name, count in counts.items() if count]:
+        yield f"Tasks that need a hidden tool still count: {listed(affected, most=4)}."
+
+
+def count_groups(results: Results) -> int:
+    return len(np.unique(results.grid.group_of_task))
 
 
 def notes(results: Results, summary: pd.DataFrame) -> Iterator[str]:
@@ -127,11 +155,15 @@ def unreplayed(results: Results) -> int:
 
 
 def model_labelled(results: Results) -> int:
-    """How many tasks say that a model labelled them."""
+    return labelled_by(results, "model")
+
+
+def labelled_by(results: Results, source: str) -> int:
+    """How many tasks say that their target is from this source."""
     trials = results.trials
     if "labelled_by" not in trials:
         return 0
-    return len(trials.loc[trials["labelled_by"].isin(["model"]), ["suite", "task"]].drop_duplicates())
+    return len(trials.loc[trials["labelled_by"].isin([source]), ["suite", "task"]].drop_duplicates())
 
 
 def unscored_note(results: Results) -> str:

@@ -97,6 +97,7 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
     if results.origin and results.origin.other_suites:
         headline = f"{results.origin.design.suite}: {headline}"
     detail, *other_notes = dict.fromkeys([*lines, *notes.notes(results, summary)])
+    detail = " ".join([detail, *notes.about_the_tasks(results)]).strip()
     figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))
     fold = variants.Fold([], [], "")
     if variants.has_many_variants(results.conditions):

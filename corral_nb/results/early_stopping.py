@@ -1,6 +1,7 @@
 """Early stopping: when to test a running study, how strictly, and what that decides. See docs/early-stopping.md.
 
 The scheduler and the results both ask `Looks`, so a run stops exactly where its results say that it did.
+Where tasks have groups, read "group" for "task": a look covers whole groups, and each has one mean.
 """
 
 from __future__ import annotations
@@ -124,12 +125,12 @@ def outcomes_of(design: Design, grid: Grid) -> dict[Condition, Outcome]:
     """What a plan's looks decided, for each condition but the baselines and the levels that read as they do."""
     if not design.looks:
         return {}
-    order, conditions = grid.rows_of(design)[design.order], list(grid.planned(design))
-    means = {}
+    rows, conditions, means = grid.rows_of(design), list(grid.planned(design)), {}
+    places = _places_of_groups(design)
     for condition in conditions:
-        unfinished = np.flatnonzero(grid.finished[condition][order] < design.repeats)
-        ended = order[: unfinished[0]] if len(unfinished) else order
-        means[condition] = grid.scores[condition][ended]
+        unfinished = places[grid.finished[condition][rows] < design.repeats]
+        group_means = pd.Series(grid.scores[condition][rows]).groupby(places).mean().to_numpy()
+        means[condition] = group_means[: unfinished.min(initial=len(group_means))]
     tested = [conditions[index] for index in design.tested]
     baselines = {condition: condition._replace(level=conditions[0].level) for condition in tested}
     return Looks(*design.looks).outcomes(baselines, means)
@@ -140,21 +141,31 @@ def needed(design: Design, grid: Grid) -> PerTask:
     planned, outcomes = grid.planned(design), outcomes_of(design, grid)
     if not outcomes:
         return planned
-    order = grid.rows_of(design)[design.order]
-    stops = {level: outcome.look if outcome.stopped else len(order) for level, outcome in outcomes.items()}
+    rows, places = grid.rows_of(design), _places_of_groups(design)
+    stops = {level: outcome.look if outcome.stopped else len(rows) for level, outcome in outcomes.items()}
     for condition in planned:
         beside = [stop for level, stop in stops.items() if level._replace(level=condition.level) == condition]
         stop = stops.get(condition, max(beside, default=0))
         planned[condition] = planned[condition].copy()
-        planned[condition][order[stop:]] = 0
+        planned[condition][rows[places >= stop]] = 0
     return planned
+
+
+def _places_of_groups(design: Design) -> np.ndarray:
+    """For each task, its group's place in the order of the run."""
+    places = np.zeros(len(design.tasks), int)
+    seen: dict[int | str, int] = {}
+    for index in design.order:
+        group = design.tasks[index].group
+        places[index] = seen.setdefault(index if group is None else group, len(seen))
+    return places
 
 
 def up_to_the_stops(design: Design, trials: pd.DataFrame) -> pd.DataFrame:
     """A file can hold a level's trials past its stop. They are no fair sample of the tasks, so they are left out."""
     if not design.looks:
         return trials
-    grid = Grid(trials.assign(suite=design.suite), [design])
+    grid = Grid(trials.assign(suite=design.suite, group=None), [design])
     return trials[grid.of_trials(needed(design, grid)) > 0].reset_index(drop=True)
 
 

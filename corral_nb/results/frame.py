@@ -15,7 +15,7 @@ CONDITION = ["model", "format", "level"]
 TASK = ["suite", "task"]
 USAGE = ["input_tokens", "output_tokens", "cost"]
 MEASURES = ["steps", "calls", "errors", "repairs", *USAGE, "seconds", "cached_tokens", "reasoning_tokens"]
-COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason"]
+COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason", "group"]
 # What an export keeps of its study: see provenance.py.
 PROVENANCE = MISSING, EARLY_STOP, SETTINGS = ["study_missing_trials", "study_early_stop", "study_settings"]
 LEVELS = [level.value for level in ToolVerbosity]
@@ -37,6 +37,7 @@ def complete(given: pd.DataFrame) -> pd.DataFrame:
             )
     for name in [*CONDITION, *TASK]:
         frame[name] = frame[name].astype(str).mask(frame[name].isna(), UNKNOWN) if name in given else UNKNOWN
+    frame["group"] = frame["group"].astype("string").replace("", None)
     frame["level"] = frame["level"].map({name: level_name(name) for name in frame["level"].unique()})
     score = pd.to_numeric(frame["score"], errors="coerce").astype(float)
     if (bad := frame["score"].notna() & ~score.between(0, 1)).any():
@@ -89,11 +90,12 @@ def _plain_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_tasks_of(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
-    """Add the suite's name and the tasks' metadata. A key that is one of our columns gets `metadata_` in front."""
+    """Add the suite's name, and the tasks' groups and metadata. A key that is a column of ours gets `metadata_`."""
     metadata = _plain_columns(
         pd.DataFrame([task.metadata for task in design.tasks], index=[task.id for task in design.tasks], dtype=object)
     )
     metadata = metadata.rename(columns={name: f"metadata_{name}" for name in COLUMNS + PROVENANCE})
+    metadata["group"] = [task.group for task in design.tasks]
     return frame.assign(suite=design.suite).join(metadata, on="task")
 
 

@@ -1,4 +1,4 @@
-"""Trials laid out by task and condition. A task is a suite and an id."""
+"""Trials laid out by task and condition. A task is a suite and an id, and a group's tasks count as one."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.results.frame import COLUMNS, CONDITION, TASK, UNKNOWN, in_order, level_name
+from corral_nb.results.stats import Paired
 from corral_nb.store.records import Condition, Design
 from corral_nb.suites.targets import tools_called
 
@@ -46,6 +47,45 @@ class Grid:
         totals, counts = self.count(values.astype(float).fillna(0)), self.count(values.notna())
         with np.errstate(invalid="ignore"):
             return {name: totals[name][tasks].sum() / counts[name][tasks].sum() for name in self.conditions}
+
+    @cached_property
+    def group_of_task(self) -> np.ndarray:
+        """A number for each task. Groups that share a task, as those of joined files may, are one."""
+        given = self.trials["group"].notna().to_numpy()
+        links = set(zip(self._rows[given].tolist(), self.trials["group"][given].tolist(), strict=True))
+        for design in self._designs:
+            if any(task.group is not None for task in design.tasks):
+                pairs = zip(self.rows_of(design).tolist(), design.tasks, strict=True)
+                links |= {(row, task.group) for row, task in pairs if task.group is not None}
+        if not links:
+            return np.arange(len(self.tasks))
+        from scipy.sparse import coo_array, csgraph
+
+        first_rows: dict[tuple[str, str], int] = {}
+        edges = [(row, first_rows.setdefault((self.tasks[row][0], group), row)) for row, group in links]
+        graph = coo_array((np.ones(len(edges)), np.transpose(edges)), shape=(len(self.tasks), len(self.tasks)))
+        return csgraph.connected_components(graph, directed=False)[1]
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return len(np.unique(self.group_of_task)) < len(self.tasks)
+
+    @property
+    def unit(self) -> str:
+        """What intervals take for their sample."""
+        return "group" if self.has_groups else "task"
+
+    def by_group(self, values: np.ndarray, tasks: Any = slice(None)) -> np.ndarray:
+        """From a value for each task at these positions, each group's mean. It is NaN for a group that has none."""
+        if not self.has_groups:
+            return values
+        groups = self.group_of_task[tasks]
+        with np.errstate(invalid="ignore"):
+            return np.bincount(groups, np.nan_to_num(values)) / np.bincount(groups, ~np.isnan(values))
+
+    def paired(self, first: np.ndarray, second: np.ndarray) -> Paired:
+        """The test of one score less another: paired on tasks, and with the groups as its sample."""
+        return Paired.of(self.by_group(first - second))
 
     def of_trials(self, values: PerTask) -> np.ndarray:
         """For each trial, the value of its cell."""
@@ -87,17 +127,28 @@ class Grid:
             originals[condition] = first.setdefault(digests[tasks].tobytes(), condition) if is_known else condition
         return originals
 
-    def groups(self, name: str) -> dict[str, np.ndarray]:
+    def subsets(self, name: str) -> dict[str, np.ndarray]:
         """For each value of something that describes tasks, the positions of the tasks that have it."""
-        groups: dict[Any, list[int]] = {}
-        for row, value in self._tools() if name == "tool" and name not in self.trials else self._values(name):
-            groups.setdefault(value, []).append(row)
-        if not groups:
+        rows: dict[Any, list[int]] = {}
+        for row, value in self.tools_needed() if name == "tool" else self._values(name):
+            rows.setdefault(value, []).append(row)
+        if not rows:
             raise ValueError(f'No task names its {name}. Give each one metadata={{"{name}": ...}}.')
-        arrays = {str(value): np.array(groups[value]) for value in sorted(groups)}
-        if len(rest := np.setdiff1d(self._rows, np.concatenate(list(arrays.values())))):
-            arrays[UNKNOWN] = np.union1d(rest, arrays.get(UNKNOWN, rest))
-        return arrays
+        subsets = {str(value): np.array(rows[value]) for value in sorted(rows)}
+        if len(rest := np.setdiff1d(self._rows, np.concatenate(list(subsets.values())))):
+            subsets[UNKNOWN] = np.union1d(rest, subsets.get(UNKNOWN, rest))
+        return subsets
+
+    def tools_needed(self) -> Iterator[tuple[int, str]]:
+        """Tasks' positions, each with its metadata's tool; or else with those its target calls, or its only one."""
+        if "tool" in self.trials:
+            return self._values("tool")
+        found = set()
+        for design in self._designs:
+            for row, task, offered in zip(self.rows_of(design), design.tasks, offered_tools(design), strict=True):
+                tools = offered if len(offered) == 1 else tools_called(task.target, offered)
+                found |= {(row, tool) for tool in tools}
+        return iter(sorted(found))
 
     def _values(self, name: str) -> Iterator[tuple[int, Any]]:
         choices = list(dict.fromkeys(["suite", "tool", *self.trials.columns.drop(COLUMNS)]))
@@ -110,15 +161,6 @@ class Grid:
             _, task = self.tasks[values["row"][again].iloc[0]]
             raise ValueError(f"The trials of task {task!r} differ in {name}. within needs one value for each task.")
         return zip(values["row"], values["value"], strict=True)
-
-    def _tools(self) -> Iterator[tuple[int, str]]:
-        """A task belongs to the tools that its target calls, or to the only one that it is offered."""
-        found = set()
-        for design in self._designs:
-            for row, task, offered in zip(self.rows_of(design), design.tasks, offered_tools(design), strict=True):
-                tools = offered if len(offered) == 1 else tools_called(task.target, offered)
-                found |= {(row, tool) for tool in tools}
-        return iter(sorted(found))
 
     @cached_property
     def _digests(self) -> PerTask:
@@ -137,8 +179,9 @@ class Grid:
 
 
 def offered_tools(design: Design) -> list[set[str]]:
-    """For each task, the tools that it is offered at any level."""
-    toolsets = [{tool for texts in toolset.values() for tool in texts} for toolset in design.toolsets]
+    """For each task, the tools that it is offered at any level, or that a variant hides."""
+    hidden = {tool for level in design.levels.values() for tool in level.get("hide") or ()}
+    toolsets = [{tool for texts in toolset.values() for tool in texts} | hidden for toolset in design.toolsets]
     return [set() if task.toolset is None else toolsets[task.toolset] for task in design.tasks]
 
 

@@ -90,7 +90,7 @@ def estimate(
     pool: Sequence[str],
     filled: Mapping[str, PerTask],
 ) -> pd.DataFrame:
-    """A row for each contrast, or pool of them, in each group of tasks. Holm's adjustment spans the rows.
+    """A row for each contrast, or pool of them, in each subset of tasks. Holm's adjustment spans the rows.
 
     Each of the `filled` means gives a column of its own, with the difference that it would show.
     """
@@ -98,41 +98,44 @@ def estimate(
     for contrast in contrasts:
         labels = tuple(POOLED if name in pool else label for name, label in contrast.labels.items())
         pools.setdefault(labels, []).append(contrast)
-    groups: Mapping[str, Any] = grid.groups(within) if within else {"": slice(None)}
+    subsets: Mapping[str, Any] = grid.subsets(within) if within else {"": slice(None)}
     rows, tests = [], []
     p_values: dict[Any, float] = {}  # Rows that rest on the same trials are one test.
-    for group, tasks in groups.items():
+    for subset, tasks in subsets.items():
         originals = grid.originals(tasks)
         for labels, parts in pools.items():
             values = np.array([part.values(means)[tasks] for part in parts])
-            found = test(_mean_of_parts(values))
+            by_task = _mean_of_parts(values)
+            found = test(grid.by_group(by_task, tasks))
             row: dict[str, Any] = dict(zip(parts[0].labels, labels, strict=True))
-            row.update(group=group, difference=found.mean, tasks=found.tasks)
+            row.update(subset=subset, difference=found.mean, tasks=np.sum(~np.isnan(by_task)), groups=found.tasks)
             terms = tuple(part.terms(originals) for part in parts)
             if found.tasks and any(terms):
                 row.update(low=found.bound(ALPHA / 2), high=found.bound(1 - ALPHA / 2), p=found.p)
-                p_values[group, terms] = found.p
+                p_values[subset, terms] = found.p
             for name, other in filled.items():
-                row[name] = test(_mean_of_parts(np.array([part.values(other)[tasks] for part in parts]))).mean
+                if_filled = _mean_of_parts(np.array([part.values(other)[tasks] for part in parts]))
+                row[name] = test(grid.by_group(if_filled, tasks)).mean
             if pool:
                 row["weights"] = _weights(parts, values, pool)
             rows.append(row)
-            tests.append((group, terms))
+            tests.append((subset, terms))
     adjusted = dict(zip(p_values, stats.holm(list(p_values.values())), strict=True))
     columns = [*(contrasts[0].labels if contrasts else CONDITION), "difference", "low", "high", "p", "p_adjusted"]
-    frame = pd.DataFrame(rows, columns=[*columns, "tasks", *filled])
+    sizes = ["tasks", "groups"] if grid.has_groups else ["tasks"]
+    frame = pd.DataFrame(rows, columns=[*columns, *sizes, *filled])
     frame["p_adjusted"] = np.array([adjusted.get(identity, math.nan) for identity in tests], float)
     if pool:
         frame["weights"] = [row["weights"] for row in rows]
     if within:
-        frame.insert(0, group_column(within), [row["group"] for row in rows])
+        frame.insert(0, subset_column(within), [row["subset"] for row in rows])
     return frame
 
 
-def group_column(within: str) -> str:
+def subset_column(within: str) -> str:
     """The name of the column for `within`, kept apart from a comparison's own columns."""
-    own = [*CONDITION, "versus", "difference", "low", "high", "p", "p_adjusted", "tasks", "weights", "decision"]
-    return f"metadata_{within}" if within in own else within
+    figures = ["difference", "low", "high", "p", "p_adjusted", "tasks", "groups", "weights", "decision"]
+    return f"metadata_{within}" if within in [*CONDITION, "versus", *figures] else within
 
 
 def _mean_of_parts(values: np.ndarray) -> np.ndarray:
@@ -151,7 +154,7 @@ def _weights(parts: Sequence[Contrast], values: np.ndarray, pool: Sequence[str])
 
 
 def recommend(
-    cheapest_first: Sequence[Condition], means: PerTask, margin: float, *, worst: PerTask, best: PerTask
+    cheapest_first: Sequence[Condition], grid: Grid, means: PerTask, margin: float, *, worst: PerTask, best: PerTask
 ) -> tuple[str, float]:
     """The first level shown to be within the margin of every other; or `undecided`, and the tasks that would decide.
 
@@ -162,22 +165,23 @@ def recommend(
     needed = math.inf
     for candidate in cheapest_first:
         others = [other for other in cheapest_first if other != candidate]
-        tests = [Paired.of(means[candidate] - means[other]) for other in others]
+        tests = [grid.paired(means[candidate], means[other]) for other in others]
         if np.isnan(means[candidate]).all() or not all(test.tasks for test in tests):
             continue
         if all(test.bound(tail) > -margin for test in tests):
-            is_safe = all(Paired.of(worst[candidate] - best[other]).bound(tail) > -margin for other in others)
+            is_safe = all(grid.paired(worst[candidate], best[other]).bound(tail) > -margin for other in others)
             return (candidate.level if is_safe else "undecided"), math.nan
         sizes = [max(test.tasks + 1, stats.tasks_needed(test.variance, test.mean + margin, tail)) for test in tests]
         needed = min(needed, max(sizes))
     return "undecided", needed if math.isfinite(needed) else math.nan
 
 
-def typical_variance(conditions: Sequence[Condition], means: PerTask) -> float:
+def typical_variance(conditions: Sequence[Condition], grid: Grid) -> float:
     """The variance of per-task differences, averaged over all pairs of these conditions.
 
     It is padded, since a small study in which no task differs does not show that none ever will.
     """
-    variances = [Paired.of(means[first] - means[second]).variance for first, second in combinations(conditions, 2)]
+    pairs = combinations([grid.scores[condition] for condition in conditions], 2)
+    variances = [grid.paired(first, second).variance for first, second in pairs]
     known = [variance for variance in variances if not math.isnan(variance)]
     return float(np.mean(known)) if known else math.nan

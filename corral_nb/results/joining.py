@@ -103,6 +103,8 @@ def _require_same_scores(trials: pd.DataFrame) -> None:
 def _without_copies(trials: pd.DataFrame) -> pd.DataFrame:
     """The copy that is kept has a score if any has, and is from the export that was made last."""
     trials = trials.reset_index(drop=True)
+    known_group = trials.groupby(TASK)["group"].transform("first")  # An older file has none.
+    trials["group"] = trials["group"].fillna(known_group)
     ranks = pd.DataFrame({"unscored": trials["score"].isna(), "missing": trials.get(MISSING, 0)}).fillna(0)
     best_first = trials.loc[ranks.sort_values(["unscored", "missing"], kind="stable").index].dropna(subset="key")
     trials = trials.drop(best_first.index[best_first.duplicated(_TRIAL)])

@@ -21,7 +21,7 @@ SETTINGS_BY_SCOPE = {
     "the scorer": ["suite"],
     "the scorer's settings": ["suite"],
     "the system prompt": ["suite"],
-    "the mode or max_steps": ["suite"],
+    "the agent, the mode or max_steps": ["suite"],
     "the suite's version": ["suite"],
     "the model's name or parameters": ["suite", "model"],
     "the prompt or target": ["suite", "task"],
@@ -37,7 +37,7 @@ def settings_of(design: Design, trials: pd.DataFrame) -> list[str] | None:
         _digest(design.scorer),
         "" if design.scorer_settings is None else _digest(design.scorer_settings),
         _digest(design.system),
-        _digest([design.mode, None if design.mode == "first_reply" else design.max_steps]),
+        _digest([design.agent, design.mode, None if design.mode == "first_reply" else design.max_steps]),
         _digest(design.suite_version),
     ]
     models = {

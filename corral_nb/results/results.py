@@ -43,7 +43,7 @@ from corral_nb.store.store import Store
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
-CUT_SHORT = ("context_overflow", "refusal")
+CUT_SHORT = ("context_overflow", "refusal", "agent_error")
 
 
 class Text(str):
@@ -56,7 +56,8 @@ class Text(str):
 class Results:
     """Scores from anywhere: a frame with the columns task, level and score, and any others that `trials` has.
 
-    A task is a `suite` and an id. Further columns describe the tasks, and `within=` takes their names.
+    A task is a `suite` and an id. The tasks of a `group` count as one, in every mean, interval and number of tasks
+    needed. Further columns describe the tasks, and `within=` takes their names.
     Wherever `strict=True` is taken, a trial with a repaired call counts as a failure.
     """
 
@@ -161,10 +162,11 @@ class Results:
         is_planned = (by, name, metric) == ("level", self.baseline(), "score") and not (strict or within or pool)
         if not (self.outcomes and is_planned):
             return self._mark_exploratory(compared)
-        columns = ["difference", "low", "high", "p", "p_adjusted", "tasks", "decision"]
+        columns = ["difference", "low", "high", "p", "p_adjusted", "decision"]
         for row, contrast in enumerate(contrasts):
             if outcome := self.outcomes.get(contrast.plus[0]):
                 compared.loc[row, columns] = [getattr(outcome, name) for name in columns]
+                compared.loc[row, f"{self.grid.unit}s"] = outcome.tasks
         return compared
 
     def interaction(
@@ -196,10 +198,14 @@ class Results:
         """
         if not 0 <= margin < 1:
             raise ValueError(f"margin is a difference in score, from 0 to below 1, not {margin!r}.")
-        scores = measures.scores(self.trials, strict=strict)
-        means, worst, best = self.grid.mean(scores), self.grid.mean(scores.fillna(0)), self.grid.mean(scores.fillna(1))
+        grid, scores = self.grid, measures.scores(self.trials, strict=strict)
+        means, worst, best = grid.mean(scores), grid.mean(scores.fillna(0)), grid.mean(scores.fillna(1))
         rows = [
-            [line[0].model, line[0].format, *inference.recommend(line, means, margin, worst=worst, best=best)]
+            [
+                line[0].model,
+                line[0].format,
+                *inference.recommend(line, grid, means, margin, worst=worst, best=best),
+            ]
             for line in self.cheapest_first()
         ]
         frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
@@ -231,8 +237,8 @@ class Results:
             raise ValueError(f"gain is a difference in score, above 0 and at most 1, not {gain!r}.")
         require_count("comparisons", comparisons)
         distinct = list(dict.fromkeys(self.grid.originals().values()))
-        for groups in (lines_of(distinct), [distinct]):  # With one level, there are formats or models to compare.
-            variances = [inference.typical_variance(group, self.grid.scores) for group in groups]
+        for lines in (lines_of(distinct), [distinct]):  # With one level, there are formats or models to compare.
+            variances = [inference.typical_variance(line, self.grid) for line in lines]
             if known := [variance for variance in variances if not math.isnan(variance)]:
                 return int(stats.tasks_needed(max(known), gain, ALPHA / 2 / comparisons))
         raise ValueError("The variance of a difference needs two different conditions scored on the same tasks.")
@@ -246,11 +252,10 @@ class Results:
             raise ValueError(f"No task has {k} scored trials. Choose a smaller k, or run more repeats.")
         rows = []
         for condition in self.conditions:
-            pairs = zip(counts[condition], passes[condition], strict=True)
-            tasks = [(int(count), int(passed)) for count, passed in pairs if count >= k]
-            any_passes = [stats.pass_at_k(count, passed, k) for count, passed in tasks] or [math.nan]
-            all_pass = [stats.pass_hat_k(count, passed, k) for count, passed in tasks] or [math.nan]
-            rows.append([*condition, np.mean(any_passes), np.mean(all_pass), len(tasks)])
+            pairs = np.column_stack([counts[condition], passes[condition]]).astype(int).tolist()
+            by_task = [[rate(*pair, k) for pair in pairs] for rate in (stats.pass_at_k, stats.pass_hat_k)]
+            means = [pd.Series(self.grid.by_group(np.array(rates))).mean() for rates in by_task]
+            rows.append([*condition, *means, int((counts[condition] >= k).sum())])
         return pd.DataFrame(rows, columns=[*CONDITION, "pass_at_k", "pass_hat_k", "tasks"])
 
     def failures(self) -> pd.DataFrame:

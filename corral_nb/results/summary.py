@@ -29,20 +29,35 @@ def summarize(grid: Grid, *, strict: bool, pool: Sequence[str] = (), tasks: Any 
     usage = [grid.overall_mean(measures.usage(trials, name), tasks) for name in USAGE]
     originals = grid.originals(tasks)
     not_run = np.full(len(grid.tasks), math.nan)
-    rows, twins = [], []
+    rows, twins, groups = [], [], []
     for labels, parts in _pools(grid, pool, tasks).items():
         task_means = np.mean([means.get(part, not_run)[tasks] for part in parts], axis=0)
         scored = ~np.isnan(task_means)
         present = [part for part in parts if part in means]
         counts = np.sum([repeats[part][tasks] for part in present], axis=0)
         finished = int(sum(grid.finished[part][tasks].sum() for part in present))
-        score = task_means[scored].mean() if scored.any() else math.nan
-        interval = stats.mean_interval(task_means[scored], counts[scored])
+        group_means = grid.by_group(task_means, tasks)
+        known = ~np.isnan(group_means)
+        score = group_means[known].mean() if known.any() else math.nan
+        interval = stats.mean_interval(group_means[known], _repeats_by_group(grid, counts * scored, tasks)[known])
+        groups.append(int(known.sum()))
         used = [np.mean([by_condition[part] for part in present]) for by_condition in usage]
         rows.append([*labels, score, *interval, int(scored.sum()), finished, finished - int(counts.sum()), *used])
         same_as = {_twin(part, originals[part]) for part in present}
         twins.append(same_as.pop() if len(same_as) == 1 else None)
-    return pd.DataFrame(rows, columns=_COLUMNS).assign(same_as=pd.Series(twins, dtype=object))
+    summary = pd.DataFrame(rows, columns=_COLUMNS).assign(same_as=pd.Series(twins, dtype=object))
+    return summary.assign(groups=groups) if grid.has_groups else summary
+
+
+def _repeats_by_group(grid: Grid, counts: np.ndarray, tasks: Any) -> np.ndarray:
+    """The most independent trials that each group's mean can be worth. `counts` has each task's trials.
+
+    It is the root of its trials: a small sample can lack the rare group that fails whole, and then looks too even.
+    """
+    if not grid.has_groups:
+        return counts
+    scored_tasks = np.bincount(grid.group_of_task[tasks], counts > 0)
+    return np.sqrt(scored_tasks / grid.by_group(1 / np.where(counts > 0, counts, math.nan), tasks))
 
 
 def _pools(grid: Grid, pool: Sequence[str], tasks: Any) -> dict[Condition, list[Condition]]:

@@ -112,6 +112,30 @@ def pooled_curve(studies):
     print(f"A pooled curve's mean is covered in at least {worst:.1%}.")
 
 
+def with_groups(rng, groups, mean, correlation, studies, *, is_told=True):
+    """Coverage of a mean and of a gain of 0.2. A group has 1 to 15 tasks, which share a chance at each level."""
+    size = 1 / correlation - 1
+    shared, own = (rng.beta(mean * size, (1 - mean) * size, (studies, levels, groups)) for levels in (1, 2))
+    chance = np.where(rng.random(own.shape) < 1 / 3, own, shared) * np.array([[1 - 0.2 / mean], [1]])
+    group_of_task = np.repeat(np.arange(groups), rng.integers(1, 16, groups))
+    study, level, task = (index.ravel() for index in np.indices((studies, 2, len(group_of_task))))
+    score = rng.random(len(study)) < chance[study, level, group_of_task[task]]
+    frame = pd.DataFrame({"model": study, "level": np.array(LEVELS)[level], "task": task, "score": score})
+    results = cn.Results(frame.assign(group=group_of_task[task]) if is_told else frame)
+    return [_covered(results.summary().query("level == 'brief'"), mean), _covered(results.compare("minimal"), 0.2)]
+
+
+def grouped(studies):
+    rng = np.random.default_rng(0)
+    print("| Groups | Mean covered | Difference covered | Mean, ignoring groups | Difference, ignoring groups |")
+    for groups in (10, 20, 50):
+        worst = [
+            np.min([with_groups(rng, groups, *scenario, studies, is_told=is_told) for scenario in SCENARIOS], axis=0)
+            for is_told in (True, False)
+        ]
+        print(f"| {groups} | {' | '.join(f'{share:.1%}' for share in np.ravel(worst))} |", flush=True)
+
+
 def comparisons(studies):
     rng = np.random.default_rng(0)
     print("| Tasks x repeats | Mean covered | Difference covered | False finding | Wrong recommendation |")
@@ -140,5 +164,5 @@ def questions(studies):
 
 
 if __name__ == "__main__":
-    for table in (questions, comparisons, pooled_curve):
+    for table in (questions, comparisons, pooled_curve, grouped):
         table(int(sys.argv[1]) if sys.argv[1:] else 1000)
