@@ -60,7 +60,7 @@ class Verdict:
     def html(self) -> str:
         """It needs no style sheet, which an untrusted notebook and GitHub would strip."""
         parts = [f'<p><b style="font-size: 120%">{escape(self.headline)}</b><br>{escape(self.detail)}</p>']
-        parts.append(self.table_html())
+        parts.append(f'<div style="overflow-x: auto">{self.table_html()}</div>')
         if self.notes:
             items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
             parts.append(f"<details><summary>{counted(len(self.notes), 'note')}</summary><ul>{items}</ul></details>")

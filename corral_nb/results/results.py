@@ -253,7 +253,7 @@ class Results:
         rows = []
         for condition in self.conditions:
             pairs = np.column_stack([counts[condition], passes[condition]]).astype(int).tolist()
-            by_task = [[rate(*pair, k) for pair in pairs] for rate in (stats.pass_at_k, stats.pass_hat_k)]
+            by_task = [[rate(n, passed, k) for n, passed in pairs] for rate in (stats.pass_at_k, stats.pass_hat_k)]
             means = [pd.Series(self.grid.by_group(np.array(rates))).mean() for rates in by_task]
             rows.append([*condition, *means, int((counts[condition] >= k).sum())])
         return pd.DataFrame(rows, columns=[*CONDITION, "pass_at_k", "pass_hat_k", "tasks"])

@@ -76,3 +76,12 @@ def test_an_export_has_no_calls_and_says_so(results):
     assert "wrong_tool" in set(joined.failures()["kind"])
     with pytest.raises(ValueError, match="from an export"):
         joined.confusion()
+
+
+def test_the_verdict_counts_the_tasks_that_need_a_hidden_tool():
+    tasks = [cn.Task(number, f"Task {number}", target=f"{tool}('a')") for number, tool in enumerate(["edit", "write", "write"])]  # fmt: skip
+    suite = cn.Suite("files", tools=[edit, write], tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    levels = [cn.Variant("full", hide=["write"], name="lean"), "full"]
+    results = make_study(Scripted(call("edit", path="a")), suite, levels=levels).run()
+    assert "Tasks that need a hidden tool still count: 2 tasks at lean." in results.verdict().detail
+    assert results.confusion().query("expected == 'write'")["trials"].tolist() == [2, 2]
