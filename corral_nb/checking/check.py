@@ -11,7 +11,6 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.checking.findings import Sides
-from corral_nb.checking.renames import Renames
 from corral_nb.checking.summary import Edit, Summary
 from corral_nb.checking.versions import Versions, reads_alike
 from corral_nb.reporting.table import markdown_code
@@ -24,6 +23,7 @@ from corral_nb.suites.targets import read_calls, tools_called
 from corral_nb.suites.task import Call, Task, calls_in
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import BadArguments, Tool
+from corral_nb.tools.toolset import ToolSet
 
 Source = str | os.PathLike[str]
 
@@ -64,18 +64,14 @@ def check(
         removed = versions.removed if suite.mode == "first_reply" else []
         before, after = _side(suite, versions.before, removed), _side(suite, versions.after, [])
         tasks = _tasks_for_both(suite, before, untested)
-        if rename and any(message.get("tool_calls") for task in suite.tasks for message in task.messages):
-            untested.append("The earlier calls in the tasks have today's names on both sides.")
         if tasks and not models:
             edited = ", ".join(dict.fromkeys(edit.tool for edit in edits))
             raise ValueError(f"The documentation of {edited} differs, so a model must try it. Give one with --model.")
         if tasks:
             study = one_run(Study(after.select(tasks), models, levels=list(edits_at), **options))
-            old_levels = [Variant(level.level, name=f"{level.name} before the edit") for level in edits_at]
-            old_results = study.replace(
-                suite=versions.renames.suite_then(before.select(tasks)), levels=old_levels
-            ).run()
-            sides = list(_sides(study, old_results, old_levels, study.run(), versions.renames))
+            old_levels = [_old_level(versions, level) for level in edits_at]
+            old_results = study.replace(suite=before.select(tasks), levels=old_levels).run()
+            sides = list(_sides(study, old_results, old_levels, study.run()))
             untested += _misjudged(suite, versions, sides)
         else:
             untested.append("No task can be done with both versions of the tools, so nothing was run.")
@@ -83,11 +79,17 @@ def check(
     return summary.markdown(), summary.status
 
 
+def _old_level(versions: Versions, level: Variant) -> Variant:
+    return Variant(level.level, rename=versions.old_names, name=f"{level.name} before the edit")
+
+
 def _edits(versions: Versions, level: Variant) -> Iterator[Edit]:
     for tool, new in versions.after.items():
         if tool not in versions.before:
             yield Edit(tool.name, "", new.render(level))
-        elif not reads_alike(old := versions.renames.tool_then(versions.before[tool]), new, level):
+            continue
+        old = ToolSet([versions.before[tool]], _old_level(versions, level)).offered[tool.name]
+        if not reads_alike(old, new, level):
             yield Edit(tool.name, old.render(level), new.render(level))
     for tool in versions.removed:
         yield Edit(tool.name, tool.render(level), "")
@@ -107,7 +109,7 @@ def _side(suite: Suite, versions: Mapping[Tool, Tool], others: list[Tool]) -> Su
 
 
 def _scores_calls(suite: Suite) -> bool:
-    return getattr(suite.scorer, "check_task", None) is vars(expected_calls)["check_task"]
+    return suite.scorer is expected_calls or getattr(suite.scorer, "compares_calls", False)
 
 
 def _tools_of_target(suite: Suite, task: Task) -> set[str]:
@@ -132,9 +134,7 @@ def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[st
     return fitting
 
 
-def _sides(
-    study: Study, old_results: Results, old_levels: list[Variant], new_results: Results, renames: Renames
-) -> Iterator[Sides]:
+def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
 
@@ -147,7 +147,6 @@ def _sides(
 
     for (old, new), model, format in product(zip(old_levels, study.levels, strict=True), study.models, study.formats):
         before = trials_of(old_results, model.label, format, old)
-        before["made"] = [list(map(renames.call_now, calls)) for calls in before["made"]]
         after = trials_of(new_results, model.label, format, new)
         used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):

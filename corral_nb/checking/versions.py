@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from corral_nb.checking.renames import Renames
+from corral_nb.checking.renames import back_to_old_names, read_renames, under_new_names
 from corral_nb.reporting.table import markdown_code
 from corral_nb.sources.files import tools_of
 from corral_nb.sources.mcp.server import ListedServer, mcp_tools
@@ -45,7 +45,7 @@ class Versions:
 
     Attributes:
         before, after: For each of the suite's tools, that tool with the side's whole schema. A new one has no before.
-            All have today's names, which `renames` turns back.
+        old_names: All of those have today's names. A variant with this `rename` shows the old ones.
         removed: The earlier tools that are gone.
         untested: A sentence in Markdown for each change that no trial can test.
         unread: What neither side's file tells without being run.
@@ -59,11 +59,12 @@ class Versions:
         self.untested: list[str] = []
         earlier = [_read_file(Path(path).expanduser()) for path in against]
         old_tools = [tool for source in earlier for tool in source.tools.values()]
-        self.renames = Renames(rename, {tool.name: tool for tool in old_tools}, suite)
-        require_unique("tool name in --against", [self.renames.tool_now(tool).name for tool in old_tools])
-        earlier = [
-            source._replace(tools=_by_name(map(self.renames.tool_now, source.tools.values()))) for source in earlier
-        ]
+        renames = read_renames(rename, old_tools, tools)
+        self.old_names = back_to_old_names(renames)
+        require_unique("tool name in --against", [renames.tool(tool.name) for tool in old_tools])
+        for index, source in enumerate(earlier):
+            renamed = [under_new_names(tool, renames) for tool in source.tools.values()]
+            earlier[index] = source._replace(tools=_by_name(renamed))
         old_source = {name: source for source in earlier for name in source.tools}
         old_contents, read = {source.python for source in earlier if source.python}, functools.cache(_read_today)
         new_source = {tool: _source_of(tool, read, wants_file=bool(old_contents)) for tool in tools}
@@ -106,8 +107,7 @@ class Versions:
                 del self.before[tool]
             return
         old = old_source.tools[tool.name]
-        is_unchanged = self._is_unchanged(old, tool) or (reread and self._is_unchanged(old, reread))
-        if is_unchanged and not self.renames.touches(tool.name):
+        if self._is_unchanged(old, tool) or (reread and self._is_unchanged(old, reread)):
             return
         self.before[tool] = _with_schema_of(tool, old)
         if not old_source.python or (reread and self._is_unchanged(reread, tool)):

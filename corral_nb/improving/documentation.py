@@ -31,14 +31,14 @@ class Documentation:
         is_faithful = all(
             self.own[name].schema(start) == tool.schema(self.level) for name, tool in self.editable.items()
         )
-        if start.only is not None or start.pad_to or not is_faithful:
+        if start.only is not None or start.pad_to or start.changes_the_set or not is_faithful:
             raise ValueError(
                 f"No docstring would read as the variant {start.name!r} does, so it cannot be improved. "
-                "Start from a level, or from a variant without only and pad_to."
+                "Start from a level, or from a variant without only, pad_to, hide, rename and extra."
             )
 
     def variant(self, versions: Versions, name: str) -> Variant:
-        return Variant(**{**self.start.arguments(), "replace": {**self.start.replace, **versions}, "name": name})
+        return self.start.changed(replace={**self.start.replace, **versions}, name=name)
 
     def can_test(self, version: Tool) -> bool:
         """Whether a variant shows what the version would. Prose can state types and choices, which it cannot vary."""

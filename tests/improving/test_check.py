@@ -108,6 +108,7 @@ EDITS = {
     "a default that the code uses": (DEFAULT, DEFAULT.replace("minutes", "m"), AGENT, 3, "may be too low"),
     "a linked rename": (SPIN, GO, {"offered": "go", **RENAMED}, 0, "| 4 that use `go` | 1.00 | 1.00 |"),
     "a harmful linked rename": (ARGS, GO.replace("minutes", "all"), {"offered": "go", "levels": ["brief"], **RENAMED}, 1, "-## spin(time)"),
+    "a rename in agent mode": (DEFAULT, DEFAULT.replace("spin(time", "go(span"), {**RENAMED, **AGENT, "offered": "go"}, 0, "| All 4 | 1.00 | 1.00 |"),
     "a comment": (LANGCHAIN + OTHER, f"# Hello.\n{LANGCHAIN}{OTHER}", {"models": ()}, 0, "nothing changed"),
 }  # fmt: skip
 
@@ -124,7 +125,7 @@ def test_each_change_is_tested_or_named(old, new, options, status, words):
         ({"rename": ["spun=go"]}, "names nothing"),
         ({"rename": ["spin"]}, "OLD=NEW"),
         ({"rename": ["spin=went"]}, "does not have"),
-        ({"rename": ["spin=go"], **AGENT}, "first_reply"),
+        ({"rename": ["spin=go", "spin.time=tim"]}, "does not have"),
     ],
 )
 def test_a_rename_that_cannot_be_linked_is_refused(options, words):

@@ -420,6 +420,7 @@ def test_a_winner_can_be_the_next_start():
         ({"levels": ["minimal", "brief"]}, {}, "2 levels"),
         ({"formats": ["json", "xml"]}, {}, "2 formats"),
         ({"levels": cn.Variant("minimal", pad_to="full")}, {}, "pad_to"),
+        ({"levels": cn.Variant("full", rename={"spin": "go"})}, {}, "hide, rename"),
         ({}, {"goal": "cost"}, "Choose from: score, tokens"),
         ({}, {"goal": "tokens", "writer": "local"}, "no writer"),
         ({}, {"margin": 5}, "below 1"),
