@@ -13,6 +13,7 @@ from corral_nb.improving.sealed import Split
 from corral_nb.improving.search import Search, Unfinished
 from corral_nb.improving.shorten import shorten
 from corral_nb.models.model import as_model
+from corral_nb.study.progress import progress_bar
 from corral_nb.study.study import Study, one_run
 
 GOALS = {"score": "improved", "tokens": "shortened"}
@@ -27,8 +28,6 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
         goal: "score" adds and corrects sentences. "tokens" deletes them, and has no writer.
         margin: For "tokens", the loss in score that is too small to matter.
     """
-    from tqdm.auto import tqdm
-
     _check(study, writer, goal, margin)
     split = Split(one_run(study.replace(early_stop=None)), margin if goal == "tokens" else None)
     if too_few := split.shortage(1):
@@ -41,7 +40,7 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
         writer.prepare(native=False)
     name = f"{documentation.start.name}, {GOALS[goal]}"
     winner, test, stopped_because = documentation.variant({}, name), None, None
-    with tqdm(total=0, desc=study.suite.name, unit="trial") as bar:
+    with progress_bar(0, study.suite.name) as bar:
         # A search that has anything to pay for is a new one, whose test would come after all those in the file.
         search = Search(open_study, documentation, bar, refusal=split.shortage(split.number_of(open_study.results)))
         try:
