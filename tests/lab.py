@@ -141,13 +141,6 @@ class Notebook:
     def view(self):
         return self.page.locator(".cn-view:visible, .cn-still:visible").first
 
-    def close_other(self):
-        """Close the notebook in front, and its kernel, so that this one is in front again."""
-        self.page.evaluate(
-            f"async () => {{ const panel = {_PANEL}; await panel.sessionContext.shutdown(); panel.dispose() }}"
-        )
-        self.command("docmanager:open", {"path": self.path})
-
     def restart(self):
         self.page.evaluate(f"async () => {{ await {_PANEL}.sessionContext.restartKernel() }}")
         self.wait_for_kernel()
