@@ -5,24 +5,26 @@ Each has `check_task(task, tools)`, which a study calls first, to refuse a targe
 
 from __future__ import annotations
 
+import dataclasses
+import difflib
+import functools
 import itertools
-import json
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
 import regex
 
 from corral_nb.suites.judge import judge
-from corral_nb.suites.matching import all_matched
+from corral_nb.suites.matching import all_matched, misfit, same_value, without_defaults
 from corral_nb.suites.numerals import MINUSES, WORD, Numeral, numerals
 from corral_nb.suites.targets import accepted_answers, read_calls
 from corral_nb.suites.task import Attempt, Call, Task
-from corral_nb.tools.tool import BadArguments, Tool
+from corral_nb.tools.tool import Tool
 
-__all__ = ["contains", "exact", "expected_calls", "judge", "number"]
+__all__ = ["calls", "contains", "exact", "expected_calls", "judge", "number"]
 
 _Scorer = Callable[[Attempt], float]
 _PLAIN_NUMBER = regex.compile(r"-?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?")
@@ -120,53 +122,60 @@ def number(*, tolerance: float = 0.0, relative: float = 1e-9) -> _Scorer:
     return last_number_is_close
 
 
-def _check_calls(task: Task, tools: Sequence[Tool]) -> None:
-    named = {tool.name: tool for tool in tools}
-    for call in read_calls(task, tools):
-        if call.name not in named:
-            raise ValueError(
-                f"The target of task {task.id!r} calls {call.name!r}, which the task is not offered. "
-                f"Choose from: {', '.join(named)}."
-            )
-        required = named[call.name].parameters["required"]
-        arguments = _without_defaults(call, tools).arguments  # A default, such as None, need not fit its own type.
-        arguments |= {name: value for name, value in call.arguments.items() if name in required}
-        try:
-            named[call.name].check(json.loads(json.dumps(arguments, default=lambda numpy_value: numpy_value.tolist())))
-        except (BadArguments, AttributeError) as error:
-            fault = error if isinstance(error, BadArguments) else "an argument is no JSON value"
-            raise ValueError(
-                f"The target of task {task.id!r} does not fit {call.name}, so no right call could match it ({fault}). "
-                "Mend the target."
-            ) from None
+def calls(*, ignore: str | Iterable[str] = ()) -> _Scorer:
+    """A scorer: as `expected_calls`, less the arguments in `ignore`, such as those of free text.
+
+    Name one as "note" for every tool, or as "think.thought" for one.
+    """
+    ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+
+    def kept(tool: str, argument: str) -> bool:
+        return argument not in ignored and f"{tool}.{argument}" not in ignored
+
+    def compared(call: Call) -> Call:
+        return Call(call.name, {name: value for name, value in call.arguments.items() if kept(call.name, name)})
+
+    def check_task(task: Task, tools: Sequence[Tool]) -> None:
+        expected = [compared(call) for call in read_calls(task, tools)]
+        tools = [_not_requiring(tool, ignored) if ignored else tool for tool in tools]
+        if fault := misfit(expected, tools, is_logged=task.metadata.get("labelled_by") == "log"):
+            raise ValueError(f"The target of task {task.id!r} {fault}, so no right call could match it. Mend it.")
+
+    def check_tools(tools: Sequence[Tool]) -> None:
+        pairs = [(tool.name, argument) for tool in tools for argument in tool.parameters["properties"]]
+        known = {name for tool, argument in pairs for name in (argument, f"{tool}.{argument}")}
+        if unknown := sorted(ignored - known):
+            close = difflib.get_close_matches(unknown[0], known, cutoff=0)
+            raise ValueError(f"ignore names no argument {unknown[0]!r}. The closest are: {', '.join(close)}.")
+
+    def score(attempt: Attempt) -> float:
+        given = [vars(compared(without_defaults(call, attempt.tools))) for call in attempt.calls]
+        target = read_calls(attempt.task, attempt.tools)
+        expected = [vars(compared(without_defaults(call, attempt.tools))) for call in target]
+        return float(all_matched(given, expected, same_value))
+
+    score.__name__ = "calls" if ignored else "expected_calls"
+    settings = {"ignore": sorted(ignored)} if ignored else {}
+    vars(score).update(check_task=check_task, check_tools=check_tools, settings=settings, compares_calls=True)
+    return score
 
 
-@_checked_by(_check_calls)
+@functools.lru_cache(maxsize=1024)
+def _not_requiring(tool: Tool, ignored: frozenset[str]) -> Tool:
+    required = [name for name in tool.parameters["required"] if not {name, f"{tool.name}.{name}"} & ignored]
+    return dataclasses.replace(tool, parameters={**tool.parameters, "required": required})
+
+
+_all_arguments = calls()
+
+
 def expected_calls(attempt: Attempt) -> float:
     """The calls are the target's, in any order, and there are no others. Giving a default equals leaving it out.
 
     The target is `{"name": ..., "arguments": {...}}`, a list of them (empty for no call), or text:
     that as JSON, or calls as in Python, such as `lookup(keyword="tin")`.
     """
-    given, expected = (
-        [vars(_without_defaults(call, attempt.tools)) for call in calls]
-        for calls in (attempt.calls, read_calls(attempt.task, attempt.tools))
-    )
-    return float(all_matched(given, expected, _same))
+    return _all_arguments(attempt)
 
 
-def _without_defaults(call: Call, tools: Sequence[Tool]) -> Call:
-    properties: Any = next((tool.parameters["properties"] for tool in tools if tool.name == call.name), {})
-    defaults = {
-        name: node["default"] for name, node in properties.items() if isinstance(node, dict) and "default" in node
-    }
-    given = {name: value for name, value in call.arguments.items() if not _same(value, defaults.get(name, ...))}
-    return Call(call.name, given)
-
-
-def _same(given: Any, expected: Any) -> bool:
-    if isinstance(given, dict) and isinstance(expected, dict):
-        return given.keys() == expected.keys() and all(_same(given[key], expected[key]) for key in given)
-    if isinstance(given, list | tuple) and isinstance(expected, list | tuple):
-        return len(given) == len(expected) and all(map(_same, given, expected))
-    return isinstance(given, bool) == isinstance(expected, bool) and bool(given == expected)
+vars(expected_calls).update(vars(_all_arguments))

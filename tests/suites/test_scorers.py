@@ -105,7 +105,7 @@ def test_a_missing_target_is_an_error_and_not_a_score(scorer, target):
         (number(), "many", "not one number"),
         (number(), "3 or 4", "not one number"),
         (number(), "1.5 million", "not one number"),
-        (cn.scorers.expected_calls, "way(item='a')", "'way'.*Choose from: weigh"),
+        (cn.scorers.expected_calls, "way(item='a')", "'way'.*choose from: weigh"),
         (cn.scorers.expected_calls, "way('a')", "no call of its tools"),
         (cn.scorers.expected_calls, "weigh(thing='a')", "does not fit weigh"),
         (cn.scorers.expected_calls, "weigh(1)", "does not fit weigh.*string"),
