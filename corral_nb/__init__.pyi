@@ -19,6 +19,7 @@ from .sources.mcp.server import mcp_tools as mcp_tools
 from .study.study import Study as Study
 from .suites.load import load_suite as load_suite
 from .suites.read_tasks import read_tasks as read_tasks
+from .suites.read_traces import read_traces as read_traces
 from .suites.suite import Suite as Suite
 from .suites.task import Attempt as Attempt
 from .suites.task import Call as Call

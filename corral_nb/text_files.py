@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 _ADVICE = (
@@ -12,13 +13,18 @@ _ADVICE = (
 
 
 def read_text(path: Path, *, encoding: str | None = None) -> str:
-    """A file's text, with the line ends left as they are. With no `encoding` it is UTF-8, UTF-16 or UTF-32."""
+    return "".join(read_lines(path, encoding=encoding))
+
+
+def read_lines(path: Path, *, encoding: str | None = None) -> Iterator[str]:
+    """Each line, with its end as it is. With no `encoding` the file is UTF-8, UTF-16 or UTF-32."""
     if not path.is_file():
         raise FileNotFoundError(f"No file {path}. Check the path.")
-    data = path.read_bytes()
-    encoding = encoding or json.detect_encoding(data)
+    with path.open("rb") as start:
+        encoding = encoding or json.detect_encoding(start.read(4))
     try:
-        text = data.decode(encoding)
+        with path.open(encoding=encoding, newline="") as file:
+            for line in file:
+                yield line.lstrip("\ufeff").removesuffix("\x1a")  # Files that were joined keep these marks.
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"{path} cannot be read in the encoding {encoding!r} ({error}). {_ADVICE}") from None
-    return text.lstrip("\ufeff").removesuffix("\x1a")

@@ -135,7 +135,7 @@ class RemoteSuite(Suite):
     def check_servable(self) -> None:
         raise ValueError(f"{self.name} is a server already. Give a bundled suite or a .py file.")
 
-    def check_runnable(self) -> None:
+    def check_runnable(self, *, executes_tools: bool = True) -> None:
         chosen = {task.id for task in self.tasks}
         for task in self.tasks:
             if missing := set(self._needs.get(task.id, [])) - chosen:

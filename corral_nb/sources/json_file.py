@@ -15,7 +15,7 @@ from typing import Any
 
 from corral_nb.tools.tool import Tool
 
-_WRAPPERS = ("result", "tools", "functions", "functionDeclarations", "function_declarations")
+_WRAPPERS = ("result", "tools", "functions", "functionDeclarations", "function_declarations", "request", "body")
 _SPACE = re.compile(r"\s*")
 
 
@@ -29,7 +29,10 @@ class _Text(str):
 
 def read_json(text: str, path: Path) -> list[Tool]:
     try:
-        entries = [entry for value in _values(text) for entry in _entries(value)]
+        distinct: dict[str, Any] = {}  # A log of requests repeats its tools.
+        for value in _values(text):
+            for entry in _entries(value):
+                distinct.setdefault(json.dumps(entry, sort_keys=True), entry)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{path}, line {error.lineno}: this is no valid JSON ({error.msg}). Give a .py file or a JSON file."
@@ -37,7 +40,7 @@ def read_json(text: str, path: Path) -> list[Tool]:
     except RecursionError:
         raise ValueError(f"{path} is nested too deeply to be a list of tools. Make it flatter.") from None
     tools = []
-    for number, entry in enumerate(entries, 1):
+    for number, entry in enumerate(distinct.values(), 1):
         place = f"{path}, line {entry.line}, tool {number}" if hasattr(entry, "line") else f"{path}, tool {number}"
         if isinstance(entry, dict) and entry.keys() & {"mcpServers", "servers"}:
             raise ValueError(f"{path} lists MCP servers, not tools. Start them with cn.mcp_tools({str(path)!r}).")
@@ -80,7 +83,9 @@ def _entries(value: Any) -> list[Any]:
     if isinstance(value, list):
         return [entry for item in value for entry in _entries(item)]
     wrapper = next((key for key in _WRAPPERS if isinstance(value, dict) and key in value), None)
-    return _entries(value[wrapper]) if wrapper else [value]
+    if wrapper and (wrapper not in ("request", "body") or "name" not in value):
+        return _entries(value[wrapper] or [])
+    return [] if isinstance(value, dict) and "messages" in value else [value]  # A request that offers no tools.
 
 
 def _located(tool: Tool, entry: _Object) -> Tool:
