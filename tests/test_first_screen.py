@@ -5,6 +5,7 @@ Set CORRAL_NB_SCREENSHOTS to a folder to keep pictures.
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +89,13 @@ def test_the_quickstart_reads_well_untrusted_and_replays_with_no_download(first_
     )""")
     expect(run_cell(page, 3)).to_contain_text(f"100 trials and 0 requests: {tmp_path / 'site'}")
     assert [path for path in (tmp_path / "cache").rglob("*") if path.is_file()] == []
+
+
+def test_the_recorded_study_is_the_quickstarts_own():
+    shutil.copy(ROOT / "notebooks/quickstart_recorded.db", ".")
+    names = {}
+    exec(nbformat.read(NOTEBOOKS[0], 4).cells[1].source.rpartition("cn.workbench")[0], names)
+    assert names["study"].results.trials["score"].count() == 100
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
