@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import leave_out
 from corral_nb.tools.tool import Tool
+from corral_nb.tools.toolset import ToolSet
 
 MOST_DRAWS = 1000
 
@@ -34,7 +35,8 @@ class AblationPlan:
         _check_arguments(study, unit, draws)
         suite = study.suite
         self.source, self.level, self.unit, self.draws = study, study.levels[0], unit, int(draws)
-        self.tools = _tools_by_name(suite, self.level)
+        offered = [_offered_tools(suite.tools_for(task), self.level) for task in suite.tasks]
+        self.tools = _tools_by_name(offered, self.level)
         self.units = [part for tool in self.tools.values() for part in units_of(tool, self.level, unit)]
         if not self.units:
             raise ValueError(
@@ -45,7 +47,7 @@ class AblationPlan:
         panel_names, self.panel = np.unique(panels_of(expected), return_inverse=True)
         numbers = {name: number for number, name in enumerate(self.tools)}
         self.tool_of = np.array([numbers[part.tool] for part in self.units])
-        self.offered = self.tool_mask([tool.name for tool in suite.tools_for(task)] for task in suite.tasks)
+        self.offered = self.tool_mask([tool.name for tool in tools] for tools in offered)
         self.expected = self.tool_mask(names or () for names in expected.values()) & self.offered
         self.names_no_tool = np.array([names is None for names in expected.values()])
         self._check_size()
@@ -142,10 +144,16 @@ def _check_arguments(study: Study, unit: str, draws: int) -> None:
         raise ValueError(f"{study.levels[0].name} has filler, which would replace what is left out. Ablate it without.")
 
 
-def _tools_by_name(suite: Suite, level: Variant) -> dict[str, Tool]:
+def _offered_tools(tools: Sequence[Tool], level: Variant) -> list[Tool]:
+    """Less those that the level hides, and with those that it adds, under their real names."""
+    toolset = ToolSet(tools, level)
+    return [tool for tool in toolset.real if tool.name in toolset.offered]
+
+
+def _tools_by_name(offered: Iterable[Iterable[Tool]], level: Variant) -> dict[str, Tool]:
     """Tasks may each have their own copy of a tool."""
     tools: dict[str, Tool] = {}
-    for tool in suite.all_tools:
+    for tool in chain.from_iterable(offered):
         first = tools.setdefault(tool.name, tool)
         if first is not tool and first.schema(level) != tool.schema(level):
             raise ValueError(

@@ -170,10 +170,12 @@ class HeatMap(View):
     def _move(self, down: int, right: int) -> None:
         """Up and down go over the rows and the folds. Right unfolds a tool, and left folds it."""
         if right:
-            tool = self._fold or self._rows[self.selected].tool
-            self._unfolded = self._unfolded | {tool} if right > 0 else self._unfolded - {tool}
-            if right < 0:
-                self._fold = tool
+            name = self._fold or self._rows[self.selected].tool
+            if right > 0:
+                self._unfolded.add(name)
+            else:
+                self._unfolded.discard(name)
+                self._fold = name
             return
         stops: list[int | str] = []
         for tool in self._tools:

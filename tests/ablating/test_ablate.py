@@ -1,3 +1,4 @@
+import httpx
 import numpy as np
 import pytest
 from aiohttp import web
@@ -152,6 +153,33 @@ def test_a_variant_is_ablated_as_it_reads():
     found = cn.ablate(make_study(make_suite(TOOLS), levels=level))
     assert list(found.effects.query("tool == 'gate'")["text"]) == ["It is new.", RULE.format(name="gate")]
     assert decided(found) == RULES
+
+
+def test_a_variant_that_changes_the_set_of_tools_is_ablated_as_it_offers_them():
+    def lured(request):
+        documentation, _ = read(request)
+        return call("desk", code="AB") if "Gates too." in documentation else call("gate", key="AB")
+
+    desk = make_tool("desk", extra=["Gates too."])
+    level = cn.Variant("comprehensive", hide=["safe"], rename={"gate.code": "key"}, extra=[desk])
+    found = cn.ablate(make_study(make_suite(TOOLS, used=["gate"]), lured, levels=level))
+    assert set(found.effects["tool"]) == {"gate", "desk"}
+    assert decided(found) == {"Gates too.": "hurts"}
+
+
+def test_your_own_agent_is_ablated_too(llm):
+    def agent(trial):
+        tools = [{"type": "function", "function": tool.schema("full")} for tool in TOOLS]
+        body = {"model": "any", "messages": trial.messages, "tools": tools}
+        headers = {"Authorization": f"Bearer {trial.api_key}"}
+        reply = httpx.post(f"{trial.base_url}/chat/completions", json=body, headers=headers, trust_env=False)
+        return reply.json()["choices"][0]["message"]["content"]
+
+    llm.script = lambda body: "open" if RULE.format(name="gate") in str(body["tools"]) else "shut"
+    tasks = [cn.Task(f"t{number}", "Open it.", target='gate("AB")') for number in range(2)]
+    suite = cn.Suite("doors", tools=TOOLS, tasks=tasks, scorer=lambda attempt: float(attempt.answer == "open"))
+    found = cn.ablate(make_study(suite, cn.Model("endpoint/mock", api_base=llm.url), agent=agent, formats="native"))
+    assert decided(found) == {RULE.format(name="gate"): "helps"}
 
 
 def test_the_estimate_pays_nothing_and_more_draws_keep_the_earlier_ones():
