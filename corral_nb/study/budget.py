@@ -23,13 +23,13 @@ class Budget:
         else:
             self.spent += cost
 
-    def refusal(self, max_cost: float | None) -> str | None:
+    def refusal(self, max_cost: float | None, *, reserved: float = 0.0) -> str | None:
         """Why no further request may be sent, if so."""
         if max_cost is None:
             return None
         if self.is_unknown:
             return "a reply came without token counts or a price, so max_cost cannot be kept"
-        return f"it reached max_cost (${max_cost:g})" if self.spent >= max_cost else None
+        return f"it reached max_cost (${max_cost:g})" if self.spent + reserved >= max_cost else None
 
 
 def require_price(model: Model, max_cost: float | None) -> None:

@@ -11,12 +11,15 @@ import contextlib
 import copy
 import dataclasses
 import uuid
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job
 from corral_nb.background import describe_error, in_thread, wait_for
+from corral_nb.models.model import Model
 from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
 from corral_nb.study.budget import Budget, Stopped
@@ -157,9 +160,11 @@ class _WorkerReplyCache(ReplyCache):
     async def load(self, conversation: str) -> Replies:
         return {**self._stored[conversation], **await self._on_board(_posted, conversation)}
 
-    async def allow(self) -> None:
+    @contextlib.asynccontextmanager
+    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
         if not await self._on_board(_may_send):
             raise Stopped
+        yield
 
     async def record(self, charge: Charge) -> None:
         await self._on_board(_post, charge)

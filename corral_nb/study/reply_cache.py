@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import math
 import weakref
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from corral_nb.study.budget import Budget, Stopped, require_price
 from corral_nb.study.progress import Progress
 from corral_nb.study.store_writer import StoreWriter
 
-TOKENS_OF_A_LOST_REPLY = 1000  # Assumed of a request that got no reply, if the model has no max_tokens.
+TOKENS_OF_AN_UNSEEN_REPLY = 1000  # Assumed if the model has no max_tokens.
 _COMPLETION_FIELDS = [part.name for part in dataclasses.fields(Completion)]
 
 
@@ -36,6 +38,11 @@ class Charge(NamedTuple):
 
 def as_completion(reply: dict[str, Any]) -> Completion:
     return Completion(**{name: reply[name] for name in _COMPLETION_FIELDS if name in reply})
+
+
+def _assumed_cost(model: Model, request: Request) -> float:
+    written = model.parameters.get("max_tokens") or TOKENS_OF_AN_UNSEEN_REPLY
+    return model.cost(count_request(request), written)
 
 
 def is_asked_again(model: Model) -> bool:
@@ -56,8 +63,10 @@ class ReplyCache:
     async def load(self, conversation: str) -> Replies:
         return {}
 
-    async def allow(self) -> None:
-        """Raise Stopped to forbid the next request."""
+    @contextlib.asynccontextmanager
+    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
+        """Held while a request is under way. It raises Stopped to forbid one."""
+        yield
 
     async def record(self, charge: Charge) -> None:
         """Learn of a request as it ends."""
@@ -83,13 +92,12 @@ class ReplyCache:
         """With retries. The caller records the reply; a try that ends without one is recorded here."""
 
         async def try_once() -> Completion:
-            await self.allow()
-            try:
-                return await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
-            except (TimedOut, asyncio.CancelledError):  # The provider may well finish it, and bill it.
-                written = model.parameters.get("max_tokens") or TOKENS_OF_A_LOST_REPLY
-                await self.record(Charge(model.cost(count_request(request), written)))
-                raise
+            async with self.sending(model, request):
+                try:
+                    return await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
+                except (TimedOut, asyncio.CancelledError):  # The provider may well finish it, and bill it.
+                    await self.record(Charge(_assumed_cost(model, request)))
+                    raise
 
         if model not in self.throttles:
             self.throttles[model] = Throttle(model.backend.concurrency)
@@ -127,6 +135,9 @@ class StudyReplyCache(ReplyCache):
         self.start: int | None = None  # The row of the file that counts this run's cost.
         self.is_stopped = False
         progress.throttles = self.throttles
+        self._reserved: list[float] = []  # What each request under way may cost.
+        self._dearest: float | None = None  # Of the requests so far.
+        self._one_ended = asyncio.Event()
 
     async def load(self, conversation: str) -> Replies:
         return await self._writer.do(self._writer.store.replies, conversation)
@@ -137,12 +148,25 @@ class StudyReplyCache(ReplyCache):
             self._progress.stop(refusal)
         return not refusal and not self.is_stopped
 
-    async def allow(self) -> None:
+    @contextlib.asynccontextmanager
+    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
+        """Near the cap a request waits for those under way, since they may use up what is left."""
+        while self._reserved and self.budget.refusal(self.max_cost, reserved=sum(self._reserved)):
+            self._one_ended.clear()
+            await self._one_ended.wait()
         if not self.may_send():
             raise Stopped
+        may_cost = 0.0 if self.max_cost is None else self._dearest or _assumed_cost(model, request)
+        self._reserved.append(may_cost)
+        try:
+            yield
+        finally:
+            self._reserved.remove(may_cost)
+            self._one_ended.set()
 
     async def record(self, charge: Charge) -> None:
         self.budget.add(charge.cost)
+        self._dearest = max(self._dearest or 0, charge.cost)
         self._progress.requests += 1
         if math.isnan(charge.cost):
             self._progress.unpriced = True

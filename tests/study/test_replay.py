@@ -332,6 +332,13 @@ def test_stop_keeps_the_request_in_flight_and_cancel_counts_it():
     assert [ended("stop"), ended("cancel")] == [(1, 1, True), (0, 1, True)]
 
 
+@pytest.mark.filterwarnings("ignore:The run stopped early")
+def test_requests_sent_at_once_do_not_carry_a_run_past_its_cap(llm):
+    model = cn.Model("endpoint/mock@latency=0.1", api_base=llm.url, price=(0, 50_000))  # $1 a request.
+    make_study(model, make_suite(40), max_cost=10).run()
+    assert len(llm.requests) == 10 and max(llm.concurrent) > 1
+
+
 def test_requests_that_time_out_count_against_the_cap(llm):
     model = cn.Model("endpoint/mock@latency=5", api_base=llm.url, price=(10_000, 0))
     with pytest.warns(UserWarning, match="max_cost"):
