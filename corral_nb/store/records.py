@@ -131,7 +131,11 @@ class Design:
 
     def to_json(self) -> str:
         fixed = {part.name: getattr(self, part.name) for part in dataclasses.fields(self) if part.compare}
-        return json.dumps({**fixed, "tasks": [vars(task) for task in self.tasks]}, default=str)
+        # A message that many tasks share is written once.
+        messages = {id(message): message for task in self.tasks for message in task.messages}
+        numbers = {identity: number for number, identity in enumerate(messages)}
+        tasks = [vars(task) | {"messages": [numbers[id(message)] for message in task.messages]} for task in self.tasks]
+        return json.dumps({**fixed, "tasks": tasks, "messages": list(messages.values())}, default=str)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Design:
@@ -142,6 +146,9 @@ class Design:
                 label: {"label": label, "parameters": {"temperature": temperature}}
                 for label, temperature in given.pop("temperatures").items()
             }
+        if messages := given.pop("messages", None):  # Since version 3.
+            for task in given["tasks"]:
+                task["messages"] = [messages[number] for number in task["messages"]]
         given["conditions"] = [Condition(*names) for names in given["conditions"]]
         given["tasks"] = [TaskRecord(**task) for task in given["tasks"]]
         return cls(**given)

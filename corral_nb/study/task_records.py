@@ -11,6 +11,7 @@ import pydantic_core
 from corral_nb.credentials import redact_data, redact_metadata
 from corral_nb.store.records import TaskRecord
 from corral_nb.suites.suite import Suite
+from corral_nb.suites.task import Task
 
 LARGEST_VALUE_BYTES = 100_000  # Of a target or an item of metadata. A table that all tasks share is no description.
 
@@ -23,6 +24,16 @@ def task_records(suite: Suite) -> list[TaskRecord]:
             known[id(value)] = _as_data(value)
         return known[id(value)]
 
+    shown: dict[int, dict[str, Any]] = {}  # The tasks of one logged conversation share their earlier messages.
+
+    def messages_of(task: Task) -> list[dict[str, Any]]:
+        if isinstance(task.prompt, str):
+            return task.messages
+        for message in task.prompt:
+            if id(message) not in shown:
+                shown[id(message)] = redact_data(message)
+        return [shown[id(message)] for message in task.prompt]
+
     group_of = {}
     for name, group in suite.groups().items():
         if len(group) > 1 or group[0].group is not None:
@@ -31,7 +42,7 @@ def task_records(suite: Suite) -> list[TaskRecord]:
     for task in suite.tasks:
         metadata = {str(name): plain(value) for name, value in task.metadata.items()}
         target, group = redact_data(plain(task.target)), group_of.get(task.id)
-        records.append(TaskRecord(task.id, task.messages, target, redact_metadata(metadata), group=group))
+        records.append(TaskRecord(task.id, messages_of(task), target, redact_metadata(metadata), group=group))
     return records
 
 

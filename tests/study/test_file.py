@@ -170,3 +170,11 @@ def test_a_study_opens_in_a_read_only_folder_and_writing_there_names_the_cause()
             assert [len(cn.load_results(f"{folder}/{name}.db").trials) for name in ("new", "old")] == [2, 8]
             with pytest.raises(OSError, match="read-only"):
                 study.replace(path=f"{folder}/other.db").start()
+
+
+def test_messages_that_tasks_share_are_stored_and_read_once():
+    turns = [{"role": "user", "content": f"Turn {number}."} for number in range(5)]
+    suite = cn.Suite("s", tasks=[cn.Task(n, turns[: n + 1], target="42") for n in range(5)], scorer=cn.scorers.exact)
+    make_study(Scripted(), suite, path="s.db").run()
+    design = cn.load_results("s.db").design
+    assert design.task("3").messages == turns[:4] and design.to_json().count("Turn 0.") == 1
