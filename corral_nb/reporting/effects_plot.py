@@ -58,7 +58,7 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
         kind = f"of them {hidden:,} with an effect" if hidden else "all undecided"
         _label(ax, rows, f"{len(rest):,} more, {kind}", room, "undecided")
         for decision, group in rest.groupby("decision"):
-            heights = rows + np.resize([0, 0.12, -0.12], len(group))
+            heights = rows + np.resize([0.08, 0.16, 0], len(group))
             ax.plot(group["effect"], heights, ls="", markersize=0.7 * size, alpha=0.7, **_LOOKS[str(decision)])
     ax.axvline(0, color="0.8", linewidth=0.6, zorder=0)
     left, right = (
