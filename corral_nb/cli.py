@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import dataclasses
+import json
 import os
 import shutil
 import sys
@@ -15,7 +18,8 @@ from typing import Any
 import corral_nb as cn
 from corral_nb.files import bundled
 from corral_nb.models.model import DEFAULT_TEMPERATURE
-from corral_nb.tools.tool import as_tools
+from corral_nb.tools.outage import Outage
+from corral_nb.tools.tool import as_tools, require_unique
 
 
 def _lab(options: argparse.Namespace) -> int:
@@ -51,7 +55,9 @@ def _run(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace) -> int:
     from corral_nb.checking.check import check
 
-    summary, status = check(**_study_arguments(options), against=options.against, margin=options.margin)
+    with contextlib.redirect_stdout(sys.stderr):  # What the suite's code prints is no part of the summary.
+        arguments = _study_arguments(options)
+        summary, status = check(**arguments, against=options.against, rename=options.rename, margin=options.margin)
     print(summary)
     return status
 
@@ -69,12 +75,33 @@ def _show(options: argparse.Namespace) -> int:
     return 0
 
 
-def _lint(options: argparse.Namespace) -> int:
-    def tools_in(path: str) -> Any:
-        is_suite = not Path(path).exists() and not Path(path).suffix
-        return cn.load_suite(path) if is_suite else cn.read_tools(path)
+def _tools_in(source: str) -> Any:
+    """A bundled suite, or the tools of a file or of a config's servers."""
+    from corral_nb.sources.files import tools_of
 
-    read, count = {path: tools_in(path) for path in options.paths}, 0
+    is_suite = not Path(source).exists() and not Path(source).suffix
+    return cn.load_suite(source) if is_suite else tools_of(source)
+
+
+def _tools(options: argparse.Namespace) -> int:
+    with contextlib.redirect_stdout(sys.stderr):
+        tools = as_tools(cn.load_suite(options.source) if options.run else _tools_in(options.source))
+    require_unique("tool name", [tool.name for tool in tools])
+    if options.level:  # A tool with no function is exported as a schema.
+        declared = [dataclasses.replace(tool, function=None, arguments_model=None) for tool in tools]
+        schemas = cn.export(declared, options.level)
+    else:
+        schemas = [tool.schema("full") for tool in tools]
+    listed = [
+        {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
+        for schema in schemas
+    ]
+    print(json.dumps({"tools": listed}, indent=2))
+    return 0
+
+
+def _lint(options: argparse.Namespace) -> int:
+    read, count = {path: _tools_in(path) for path in options.paths}, 0
     for path, tools in read.items():
         others = [tool for other in read if other != path for tool in as_tools(read[other])]  # It may mention them.
         for finding in cn.lint(tools, ignore=options.ignore, beside=others):
@@ -140,6 +167,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_study_options(check, needs_model=False, levels="full")
     against = "the tools as they were: a .py file (not run), JSON or a server's config; repeatable"
     check.add_argument("--against", action="append", required=True, help=against)
+    rename = "link a renamed tool, or with TOOL.OLD=NEW an argument; repeatable"
+    check.add_argument("--rename", action="append", default=[], metavar="OLD=NEW", help=rename)
     check.add_argument("--margin", type=float, help="exit with 3 unless a loss of this size is ruled out")
 
     show = command("show", _show, "print a study's verdict and summary")
@@ -148,8 +177,13 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--plot", help="save the curve to this file")
     show.add_argument("--report", help="save a report to this HTML file")
 
+    tools = command("tools", _tools, "print tools as MCP's tools/list JSON, such as for a snapshot")
+    tools.add_argument("source", help="a .py file (not run), a JSON file, a server's config or a bundled suite")
+    tools.add_argument("--level", help="only this level's prose, with no tags (default: all of it, with its tags)")
+    tools.add_argument("--run", action="store_true", help="run the .py file as a suite, so that its imports are known")
+
     lint = command("lint", _lint, "check tools' documentation; exits with 1 if anything is found")
-    lint.add_argument("paths", nargs="+", help=".py files (not run), JSON files of tools, or bundled suites")
+    lint.add_argument("paths", nargs="+", help=".py files (not run), JSON files, servers' configs or bundled suites")
     lint.add_argument("--ignore", action="extend", type=_names, default=[], metavar="CODE", help="repeatable")
 
     serve = command("serve", _serve, "serve a suite over Corral's protocol")
@@ -170,7 +204,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             return options.handle(options)
-    except (ValueError, TypeError, OSError, RuntimeError, ImportError, SyntaxError) as error:
+    except (ValueError, TypeError, OSError, RuntimeError, ImportError, SyntaxError, Outage) as error:
         print(f"corral-nb: {error}", file=sys.stderr)
         return 2
     except Exception:  # Such as a NameError in a suite's file. Python's own status, 1, would read as a finding.

@@ -24,7 +24,7 @@ from corral_nb.tools.levels import Variant
 from corral_nb.tools.signature import underlying
 from corral_nb.tools.tool import Tool, require_unique
 
-_SNAPSHOT = "Check against a snapshot from `corral-nb tools SUITE`."
+_SNAPSHOT = "Check against a snapshot from `corral-nb tools SUITE --run`."
 
 
 class _Source(NamedTuple):
