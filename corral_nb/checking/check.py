@@ -137,6 +137,7 @@ def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[st
 def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
+    group_of = {task.id: group for group, tasks in suite.groups().items() for task in tasks}
 
     def trials_of(results: Results, model: str, format: str, level: Variant) -> pd.DataFrame:
         trials = results.trials.set_index(["task", "repeat"])
@@ -152,7 +153,15 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):
             used[task_id].update(call.name for call in (*old_calls, *new_calls))
         name, are_copies = f"{model.label}, {format}, {new.name}", model.parameters.get("temperature") == 0
-        yield Sides(name, suite.tasks, before, after, list(used.values()), are_copies)
+        yield Sides(
+            name,
+            suite.tasks,
+            before,
+            after,
+            list(used.values()),
+            [group_of[task.id] for task in suite.tasks],
+            are_copies,
+        )
 
 
 def _misjudged(suite: Suite, versions: Versions, all_sides: list[Sides]) -> Iterator[str]:

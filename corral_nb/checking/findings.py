@@ -26,6 +26,7 @@ class Sides:
     before: pd.DataFrame
     after: pd.DataFrame
     tools_used: Sequence[set[str]]  # For each task: by its target, or by a trial on either side.
+    groups: Sequence[str]  # For each task.
     are_copies: bool  # Whether a task's repeats are one reply over again, as at temperature 0.
 
     @property
@@ -36,20 +37,22 @@ class Sides:
     def unscored(self) -> int:
         return int(self.before["score"].isna().sum() + self.after["score"].isna().sum())
 
-    def scores(self) -> np.ndarray:
-        """The evidence, by side, task and repeat. NaN is a trial with no score. Copies count once, by their mean."""
+    def scores(self, rows: Sequence[int] | None = None) -> np.ndarray:
+        """The evidence of these tasks or of all, by side, group and repeat. Copies count once. NaN is no score."""
         sides = []
         for side in (self.before, self.after):
-            scores = side["score"].astype(float)
-            if self.are_copies:
-                scores = scores.groupby(level=0, sort=False).mean()
-            sides.append(scores.to_numpy().reshape(len(self.tasks), -1))
+            scores = self._by_task(side).set_axis(self.groups)
+            scores = (scores if rows is None else scores.iloc[rows]).groupby(level=0).mean()
+            sides.append(scores.mean(axis=1).to_frame() if self.are_copies else scores)
         return np.stack(sides)
 
     def task_means(self) -> pd.DataFrame:
         """For the tasks that are scored on both sides, by their positions."""
-        before, after = (pd.DataFrame(side).mean(axis=1) for side in self.scores())
+        before, after = self._by_task(self.before).mean(axis=1), self._by_task(self.after).mean(axis=1)
         return pd.DataFrame({"before": before, "after": after}).dropna()
+
+    def _by_task(self, side: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(side["score"].to_numpy(float).reshape(len(self.tasks), -1))
 
 
 class Effect(NamedTuple):
@@ -70,14 +73,16 @@ def effects_of(all_sides: Sequence[Sides], edited: Sequence[str]) -> list[Effect
     found = []
     weights: dict[tuple[str, tuple[int, ...]], float] = defaultdict(float)  # The same tasks are one test.
     for sides in all_sides:
-        means, scores = sides.task_means(), sides.scores()
+        means = sides.task_means()
         for tool in (*edited, None):
             rows = [row for row in means.index if tool is None or tool in sides.tools_used[row]]
             test = (sides.name, tuple(rows))
-            if rows:
-                weights[test] += 1 - SHARE_OF_TOOLS if tool is None else SHARE_OF_TOOLS / len(edited)
-            before, after = means.loc[rows].mean()
-            found.append((test, Effect(sides, tool, len(rows), before, after, p_worse(*scores[:, rows]))))
+            if not rows:
+                found.append((test, Effect(sides, tool, 0, np.nan, np.nan, 1.0)))
+                continue
+            weights[test] += 1 - SHARE_OF_TOOLS if tool is None else SHARE_OF_TOOLS / len(edited)
+            before, after = means.loc[rows].groupby(pd.Series(sides.groups)).mean().mean()
+            found.append((test, Effect(sides, tool, len(rows), before, after, p_worse(*sides.scores(rows)))))
     total = sum(weights.values())
     return [
         effect._replace(p=min(1.0, effect.p * total / weights[test])) if effect.tasks else effect

@@ -124,7 +124,9 @@ def _figures(sides: Sides) -> Iterator[str]:
     loss = possible_loss(*scores)
     repeats = "each counted once at temperature 0" if sides.are_copies else f"with {counted(sides.repeats, 'repeat')}"
     finding = f"a loss of up to {loss:.3f} is not ruled out" if loss else "any loss is ruled out"
-    yield f"Over all tasks, {repeats}, {finding}."
+    groups = len(set(sides.groups))
+    in_groups = f" in {counted(groups, 'group')}" if groups < len(sides.tasks) else ""
+    yield f"Over all tasks{in_groups}, {repeats}, {finding}."
     before, after = _tokens(sides.before), _tokens(sides.after)
     if before > 0 and after > 0:
         yield f"Tokens a trial: {before:,.0f} before, {after:,.0f} after ({after / before - 1:+.1%})."

@@ -113,8 +113,10 @@ class Improvement:
             yield self._on_the_search()
             return
         before, after = number(self._score(self._start.name)), number(self._score(self.variant.name))
+        groups = self._split.sealed_groups
+        in_groups = f" in {counted(groups, 'group')}" if groups < len(self.sealed) else ""
         yield (
-            f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}: "
+            f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}{in_groups}: "
             f"{number(self.difference, signed=True)} {interval(self.low, self.high)}, "
             f"a {100 * (1 - 2 * tail_of(self._test.number)):.4g}% interval. "
             f"The documentation goes from {self._tokens:,} to {self._tokens - self.tokens_saved:,} tokens a request."

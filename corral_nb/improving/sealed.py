@@ -20,7 +20,8 @@ from corral_nb.tools.levels import Variant
 
 
 def is_sealed(task: Task) -> bool:
-    return _digest(task.messages)[0] % 2 == 1
+    """By its group's name if it has one, so that no group is on both sides."""
+    return _digest(task.messages if task.group is None else [{"content": task.group}])[0] % 2 == 1
 
 
 def _digest(messages: list[dict[str, Any]]) -> bytes:
@@ -53,6 +54,8 @@ class Split:
         self._study, self.margin, self._least = study, margin, -(margin or 0)
         self.sealed = [task for task in study.suite.tasks if is_sealed(task)]
         self.open = [task for task in study.suite.tasks if not is_sealed(task)]
+        self._group_of = {task.id: group for group, tasks in study.suite.groups().items() for task in tasks}
+        self.sealed_groups = len({self._group_of[task.id] for task in self.sealed})
 
     def study_of(self, tasks: list[Task], *levels: Variant) -> Study:
         suite = self._study.suite.select(task.id for task in tasks)
@@ -74,16 +77,18 @@ class Split:
             return Paired(tasks, best, centre, variance).bound(tail_of(number)) > self._least
 
         needed = 1 + bisect.bisect_left(range(1, MOST_TASKS), True, key=passes)
-        if len(self.sealed) >= needed and self.open:
+        if self.sealed_groups >= needed and self.open:
             return None
+        unit = "task" if len(set(self._group_of.values())) == len(self._group_of) else "group"
         outcome, other_cure = "a gain on every task", ""
         if self.margin:
             outcome, other_cure = f"identical scores, at a margin of {self.margin:g},", ", or widen the margin"
         again = f" in test {number} on the same tasks" if number > 1 else ""
         return (
-            f"Too few tasks: {len(self.sealed)} are sealed and {len(self.open)} open. Even {outcome} would need "
-            f"{counted(needed, 'sealed task')} to pass{again}, and the search needs open ones. About half of all "
-            f"tasks are sealed, so add about {2 * max(needed - len(self.sealed), 1):,} or more{other_cure}."
+            f"Too few {unit}s: {self.sealed_groups} are sealed, with {counted(len(self.open), 'open task')}. "
+            f"Even {outcome} would need {counted(needed, f'sealed {unit}')} to pass{again}, and the search needs open "
+            f"ones. About half of all {unit}s are sealed, "
+            f"so add about {2 * max(needed - self.sealed_groups, 1):,} or more{other_cure}."
         )
 
     def number_of(self, results: Results) -> int:
@@ -119,10 +124,13 @@ class Split:
             return trials["score"].fillna(unscored).groupby(trials["task"]).mean()
 
         start, tail = study.levels[0], tail_of(number)
-        measured = Paired.of(means(winner, unscored=math.nan) - means(start, unscored=math.nan))
-        at_worst = Paired.of(means(winner, unscored=0) - means(start, unscored=1))
+        measured = self._paired(means(winner, unscored=math.nan) - means(start, unscored=math.nan))
+        at_worst = self._paired(means(winner, unscored=0) - means(start, unscored=1))
         passes = at_worst.bound(tail) > self._least
         return SealedTest(results, number, measured.mean, measured.bound(tail), measured.bound(1 - tail), passes)
+
+    def _paired(self, differences_by_task: Any) -> Paired:
+        return Paired.of(differences_by_task.groupby(self._group_of).mean())
 
 
 def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:

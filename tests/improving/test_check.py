@@ -11,6 +11,7 @@ from scipy.stats import binom
 import corral_nb as cn
 from corral_nb.checking.check import check
 from corral_nb.checking.findings import p_worse, possible_loss
+from corral_nb.cli import main
 
 from benchmarks.check import HARMFUL, HARMLESS, OLD, noisy, share_called_worse, suite, tools
 from helpers import ROOT, call
@@ -133,7 +134,7 @@ def test_a_rename_that_cannot_be_linked_is_refused(options, words):
         check_files(SPIN, GO, offered="go", **options)
 
 
-def test_a_server_is_checked_against_its_earlier_config():
+def test_a_server_is_checked_against_its_earlier_config(capsys):
     server = (
         'from mcp.server.mcpserver import MCPServer\napp = MCPServer("s")\n@app.tool()\n{}@app.tool()\n{}app.run()\n'
     )
@@ -146,8 +147,9 @@ def test_a_server_is_checked_against_its_earlier_config():
     served = cn.Suite("s", tools=offered, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
     text, status = check(served, "was.json", [spinner], path=None)
     assert status == 1 and "other" not in text
-    Path("copy.py").write_text(f"# An edit that no model reads.\n{Path('now.py').read_text()}")
-    assert check(served, "copy.py")[1] == 0
+    Path("twin.py").write_text(f"# An edit that no model reads.\n{Path('now.py').read_text()}")
+    assert check(served, "twin.py")[1] == 0
+    assert main(["lint", "now.json"]) == 1 and "now.json:1: spin:" in capsys.readouterr().out
 
 
 def test_copies_at_temperature_0_count_once():
@@ -157,6 +159,38 @@ def test_copies_at_temperature_0_count_once():
 
     text, status = outcome(0)
     assert status == 3 and "(p = 0.12" in text and "too few to rule out chance" in text and outcome(0.7)[1] == 1
+
+
+def test_a_group_counts_as_one_task():
+    grouped = suite(HARMFUL).select(["t0", "t1", "t2"])
+    for task in grouped.tasks:
+        task.group = "one talk"
+    text, status = check(grouped, "old.json", [noisy(1, 0)], path=None, repeats=2)
+    assert status == 3 and "(p = 0.1" in text and "in 1 group" in text
+
+
+@pytest.mark.parametrize("name", ["instruments", "files"])
+def test_a_snapshot_reads_as_its_suite_at_every_level(name, capsys):
+    assert main(["tools", name]) == 0
+    Path("snapshot.json").write_text(capsys.readouterr().out)
+    for live, kept in zip(cn.load_suite(name).tools, cn.read_tools("snapshot.json"), strict=True):
+        assert [live.render(level) for level in cn.ToolVerbosity] == [kept.render(level) for level in cn.ToolVerbosity]
+    assert main(["check", name, "--against", "snapshot.json"]) == 0
+
+
+def test_the_tools_command_gives_a_level_and_runs_a_file_only_when_told(capsys):
+    check_files(IMPORTING, f"{IMPORTING}print('Loaded.')\n")
+    capsys.readouterr()
+    assert main(["tools", "lab.py", "--run"]) == 0
+    assert (
+        json.loads(capsys.readouterr().out)["tools"][0]["inputSchema"]["properties"]["time"]["description"]
+        == "In minutes."
+    )
+    assert main(["tools", "lab_tools.py"]) == 0 and "Loaded." not in "".join(capsys.readouterr())
+    assert main(["tools", "instruments", "--level", "minimal"]) == 0
+    assert json.loads(capsys.readouterr().out)["tools"][0]["description"] == "Run the centrifuge."
+    assert main(["check", "lab.py", "--against", "before.py", "--rename", "spun=spin"]) == 2
+    assert "--rename spun=spin names nothing" in capsys.readouterr().err
 
 
 def test_both_sides_share_one_budget(llm):

@@ -349,6 +349,18 @@ def test_the_split_depends_on_the_prompt_alone():
     assert "".join(str(int(side)) for side in sides[:12]) == "101110110001"  # A release must not move a task across.
 
 
+def test_a_group_is_sealed_whole_and_counts_once():
+    def grouped(size):
+        return [cn.Task(t.id, t.prompt, target=t.target, group=f"g{n // size}") for n, t in enumerate(hours(40))]
+
+    found = improve(make_study(Agent(), tasks=grouped(2)), writer=Scripted(RULE))
+    groups = {task.group for task in grouped(2) if task.id in found.sealed}
+    assert len(found.sealed) == 2 * len(groups) and f"in {len(groups)} groups" in repr(found)
+    assert found.low == Paired.of([1] * len(groups)).bound(0.025)
+    with pytest.raises(ValueError, match="need 5 sealed groups"):
+        improve(make_study(Agent(), tasks=grouped(10)))
+
+
 def test_an_outage_on_the_sealed_side_counts_against_the_winner():
     lucky = [task.id for task in hours(20) if is_sealed(task)][:5]
 
