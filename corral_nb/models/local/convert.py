@@ -95,6 +95,7 @@ def _add_tokenizer(writer: Any, checkpoint: Path, pre_tokenizer: str) -> None:
     special = gguf.SpecialVocab(checkpoint, load_merges=True)
     if writer.arch == "smollm3":
         special.chat_template = Path(__file__).with_name("smollm3.jinja").read_text(encoding="utf-8")
-    elif writer.arch == "granite":  # Not every release of gguf looks for this file.
+    elif writer.arch == "granite":  # Older releases of gguf do not look for this file, and refuse a field twice.
+        special.add_special_token.pop("bos", None)
         special.chat_template = (checkpoint / "chat_template.jinja").read_text(encoding="utf-8")
     special.add_to_gguf(writer, quiet=True)
