@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from corral_nb.reporting.table import Cell, Styled, Table
+from corral_nb.results.formatting import number, short_model_names
 from corral_nb.results.frame import LEVELS
 from corral_nb.store.records import Condition
 
 MANY_VARIANTS = 20
 FEWEST_SHOWN, MOST_SHOWN = 5, 20
+_STYLES: dict[str, Any] = {"better": "good", "worse": "bad"}
 
 
 class Fold(NamedTuple):
@@ -39,3 +42,18 @@ def fold(
     shown, rest = ranked["name"][:count].tolist(), ranked["name"][count:].tolist()
     differing = f"{findings - count:,}" if findings > count else "none"
     return Fold(shown, rest, f"{len(rest):,} more, {differing} shown to differ" if rest else "")
+
+
+def differences_table(compared: pd.DataFrame, numbered: Mapping[int, str]) -> Table:
+    """A row for each of these variants, and a column of differences for each model and format."""
+    compared = compared.assign(model=compared["model"].map(short_model_names(compared["model"].unique())))
+    apart = [name for name in ("model", "format") if compared[name].nunique() > 1]
+    columns: dict[str, dict[str, Cell]] = {}
+    for row in compared.itertuples():
+        heading = " / ".join(getattr(row, name) for name in apart) or "Against the baseline"
+        cell = Styled(number(row.difference, signed=True), _STYLES.get(row.decision, "quiet"))
+        columns.setdefault(heading, {})[row.level] = cell
+    rows = []
+    for place, level in numbered.items():
+        rows.append([f"{place}. {level}", *(cells.get(level, "") for cells in columns.values())])
+    return Table(["Variant, less the baseline" if apart else "Variant", *columns], rows)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.reporting import variants
+from corral_nb.reporting.table import Table
 from corral_nb.results.frame import TASK
 from corral_nb.results.results import Results
 from corral_nb.store.records import Condition
@@ -36,10 +37,8 @@ class Cell:
         return "passed" if self.score == 1 else "partial"
 
 
-def _findings_first(results: Results) -> tuple[list[str], int]:
+def _findings_first(baseline: str, compared: pd.DataFrame) -> tuple[list[str], int]:
     """The baseline and the levels in the verdict's order, and how many of them are worth a first look."""
-    baseline = results.baseline()
-    compared = results.compare(baseline)
     is_found = compared["decision"].isin(["better", "worse"])
     fold = variants.fold(compared["level"], compared["difference"], is_found, most=MOST_VARIANTS_SHOWN)
     return [baseline, *fold.shown, *fold.rest], 1 + len(fold.shown)
@@ -64,7 +63,9 @@ class TaskGrid:
         self.unfolded = len(self.columns)  # The first so many columns are shown at first.
         self.is_ranked = variants.has_many_variants(results.conditions)
         if self.is_ranked:
-            ranked, unfolded = _findings_first(results)
+            self.baseline = results.baseline()
+            self._compared = results.compare(self.baseline)
+            ranked, unfolded = _findings_first(self.baseline, self._compared)
             self.columns = sorted(self.columns, key=lambda level: ranked.index(level) if level in ranked else math.inf)
             self.unfolded = min(unfolded, len(self.columns))
         self._named = [index for index, name in enumerate(apart) if conditions[name].nunique() > 1]
@@ -81,6 +82,17 @@ class TaskGrid:
         self._cut_short = self.add_up(self.trials["status"].isin(CUT_SHORT))
         self.has_run = self._sizes.sum(axis=1) > 0
         self.has_cut_short = self._cut_short.any()
+
+    def differences(self, columns: list[int]) -> Table:
+        """With many variants: a numbered row for each of these columns, with its difference from the baseline."""
+        numbered = {column: self.columns[column] for column in columns if self.columns[column] != self.baseline}
+        return variants.differences_table(self._compared, numbered)
+
+    def headings(self, columns: list[int]) -> list[str]:
+        """Many variants' names do not fit over their columns, so they have the numbers of their rows."""
+        if not self.is_ranked:
+            return self.names_of(columns)
+        return ["base" if self.columns[column] == self.baseline else str(column) for column in columns]
 
     def add_up(self, of_trials: Any) -> np.ndarray:
         """From a number for each trial to their sum in each cell."""

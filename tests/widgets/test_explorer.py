@@ -103,6 +103,7 @@ def test_of_many_variants_those_furthest_from_the_baseline_are_shown_and_set_bes
 
     assert headings()[:3] == ["comprehensive", "variant 20", "variant 9"] and len(headings()) == 6
     assert re.findall("selected>(.*?)<", explorer.screen.html) == ["comprehensive", "variant 9"]
+    assert re.search(r">1\. variant 20<.*?>-0\.67<", explorer.screen.html)
     explorer.act("all_columns")
     assert len(headings()) == 31
 
