@@ -32,7 +32,7 @@ def count_failures(
 ) -> pd.DataFrame:
     blamed = {condition: Counter[str]() for condition in conditions}
     times = {condition: Counter[str]() for condition in conditions}
-    of_trials = zip(*(trials[name].tolist() for name in CONDITION), strict=True)
+    of_trials = map(Condition, *(trials[name].tolist() for name in CONDITION))
     for condition, first, kinds in zip(of_trials, first_causes.tolist(), kinds_of_failure(trials, errors), strict=True):
         blamed[condition][first] += 1
         times[condition].update([first, *kinds[1:]] if first else kinds)
