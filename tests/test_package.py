@@ -146,7 +146,7 @@ def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, mo
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
     cells[0].source += f"\nMODEL = cn.Model('endpoint/mock', api_base={llm.url!r})"
-    if "mcp" in path.stem:  # Each trial starts a real server.
+    if "mcp" in path.stem or "agent" in path.stem:  # Each trial starts a real server, or builds an agent.
         cells[0].source += "\nTASKS = 2"
     execute(notebook, tmp_path)
     assert llm.requests and any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
