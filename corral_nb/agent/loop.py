@@ -203,7 +203,7 @@ def record_reply(trial: Trial, completion: Completion, reply: Reply) -> dict[str
 async def score_trial(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
     """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
     has_failed = trial.status in ("context_overflow", "refusal", "agent_error")
-    if has_failed or (job.suite.mode == "first_reply" and trial.steps[0]["error"]):
+    if has_failed or (job.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)):
         trial.score = 0.0
         job.suite.forfeit(session.state)
     else:

@@ -52,7 +52,7 @@ class TrialRow(NamedTuple):
     status: str
     score: float | None
     calls: int
-    server: str | None  # A digest of a remote suite's address and version.
+    origin: str | None  # A digest of a remote suite's address and version, or of the name of the user's own agent.
 
 
 class Store:
@@ -211,7 +211,7 @@ class Store:
         columns = self._select("trials.key" if name == "key" else name for name in ROW_COLUMNS)
         return self._batches(f"SELECT {columns} FROM {self._trials_of_plan}", plan)
 
-    def add_trial(self, key: str, trial: Trial, preamble: str, server: str | None) -> int:
+    def add_trial(self, key: str, trial: Trial, preamble: str, origin: str | None) -> int:
         """`preamble` is the JSON that its first request starts with. Return the row's number."""
         row = {
             **{name: getattr(trial, name) for name in _TRIAL_COLUMNS},
@@ -222,7 +222,7 @@ class Store:
             "steps": len(trial.steps),
             "calls": sum(len(step["calls"]) for step in trial.steps),
             "key": key,
-            "code": server,
+            "code": origin,
             "finished": time.time(),
         }
         insert = f"INSERT INTO trials ({', '.join(row)}) VALUES ({', '.join('?' for _ in row)})"

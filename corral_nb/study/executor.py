@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable
 from typing import Any
 
@@ -33,7 +33,8 @@ class Executor:
     def __init__(self, settings: Settings, cache: StudyReplyCache) -> None:
         self._suite, self._replay, self._cache = settings.suite, settings.replay, cache
         self.noise: str | None = None  # Once one is known, no stored trial pays for a change.
-        self._agent_trials: Counter[bool] = Counter()  # By whether the user's own agent sent any of our tools.
+        self._has_reached_agent = False  # Whether the user's own agent has sent any of our tools.
+        self._unreached: list[Trial] = []  # The trials in which it did not.
         self.cluster = None
         if settings.executor is not None:
             from corral_nb.study.cluster import Cluster
@@ -80,18 +81,26 @@ class Executor:
     async def _execute_own_agent(self, job: Job) -> Execution:
         execution = await self._in_turn(execute_own_agent, job, bool(self._replay))
         self.noise = self.noise or execution.noise
-        if (execution.trial and execution.trial.steps) or not execution.lacks_our_tools:
-            self._agent_trials[not execution.lacks_our_tools] += 1
+        if not execution.lacks_our_tools:
+            self._has_reached_agent = True
+        elif execution.trial and execution.trial.status in ("ok", "max_steps", "agent_error"):
+            self._unreached.append(execution.trial)
         self._require_our_tools(TRIALS_WITHOUT_OUR_TOOLS)
         return execution
 
     def _require_our_tools(self, after_trials: int) -> None:
-        if not self._agent_trials[True] and self._agent_trials[False] >= after_trials:
-            names = ", ".join(tool.name for tool in self._suite.all_tools[:5])
+        if self._has_reached_agent or len(self._unreached) < after_trials:
+            return
+        if not any(trial.steps for trial in self._unreached):
             raise AgentMistake(
-                f"The agent's requests hold none of the suite's tools ({names}), so every level would read alike. "
-                "Give the agent those tools under the same names, as native tools and not as text in its prompt."
+                f"The agent never called its address, so no level could reach it. {self._unreached[0].error or ''}\n"
+                "Make its client inside your function, with base_url=trial.base_url and api_key=trial.api_key."
             )
+        names = ", ".join(tool.name for tool in self._suite.all_tools[:5])
+        raise AgentMistake(
+            f"The agent's requests hold none of the suite's tools ({names}), so every level would read alike. "
+            "Give the agent those tools under the same names, as native tools and not as text in its prompt."
+        )
 
     async def _in_turn(self, action: Action, job: Job, *arguments: Any) -> Execution:
         turn = self._suite.turn_of(job.task)

@@ -26,6 +26,8 @@ class History:
         self.attempts: dict[str, TrialRow] = {}  # By key: the latest trial in which the agent came to an end.
         self.failures: dict[str, int] = {}  # By key: the number of the latest trial that an outage ended.
         for key, row in store.trials_by_conversation():
+            if plan.settings.agent and row.origin != plan.origin:  # Another agent's. Only its replies are shared.
+                continue
             if _is_attempt(row):
                 self.attempts[key] = row
             else:
@@ -45,11 +47,15 @@ class History:
         plan, stored = self._plan, self.attempt(slot)
         if stored is None or (stored.status == "context_overflow" and not stored.calls):
             return Need.TRIAL
-        if plan.server is not None and stored.server == plan.server and stored.status in SCORED:
+        if plan.trusts_stored and stored.origin == plan.origin and stored.status in SCORED:
             return Need.NOTHING
-        if plan.settings.replay is False and plan.suite.mode == "agent":
-            return Need.NOTHING if plan.suite.has_state(plan.tools_of(slot)) else Need.SCORING
-        return Need.TRIAL if is_asked_again(plan.conditions[slot.condition].model) else Need.REPLAY
+        if is_asked_again(plan.conditions[slot.condition].model):
+            return Need.TRIAL
+        if plan.settings.replay is not False or plan.suite.mode != "agent":
+            return Need.REPLAY
+        if not plan.suite.has_state(plan.tools_of(slot)):
+            return Need.SCORING
+        return Need.NOTHING if stored.status in SCORED else Need.REPLAY  # Only a replay can give its scorer the state.
 
 
 def _is_attempt(row: TrialRow) -> bool:

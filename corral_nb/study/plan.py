@@ -64,8 +64,12 @@ class Plan:
             level.name: [tuple(self.suite.tools_at(task, level)) for task in tasks] for level in settings.levels
         }
         # A server's version is the user's word that its stored trials still hold.
-        has_version = self.suite.runs_on_server and self.suite.version is not None
-        self.server = digest(self.suite.name, str(self.suite.version), settings.max_steps) if has_version else None
+        self.trusts_stored = self.suite.runs_on_server and self.suite.version is not None
+        self.origin = None  # What makes its trials, where one key may have trials of several makers.
+        if self.trusts_stored:
+            self.origin = digest(self.suite.name, str(self.suite.version), settings.max_steps)
+        elif settings.agent:
+            self.origin = digest(settings.agent_name, self.suite.system)
         own_agent = ["own agent"] if settings.agent else []  # Its requests are not those of our loop.
         self._prompts = [digest(settings.seed, task.id, task.messages, *own_agent) for task in self.task_records]
         self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
@@ -134,7 +138,8 @@ class Plan:
         )
         tasks = [(task.target, task.metadata, task.group) for task in self.task_records]
         scoring = suite.scorer_name, scorer_settings(suite), tasks
-        return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings)
+        agent = [self.origin] if settings.agent else []
+        return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings, *agent)
 
     def position(self, condition: int, task: int, repeat: int) -> int:
         return (task * len(self.conditions) + condition) * self.settings.repeats + repeat

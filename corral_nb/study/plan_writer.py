@@ -35,8 +35,8 @@ class PlanWriter:
         earlier = self._earlier.get(positions[0])
         had_score = earlier is not None and earlier.status in SCORED
         if number is None:
-            preamble, server = self._plan.preamble_of(slot).json, self._plan.server
-            number = self._store.add_trial(slot.key, trial, preamble, server)
+            preamble, origin = self._plan.preamble_of(slot).json, self._plan.origin
+            number = self._store.add_trial(slot.key, trial, preamble, origin)
             self._written.append(number)
         self._own.append((slot, number))
         if earlier and had_score and not diverged and _is_outage(trial, earlier):

@@ -56,6 +56,6 @@ def describe(plan: Plan) -> Design:
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
         is_ablation=isinstance(settings.levels[0], Draw),
-        agent=getattr(settings.agent, "__name__", type(settings.agent).__name__) if settings.agent else None,
+        agent=settings.agent_name,
         versions=versions,
     )

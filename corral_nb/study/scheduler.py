@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from corral_nb.agent.loop import Job
 from corral_nb.agent.own.requests import AgentMistake
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
@@ -179,7 +180,7 @@ class Scheduler:
         row, need = self._history.attempt(slot), self._history.need(slot)
         stored = await self._writer.do(self._writer.store.trial, row.number) if row else None
         job = self._plan.job(slot, stored)
-        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and _fits(stored, job.max_steps))
+        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and _fits(stored, job))
         if is_executed:
             execution = await self._executor.execute(job, lane.room)
         else:
@@ -187,7 +188,7 @@ class Scheduler:
         number = None
         if row and stored and execution.trial and execution.trial.came_out_as(stored):
             # Under a server's new version it needs a new row, which says that it holds for that version.
-            number = row.number if self._plan.server in (None, row.server) else None
+            number = row.number if self._plan.origin in (None, row.origin) else None
         await self._keep(lane, slot, execution, number, is_executed=is_executed)
 
     async def _keep(
@@ -229,7 +230,11 @@ class Scheduler:
             self.progress.stop(f"{GIVE_UP_AFTER} trials in a row got no score ({label})")
 
 
-def _fits(stored: Trial, max_steps: int) -> bool:
-    """Whether the agent would have ended in the same way under today's limit."""
+def _fits(stored: Trial, job: Job) -> bool:
+    """Whether the agent would have ended in the same way in today's mode, and under today's limit."""
+    was_first_reply = stored.ended and stored.steps and (stored.steps[-1]["calls"] or stored.steps[-1]["error"])
+    if was_first_reply and not job.agent:
+        return False
+    max_steps = job.max_steps
     ran_out = not stored.ended and stored.status in ("max_steps", "scorer_error")
     return len(stored.steps) == max_steps if ran_out else len(stored.steps) <= max_steps

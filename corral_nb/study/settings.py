@@ -43,5 +43,9 @@ class Settings:
     agent: Callable[..., Any] | None
 
     @property
+    def agent_name(self) -> str | None:
+        return None if self.agent is None else getattr(self.agent, "__name__", type(self.agent).__name__)
+
+    @property
     def conditions(self) -> list[LiveCondition]:
         return [LiveCondition(*parts) for parts in product(self.models, self.formats, self.levels)]

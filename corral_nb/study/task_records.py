@@ -34,10 +34,10 @@ def task_records(suite: Suite) -> list[TaskRecord]:
                 shown[id(message)] = redact_data(message)
         return [shown[id(message)] for message in task.prompt]
 
-    group_of = {}
-    for name, group in suite.groups().items():
-        if len(group) > 1 or group[0].group is not None:
-            group_of |= {task.id: name for task in group}
+    group_of: dict[str, str] = {}
+    for name, members in suite.groups().items():
+        if len(members) > 1 or members[0].group is not None:
+            group_of |= {task.id: name for task in members}
     records = []
     for task in suite.tasks:
         metadata = {str(name): plain(value) for name, value in task.metadata.items()}

@@ -248,3 +248,19 @@ def test_early_stopping_and_ablate_work(study_of):
     assert study.run().trials["task"].nunique() == 20
     effects = cn.ablate(study_of(plain, make_suite(6), levels="detailed")).effects
     assert effects.query("decision == 'helps'")["text"].tolist() == ["The scale reads whole grams."]
+
+
+def test_two_agents_in_one_file_keep_their_own_results(study_of):
+    def careless(trial):
+        return plain(trial, result=lambda: "41")
+
+    good, bad = study_of(plain, levels="detailed"), study_of(careless, levels="detailed")
+    good.run()
+    bad.run()
+    assert [study.results.trials["score"].sum() for study in (good, bad)] == [2, 0]
+    assert good.replace(replay=False, repeats=2).run().trials["score"].sum() == 4
+
+
+def test_an_agent_may_answer_some_tasks_without_the_model(study_of):
+    study = study_of(lambda trial: "42" if "pear 0" in trial.prompt else plain(trial), levels="detailed")
+    assert study.run().trials[["score", "steps"]].to_numpy().tolist() == [[1, 0], [1, 2]]

@@ -247,6 +247,13 @@ def test_without_a_replay_a_trial_is_scored_again_unless_it_had_a_state(setup, s
     assert lab.run(replay=False, max_steps=1).trials["status"].tolist() == ["max_steps"] * 2
 
 
+@pytest.mark.filterwarnings("ignore:2 of 2")
+@pytest.mark.parametrize("before", [{"mode": "first_reply"}, {"scorer": lambda attempt: 1 / 0}])
+def test_without_a_replay_a_trial_that_cannot_stand_is_executed(before):
+    Lab(lambda: "42", setup=lambda task: {}, **before).run()
+    assert Lab(lambda: "42", setup=lambda task: {}).run(replay=False).trials["score"].tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("max_steps", [2, 3])
 def test_new_ids_reach_later_calls_and_the_scorer_and_a_judge_reads_the_stored_ones(llm, max_steps):
     llm.script = lambda request: "Grade: 1"

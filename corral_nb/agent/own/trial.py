@@ -44,11 +44,13 @@ class AgentTrial:
 
 
 class OwnAgentRun:
+    _any_heard = 0.0  # When any trial's agent last had an answer.
+
     def __init__(self, job: Job, ask: Ask) -> None:
         self._job, self._ask, self._trial = job, ask, Trial()
         self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
         self._level_json = json.dumps(self._level)
-        self.sent_our_tools = not self._level
+        self.sent_our_tools = False
         self._requests = 0
         self._asking: set[asyncio.Future[Completion]] = set()
         self._unanswered: dict[str, dict[str, Any]] = {}  # By id, the records of calls that have no result yet.
@@ -82,7 +84,7 @@ class OwnAgentRun:
         """Until the agent returns, we end the trial, or the agent is silent for longer than the timeout."""
         try:
             while not agent.done() and not self._ended.done():
-                left = self._job.timeout - (0 if self._asking else self._loop.time() - self._last_heard)
+                left = self._job.timeout - (0 if self._asking else self._silence())
                 if left <= 0:
                     self._end("agent_error", f"The agent sent no request for {self._job.timeout:g} seconds.")
                 await asyncio.wait([agent, self._ended], timeout=left, return_when=asyncio.FIRST_COMPLETED)
@@ -101,11 +103,12 @@ class OwnAgentRun:
             self._take_error(error)
         else:
             self._take_answer(agent.result())
-        if not self._requests:
-            raise AgentMistake(
-                f"The agent never called its address, so no level could reach it. {self._trial.error or ''}\n"
-                "Make its client inside your function, with base_url=trial.base_url and api_key=trial.api_key."
-            )
+        self._trial.prompt = self._trial.prompt or self._job.task.messages
+
+    def _silence(self) -> float:
+        """Async agents share a loop. One that blocks it holds up the others, which is not their failure."""
+        is_async = inspect.iscoroutinefunction(self._job.agent)
+        return self._loop.time() - max(self._last_heard, OwnAgentRun._any_heard if is_async else 0)
 
     def _take_answer(self, answer: Any) -> None:
         if self._trial.status == "ok":  # After an overflow, it may have passed our error off as its answer.
@@ -134,7 +137,7 @@ class OwnAgentRun:
             refusal = self._end(fault=fault)
             raise (Refusal(str(fault)) if isinstance(fault, AgentMistake) else refusal) from None
         finally:
-            self._last_heard = self._loop.time()
+            self._last_heard = OwnAgentRun._any_heard = self._loop.time()
 
     async def _pass_on(self, request: Request) -> Completion:
         self._note_results(request["messages"])
@@ -142,7 +145,7 @@ class OwnAgentRun:
             raise self._end("max_steps")
         self._requests += 1
         has_our_tools = bool(tool_names(request) & self._level.keys())
-        self.sent_our_tools |= has_our_tools
+        self.sent_our_tools |= has_our_tools or not self._level
         self._trial.prompt = self._trial.prompt or request["messages"]
         asking = asyncio.ensure_future(self._ask(request))
         self._asking.add(asking)
