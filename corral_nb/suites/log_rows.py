@@ -57,7 +57,7 @@ def _records(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     """JSON Lines are read one at a time, since a log of requests repeats itself and can be very large."""
     lines = ((number, line) for number, line in enumerate(read_lines(path, encoding=encoding), 1) if line.strip())
     head = list(itertools.islice(lines, 2))
-    if len(head) == 2 and head[0][1].rstrip().endswith(("}", "]")) and head[1][1].startswith(("{", "[")):
+    if len(head) == 2 and head[0][1].rstrip().endswith(("}", "]")) and head[1][1].lstrip().startswith(("{", "[")):
         for number, line in itertools.chain(head, lines):
             yield f"line {number}", _parsed(line, path, number)
     elif head:
@@ -203,6 +203,8 @@ def _call(call_id: Any, function: dict[str, Any]) -> dict[str, Any]:
     arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
     if arguments is None and function.keys() - {"name", "id", "type", "index", "arguments", "input", "args"}:
         raise ValueError(f"a call has the fields {', '.join(function)}, and none is its arguments.")
+    if not function.get("name"):
+        raise ValueError("a call names no tool.")
     text = arguments if isinstance(arguments, str) and arguments else json.dumps(arguments or {}, ensure_ascii=False)
     return {"id": call_id, "type": "function", "function": {"name": str(function["name"]), "arguments": text}}
 
