@@ -15,7 +15,7 @@ from corral_nb.reporting import canvas, ticks, variants
 from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
 from corral_nb.reporting.comparison import Comparison, comparison_of
 from corral_nb.reporting.effects_plot import effects
-from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of
+from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, with_short_model_names
 from corral_nb.results.inference import axes_to_pool
 from corral_nb.results.summary import summarize
 
@@ -59,7 +59,7 @@ def curve(
     summary = pd.concat(parts, keys=list(suites), names=["suite"]).reset_index("suite")
     if summary["score"].isna().all():
         raise ValueError(f"No task has a score for every {' and '.join(pooled)}, so there is nothing to pool.")
-    summary = canvas.with_short_model_names(summary).assign(tokens=tokens_of)
+    summary = with_short_model_names(summary).assign(tokens=tokens_of)
     levels = list(dict.fromkeys(summary["level"]))
     styles = Styles(summary, [name for name in ("model", "format") if name != facet and name not in pooled])
     handles = styles.legend(joined=True)
@@ -118,7 +118,7 @@ def forest(
 
 
 def _draw_comparison(results: Results, comparison: Comparison, ax: Any, *, facet: str | None, folded: bool) -> Any:
-    rows = canvas.with_short_model_names(comparison.rows)
+    rows = with_short_model_names(comparison.rows)
     naming = [name for name in comparison.names if name != facet]
     rows = rows.assign(_name=[", ".join(names) for names in rows[naming].to_numpy()], _found=comparison.is_found)
     styles, panels = Styles(rows, [name for name in comparison.lines if name != facet]), _panels(rows, facet)
@@ -304,7 +304,7 @@ def _require_scores(results: Results) -> None:
 
 def _summary(results: Results, strict: bool) -> pd.DataFrame:
     _require_scores(results)
-    return canvas.with_short_model_names(results.summary(strict=strict)).assign(tokens=tokens_of)
+    return with_short_model_names(results.summary(strict=strict)).assign(tokens=tokens_of)
 
 
 def _panels(frame: pd.DataFrame, facet: str | None) -> dict[str, pd.DataFrame]:

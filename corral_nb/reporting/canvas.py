@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from corral_nb.results.formatting import short_model_names
 from corral_nb.results.frame import UNKNOWN
 
 if TYPE_CHECKING:
@@ -121,10 +120,6 @@ class Styles:
 def _label(names: Sequence[str]) -> str:
     label = " / ".join(plain(name) for name in names if name != UNKNOWN)
     return f" {label}" if label.startswith("_") else label  # A legend would leave it out.
-
-
-def with_short_model_names(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
 
 
 def plain(text: str, *, most: int = 60) -> str:

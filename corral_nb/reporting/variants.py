@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from corral_nb.reporting.table import Cell, Styled, Table
-from corral_nb.results.formatting import number, short_model_names
-from corral_nb.results.frame import LEVELS
+from corral_nb.results.formatting import number
+from corral_nb.results.frame import LEVELS, with_short_model_names
 from corral_nb.store.records import Condition
 
 MANY_VARIANTS = 20
@@ -46,7 +46,7 @@ def fold(
 
 def differences_table(compared: pd.DataFrame, numbered: Mapping[int, str]) -> Table:
     """A row for each of these variants, and a column of differences for each model and format."""
-    compared = compared.assign(model=compared["model"].map(short_model_names(compared["model"].unique())))
+    compared = with_short_model_names(compared)
     apart = [name for name in ("model", "format") if compared[name].nunique() > 1]
     columns: dict[str, dict[str, Cell]] = {}
     for row in compared.itertuples():

@@ -10,8 +10,8 @@ import pandas as pd
 
 from corral_nb.reporting import findings, notes, variants
 from corral_nb.reporting.table import Cell, Styled, Table
-from corral_nb.results.formatting import counted, interval, named, number, short_model_names
-from corral_nb.results.frame import CONDITION, tokens_of, varying
+from corral_nb.results.formatting import counted, interval, named, number
+from corral_nb.results.frame import CONDITION, tokens_of, varying, with_short_model_names
 from corral_nb.store.records import Condition
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
         fold = variants.fold(compared["level"], compared["difference"], compared["decision"].isin(list(_FINDINGS)))
         order = {level: place for place, level in enumerate([baseline, *fold.shown, *fold.rest])}
         figures = figures.sort_values("level", key=lambda levels: levels.map(order).fillna(0), kind="stable")
-        figures["model"] = figures["model"].map(short_model_names(figures["model"].unique()))
+        figures = with_short_model_names(figures)
         axes = ["level", *axes[:-1]]
     columns = [" / ".join(axes).capitalize(), "Score", f"Against {baseline}", "", "Tokens"]
     if summary["tasks"].nunique() > 1:

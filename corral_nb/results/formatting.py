@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from corral_nb.store.records import Condition
 
@@ -23,12 +23,6 @@ def listed(names: Iterable[str], *, most: int = MOST_NAMED) -> str:
 
 def named(condition: Condition, axes: Sequence[str]) -> str:
     return " / ".join(getattr(condition, axis) for axis in axes)
-
-
-def short_model_names(labels: Collection[str]) -> dict[str, str]:
-    """Each label less its provider's prefix, unless two would then be alike."""
-    short = {label: label.rpartition("/")[2] or label for label in labels}
-    return short if len(set(short.values())) == len(labels) else {label: label for label in labels}
 
 
 def number(value: float, *, places: int = 2, signed: bool = False) -> str:

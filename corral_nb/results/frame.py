@@ -104,6 +104,12 @@ def tokens_of(frame: pd.DataFrame) -> pd.Series:
     return frame["input_tokens"] + frame["output_tokens"].fillna(0)
 
 
+def with_short_model_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each label less its provider's prefix, unless two would then be alike."""
+    short = {label: label.rpartition("/")[2] or label for label in frame["model"].unique()}
+    return frame.assign(model=frame["model"].map(short)) if len(set(short.values())) == len(short) else frame
+
+
 def level_name(name: object) -> str:
     """A level in any case is that level. Anything else is a variant's name."""
     text = str(getattr(name, "name", name))

@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.reporting import variants
-from corral_nb.results.formatting import short_model_names
-from corral_nb.results.frame import LEVELS, varying
+from corral_nb.results.frame import LEVELS, varying, with_short_model_names
 from corral_nb.results.results import Results
 from corral_nb.widgets.markup import render, shortened
 
@@ -102,7 +101,7 @@ def _drawing(series: list[Series], names: list[str], across: str, width: int) ->
 
 def _series(frame: pd.DataFrame, apart: list[str]) -> Iterator[Series]:
     if "model" in apart:
-        frame = frame.assign(model=frame["model"].map(short_model_names(frame["model"].unique())))
+        frame = with_short_model_names(frame)
     groups: list[Any] = list(frame.groupby(apart, sort=False)) if apart else [((), frame)]
     models, formats = list(frame["model"].unique()), list(frame["format"].unique())
     for index, (names, rows) in enumerate(groups):
