@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from corral_nb.reporting.variants import has_many_variants
+from corral_nb.reporting.variants import has_many_variants, is_finding
 from corral_nb.results import stats
 from corral_nb.results.formatting import counted, interval, listed, named, number
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, varying
@@ -68,7 +68,7 @@ def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: 
     tested = compared.dropna(subset="p")
     if tested.empty:
         return ""
-    found = tested[tested["decision"].isin(["better", "worse"])]
+    found = tested[is_finding(tested)]
     if results.outcomes:
         if (tested["decision"] != "undecided").all():
             return _by_plan(results, tested, margin)

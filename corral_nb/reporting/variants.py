@@ -14,7 +14,7 @@ from corral_nb.store.records import Condition
 
 MANY_VARIANTS = 20
 FEWEST_SHOWN, MOST_SHOWN = 5, 20
-_STYLES: dict[str, Any] = {"better": "good", "worse": "bad"}
+STYLES: dict[str, Any] = {"better": "good", "worse": "bad"}  # Of the decisions that are findings.
 
 
 class Fold(NamedTuple):
@@ -44,6 +44,14 @@ def fold(
     return Fold(shown, rest, f"{len(rest):,} more, {differing} shown to differ" if rest else "")
 
 
+def is_finding(compared: pd.DataFrame) -> pd.Series:
+    return compared["decision"].isin(list(STYLES))
+
+
+def fold_levels(compared: pd.DataFrame, *, most: int = MOST_SHOWN) -> Fold:
+    return fold(compared["level"], compared["difference"], is_finding(compared), most=most)
+
+
 def differences_table(compared: pd.DataFrame, numbered: Mapping[int, str]) -> Table:
     """A row for each of these variants, and a column of differences for each model and format."""
     compared = with_short_model_names(compared)
@@ -51,7 +59,7 @@ def differences_table(compared: pd.DataFrame, numbered: Mapping[int, str]) -> Ta
     columns: dict[str, dict[str, Cell]] = {}
     for row in compared.itertuples():
         heading = " / ".join(getattr(row, name) for name in apart) or "Against the baseline"
-        cell = Styled(number(row.difference, signed=True), _STYLES.get(row.decision, "quiet"))
+        cell = Styled(number(row.difference, signed=True), STYLES.get(row.decision, "quiet"))
         columns.setdefault(heading, {})[row.level] = cell
     rows = []
     for place, level in numbered.items():

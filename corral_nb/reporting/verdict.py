@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
 MARGIN = 0.05
-_FINDINGS = {"better": Styled("better", "good"), "worse": Styled("worse", "bad")}
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Verdict:
 
 
 def _cells(row: Row) -> list[Cell]:
-    decision = _FINDINGS.get(row.decision, Styled(row.decision, "quiet"))
+    decision = Styled(row.decision, variants.STYLES.get(row.decision, "quiet"))
     return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]
 
 
@@ -101,7 +100,7 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
     figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))
     fold = variants.Fold([], [], "")
     if variants.has_many_variants(results.conditions):
-        fold = variants.fold(compared["level"], compared["difference"], compared["decision"].isin(list(_FINDINGS)))
+        fold = variants.fold_levels(compared)
         order = {level: place for place, level in enumerate([baseline, *fold.shown, *fold.rest])}
         figures = figures.sort_values("level", key=lambda levels: levels.map(order).fillna(0), kind="stable")
         figures = with_short_model_names(figures)
@@ -132,7 +131,7 @@ def _sentences(results: Results, summary: pd.DataFrame, compared: pd.DataFrame, 
         return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
     margin = results.stopping.margin if results.stopping else MARGIN
     headline, doubts = findings.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
-    if doubts and compared["decision"].isin(["better", "worse"]).any():
+    if doubts and variants.is_finding(compared).any():
         headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
     if "exploratory" in compared:
         headline = f"{headline.removesuffix('.')} (exploratory, since a study stopped early)."

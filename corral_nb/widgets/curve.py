@@ -58,7 +58,7 @@ def _differences(results: Results, apart: list[str]) -> str:
     compared = results.compare(results.baseline()).dropna(subset="difference")
     if compared.empty:
         return ""
-    fold = variants.fold(compared["level"], compared["difference"], compared["decision"].isin(["better", "worse"]))
+    fold = variants.fold_levels(compared)
     rows = {level: [level] for level in fold.shown}
     if fold.rest:
         rows[fold.label] = fold.rest

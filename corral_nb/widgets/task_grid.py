@@ -37,13 +37,6 @@ class Cell:
         return "passed" if self.score == 1 else "partial"
 
 
-def _findings_first(baseline: str, compared: pd.DataFrame) -> tuple[list[str], int]:
-    """The baseline and the levels in the verdict's order, and how many of them are worth a first look."""
-    is_found = compared["decision"].isin(["better", "worse"])
-    fold = variants.fold(compared["level"], compared["difference"], is_found, most=MOST_VARIANTS_SHOWN)
-    return [baseline, *fold.shown, *fold.rest], 1 + len(fold.shown)
-
-
 class TaskGrid:
     """A row is a task in one model and format. With a single level, the columns are formats, or else models."""
 
@@ -65,9 +58,10 @@ class TaskGrid:
         if self.is_ranked:
             self.baseline = results.baseline()
             self._compared = results.compare(self.baseline)
-            ranked, unfolded = _findings_first(self.baseline, self._compared)
+            fold = variants.fold_levels(self._compared, most=MOST_VARIANTS_SHOWN)
+            ranked = [self.baseline, *fold.shown, *fold.rest]
             self.columns = sorted(self.columns, key=lambda level: ranked.index(level) if level in ranked else math.inf)
-            self.unfolded = min(unfolded, len(self.columns))
+            self.unfolded = min(1 + len(fold.shown), len(self.columns))
         self._named = [index for index, name in enumerate(apart) if conditions[name].nunique() > 1]
         self._has_suites = self.tasks.get_level_values(0).nunique() > 1
 
