@@ -16,9 +16,10 @@ from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.credentials import redact
 from corral_nb.results.formatting import dollars
 from corral_nb.study.run import Run
-from corral_nb.study.study import Study, one_run, set_note, spent_since
+from corral_nb.study.study import Study, one_run, set_note
 from corral_nb.tools.levels import ToolVerbosity, Variant
 from corral_nb.widgets.heat_map import HeatMap
+from corral_nb.widgets.last_run import spent_on
 from corral_nb.widgets.launcher import TICK_SECONDS, Launcher
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
@@ -29,10 +30,7 @@ DRAWS = ("10", "20", "30", "50", "100")
 def _spent_unfinished(plan: AblationPlan) -> float:
     """What the file says that this ablation has cost, if it was stopped short of its end."""
     results = plan.study.results
-    design = results.design
-    if not (design and design.note and design.last_run) or len(results.trials) >= results.planned:
-        return 0.0
-    return design.note["spent"] + spent_since(plan.study, design.last_run)
+    return spent_on(results.design, plan.study) if results.design and results.interim else 0.0
 
 
 class AblationPanel(View):
@@ -158,8 +156,8 @@ class AblationPanel(View):
             self._refresh()
 
     def close(self) -> None:
-        if getattr(self, "run", None) and self.run:
-            self.run.cancel()
+        if run := getattr(self, "run", None):
+            run.stop()
         super().close()
 
     def html(self) -> str:

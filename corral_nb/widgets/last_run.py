@@ -56,5 +56,9 @@ def _restored(study: Study, own: Results, plan: int, design: Design) -> LastRun 
     results = own if own.origin and own.origin.plan == plan else restored.results
     if not (results.origin and results.origin.plan == plan):
         return None
-    spent = design.note["spent"] + spent_since(study, design.last_run) if design.note and design.last_run else 0.0
-    return LastRun(results, choices, restored.estimate(), spent)
+    return LastRun(results, choices, restored.estimate(), spent_on(design, study))
+
+
+def spent_on(design: Design, study: Study) -> float:
+    """The dollars of a plan's last start, and of those before it that count as the same run."""
+    return design.note["spent"] + spent_since(study, design.last_run) if design.note and design.last_run else 0.0
