@@ -13,7 +13,7 @@ from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.lines import line_at
 from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
-from corral_nb.tools.prose import documents
+from corral_nb.tools.prose import descriptions, documents
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, json_literal, walk
 from corral_nb.tools.tags import Issue
@@ -80,9 +80,7 @@ def _summary(tool: Tool) -> str:
 
 
 def _findings(tool: Tool, tool_set: _ToolSet) -> Iterator[Finding]:
-    descriptions = {
-        (*place, "description"): node.get("description") for place, node in walk(tool.parameters, ("parameters",))
-    }
+    written = descriptions(tool.parameters)
     for place, doc in documents(tool).items():
         issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, tool_set.names, tool_set.words)]
         issues += _wrong_defaults(tool, place, doc)
@@ -97,7 +95,7 @@ def _findings(tool: Tool, tool_set: _ToolSet) -> Iterator[Finding]:
             if place == DOCSTRING:
                 yield Finding(tool.name, line_at(tool, issue.offset), issue.code, issue.message)
             else:
-                line = tool.text_lines.get(descriptions[place] or "") or line_at(tool, 0)
+                line = tool.text_lines.get(written[place]) or line_at(tool, 0)
                 about = argument_at(place) or "the parameters"
                 yield Finding(tool.name, line, issue.code, f"In the description of {about}: {issue.message}")
     for name, node in tool.schema("comprehensive")["parameters"]["properties"].items():

@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from corral_nb.tools.docstring import FENCE, Docstring, Piece, parse_description
 from corral_nb.tools.levels import Level, Variant, as_variant
 from corral_nb.tools.render import DOCSTRING, argument_at, render_schema, replaced_prose
-from corral_nb.tools.schemas import Place, transform, walk
+from corral_nb.tools.schemas import Place, Schema, transform, walk
 from corral_nb.tools.tool import Tool
 
 _READ_ALIKE_AT = ("brief", "comprehensive")  # An empty pair of tags is removed only if these levels stay the same.
@@ -49,11 +50,16 @@ class Sentence:
     arguments: tuple[str, ...]  # Those that it describes; none for the tool itself.
 
 
+def descriptions(parameters: Schema) -> dict[Place, Any]:
+    """Each description inside a tool's parameters, as it stands there."""
+    nodes = walk(parameters, ("parameters",))
+    return {(*place, "description"): text for place, node in nodes if isinstance(text := node.get("description"), str)}
+
+
 def documents(tool: Tool) -> dict[Place, Docstring]:
     """The parsed docstring, and each description inside the parameters."""
-    described = {place: node.get("description") for place, node in walk(tool.parameters, ("parameters",))}
-    inner = {(*place, "description"): text for place, text in described.items() if isinstance(text, str)}
-    return {DOCSTRING: tool.doc, **{place: parse_description(text) for place, text in inner.items()}}
+    inner = {place: parse_description(text) for place, text in descriptions(tool.parameters).items()}
+    return {DOCSTRING: tool.doc, **inner}
 
 
 def texts(tool: Tool) -> dict[Place, str]:
@@ -116,8 +122,8 @@ def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
     shown: dict[Place, set[Piece]] = {}
     tool = as_shown(tool, level)
     schema = render_schema(tool, as_variant(level).for_tool(tool.name)._replace(replacement=None, pad_to=None))
-    for node in (schema, *(node for _, node in walk(schema["parameters"]))):
-        for span in node["description"].spans if "description" in node else ():
+    for description in (schema["description"], *descriptions(schema["parameters"]).values()):
+        for span in description.spans:
             shown.setdefault(span.place, set()).update(span.pieces)
     found = []
     for place, doc in documents(tool).items():

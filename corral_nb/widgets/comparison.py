@@ -10,7 +10,7 @@ from corral_nb.reporting import diffs
 from corral_nb.results.results import Results
 from corral_nb.suites.targets import stored_calls
 from corral_nb.suites.task import Call, call_text, calls_in
-from corral_nb.tools.schemas import walk
+from corral_nb.tools.prose import descriptions
 from corral_nb.tools.text import render_text
 from corral_nb.widgets.lines import Line
 from corral_nb.widgets.markup import as_text
@@ -76,9 +76,8 @@ class Side:
 def _schema_lines(schema: dict[str, Any]) -> list[str]:
     """As the prompt formats write it, and then the descriptions that they have no place for."""
     text = render_text(schema)
-    descriptions = [node.get("description", "") for _, node in walk(schema["parameters"])]
-    others = [line for description in descriptions for line in description.split("\n") if line not in text]
-    return [*text.split("\n"), *others]
+    described = "\n".join(descriptions(schema["parameters"]).values())
+    return [*text.split("\n"), *(line for line in described.split("\n") if line not in text)]
 
 
 def _clipped(text: str) -> str:
