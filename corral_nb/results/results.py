@@ -46,7 +46,7 @@ from corral_nb.tools.levels import Level
 CUT_SHORT = ("context_overflow", "refusal", "agent_error")
 
 
-class Text(str):
+class ShownAsIs(str):
     """Text that a notebook shows as it is, ready to copy."""
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -324,14 +324,14 @@ class Results:
 
     def methods(self) -> str:
         """A paper's methods paragraph, with this study's tasks, models, settings, exclusions, tests and versions."""
-        return Text(methods_of(self))
+        return ShownAsIs(methods_of(self))
 
     def table(self, style: str, baseline: Any = None, **question: Any) -> str:
         """A comparison as a "latex" or "markdown" table with its caption. It takes the options of `cn.plot.forest`."""
         if style not in ("latex", "markdown"):
             raise ValueError(f"No table style {style!r}. Choose from: latex, markdown.")
         table = table_of(self, baseline, **question)
-        return Text(table.latex() if style == "latex" else table.markdown())
+        return ShownAsIs(table.latex() if style == "latex" else table.markdown())
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file: the verdict, plots, comparisons, each level's text, methods and flipped tasks."""

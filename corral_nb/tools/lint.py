@@ -56,14 +56,14 @@ def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Iterable[Any] 
         raise ValueError(f"No lint code {min(unknown)!r}. Choose from: {', '.join(sorted(MISTAKES + NOTES))}.")
     others, checked = list(map(as_tool, beside)), as_tools(tools)
     offers = [tools.tools_for(task) for task in tools.tasks] if hasattr(tools, "tools_for") else [checked]
-    tool_sets: dict[Tool, _ToolSet] = {}
-    for offer in dict.fromkeys(map(tuple, offers)):
-        tool_sets.update(dict.fromkeys(offer, _ToolSet([*others, *offer])))
-    findings = [sorted(_findings(tool, tool_sets[tool]), key=lambda finding: finding.line) for tool in checked]
+    offer_of: dict[Tool, _Offer] = {}
+    for together in dict.fromkeys(map(tuple, offers)):
+        offer_of.update(dict.fromkeys(together, _Offer([*others, *together])))
+    findings = [sorted(_findings(tool, offer_of[tool]), key=lambda finding: finding.line) for tool in checked]
     return [finding for of_tool in findings for finding in of_tool if finding.code not in ignored]
 
 
-class _ToolSet:
+class _Offer:
     """Tools that a model is offered together."""
 
     def __init__(self, tools: list[Tool]) -> None:
@@ -79,17 +79,17 @@ def _summary(tool: Tool) -> str:
     return " ".join(tool.schema("minimal")["description"].lower().split()).rstrip(".")
 
 
-def _findings(tool: Tool, tool_set: _ToolSet) -> Iterator[Finding]:
+def _findings(tool: Tool, offer: _Offer) -> Iterator[Finding]:
     written = descriptions(tool.parameters)
     for place, doc in documents(tool).items():
-        issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, tool_set.names, tool_set.words)]
+        issues = [*doc.issues, *placeholders(doc), *unknown_tools(doc, offer.names, offer.words)]
         issues += _wrong_defaults(tool, place, doc)
         if place == DOCSTRING:
             issues += [
                 *_ghost_arguments(tool),
-                *_bad_examples(tool, tool_set.names),
+                *_bad_examples(tool, offer.names),
                 *_level_notes(tool),
-                *_same_summary(tool, tool_set),
+                *_same_summary(tool, offer),
             ]
         for issue in sorted(issues, key=lambda issue: issue.offset):
             if place == DOCSTRING:
@@ -120,8 +120,8 @@ def _wrong_defaults(tool: Tool, place: Place, doc: Docstring) -> Iterator[Issue]
             yield from wrong_default(doc, THE_ARGUMENT, name, tool.parameters)
 
 
-def _same_summary(tool: Tool, tool_set: _ToolSet) -> Iterator[Issue]:
-    if (summary := tool_set.summaries[tool]) and (twin := tool_set.first_with_summary[summary]) != tool.name:
+def _same_summary(tool: Tool, offer: _Offer) -> Iterator[Issue]:
+    if (summary := offer.summaries[tool]) and (twin := offer.first_with_summary[summary]) != tool.name:
         yield Issue(0, "same-summary", f"Its summary is that of {twin}. Say what sets them apart.")
 
 

@@ -23,7 +23,7 @@ _ALIKE = 1e-9
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridCell:
     score: float  # The mean of its trials that have one.
     trials: int
     cut_short: int
@@ -133,9 +133,9 @@ class TaskGrid:
         scopes = [len(self.scope(row)) for row in range(len(self.lines))]
         return min(30, max(map(len, self.tasks.get_level_values(1))) + max(scopes) + 3)
 
-    def cells(self, row: int) -> list[Cell]:
+    def cells(self, row: int) -> list[GridCell]:
         figures = zip(self._means[row], self._sizes[row], self._cut_short[row], strict=True)
-        return [Cell(float(mean), int(size), int(cut_short)) for mean, size, cut_short in figures]
+        return [GridCell(float(mean), int(size), int(cut_short)) for mean, size, cut_short in figures]
 
     def most_telling(self, row: int) -> int:
         """The first column whose score is not that of the columns before it; else the last that has a trial."""
