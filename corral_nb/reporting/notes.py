@@ -137,8 +137,8 @@ def _notes_on_plans(results: Results) -> Iterator[str]:
         )
     if count := unreplayed(results):
         yield (
-            f"{counted(count, 'trial')} came from the study file without executing their tools (replay=False), "
-            "so a change to the tools or their data does not show in them."
+            f"{counted(count, 'trial')} came from the study file without executing their tools, so a change to "
+            "the tools or their data does not show in them. The run had replay=False, or could not replay them."
         )
     for origin in results.origins:
         if others := [f"{suite} (plan={plan})" for suite, plan in origin.other_suites.items()]:
