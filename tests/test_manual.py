@@ -1,0 +1,116 @@
+"""The manual's walkthroughs run, with a scripted model in place of the real ones, and its API reference is whole."""
+
+import importlib
+import inspect
+import json
+import re
+from pathlib import Path
+
+import nbformat
+
+import corral_nb as cn
+
+from helpers import ROOT, call
+
+CODES = {"Germany": "DE", "Japan": "JP", "Mexico": "MX", "Spain": "ES"}
+INSTRUMENTS = {task.prompt: task.target for task in cn.load_suite("instruments").tasks}
+
+
+def native_call(name, /, **arguments):
+    return {"tool_calls": [{"id": "1", "function": {"name": name, "arguments": json.dumps(arguments)}}]}
+
+
+def run_page(page, model):
+    """Run a page's code from top to bottom, and give the names that it defines."""
+    names = {"scripted": model}
+    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / page).read_text()):
+        if example.startswith("# tools.py"):
+            Path("tools.py").write_text(example)
+        else:
+            exec(re.sub(r'"(local|openai)/[^"]*"', "scripted, price=(0, 0), reuse=True", example), names)
+    return names
+
+
+def tutorial_model(request):
+    first, prompt = (request["messages"][index]["content"] for index in (0, -1))
+    documentation = json.dumps(request.get("tools", first))
+    if "Write one sentence" in first:
+        return "Give the time in minutes."
+    if country := re.search(r"parcel 7 to (\w+)", prompt):
+        code = CODES.get(country[1], country[1][:2].upper())
+        return native_call("ship", parcel=7, country=code if "ISO" in documentation else country[1])
+    if "tools" in request:  # The instruments, of which only dose needs its documentation here.
+        target = INSTRUMENTS[prompt]
+        is_lost = target["name"] == "dose" and "chemical symbol" not in documentation
+        return "I cannot." if is_lost else native_call(target["name"], **target["arguments"])
+    hours = int(re.search(r"(\d+) hours", prompt)[1])
+    return call("spin", tube=1, time=hours * 60 if "minutes" in documentation else hours)
+
+
+def test_the_tutorial_leads_to_a_verdict_a_sentence_and_a_better_docstring():
+    names = run_page("tutorial.md", tutorial_model)
+    assert list(names["results"].summary()["score"]) == [0, 1, 1]
+    (helps,) = names["found"].effects.query("decision == 'helps'")["text"]
+    assert "chemical symbol" in helps
+    shortened = cn.load_results("instruments.db").summary()
+    assert dict(zip(shortened["level"], shortened["score"], strict=True))[names["shorter"].name] == 1
+    assert "Run the centrifuge. Give the time in minutes." in Path("tools.py").read_text()
+
+
+def test_the_tutorials_table_is_what_the_real_model_gave_in_the_quickstart():
+    cells = nbformat.read(ROOT / "notebooks/01_quickstart.ipynb", 4).cells
+    outputs = [output.get("data", {}).get("text/plain", "") for cell in cells for output in cell.get("outputs", [])]
+    table = re.search(r"(?s)\n(Level +Score.*?)\n```", (ROOT / "docs/tutorial.md").read_text())[1]
+    assert any(table in output for output in outputs)
+
+
+def time_model(request):
+    first = request["messages"][0]["content"]
+    if "tools" in request:
+        is_told = "IANA" in json.dumps(request["tools"])
+        return native_call("get_current_time", timezone="UTC" if is_told else "Greenwich")
+    converting = {"time": "12:00", "source_timezone": "UTC", "target_timezone": "CET"}
+    arguments = {"timezone": "UTC"} if "get_current" in first else converting
+    return "\n".join(json.dumps({"prompt": f"Case{len(first)}x{n}", "arguments": arguments}) for n in range(6))
+
+
+def test_the_mcp_walkthrough_compares_a_real_servers_levels_and_ablates_its_sentences():
+    names = run_page("study-mcp-server.md", time_model)
+    minimal, full = names["study"].results.summary()["score"]
+    assert minimal == 0 < full
+    assert names["found"].effects["text"].str.contains("IANA").any()
+
+
+def api_entries():
+    """Each name in the reference, with the object that its link leads to and the members that it lists."""
+    entries = re.findall(r"(?m)^- \[`(.+?)`\]\(\.\./(.+?)\.py\)(.*(?:\n  .+)*)", (ROOT / "docs/api.md").read_text())
+    for name, file, members in entries:
+        module = importlib.import_module(file.replace("/", "."))
+        yield name, getattr(module, name.rpartition(".")[2]), re.findall(r"`(\w+)`", members)
+
+
+def test_the_api_reference_has_every_export_and_no_other():
+    exports = {}
+    for name in cn.__all__:
+        export = getattr(cn, name)
+        if inspect.ismodule(export):
+            exports |= {f"cn.{name}.{inner}": getattr(export, inner) for inner in export.__all__}
+        else:
+            exports[f"cn.{name}"] = export
+    assert {name: value for name, value, _ in api_entries() if name.startswith("cn.")} == exports
+
+
+def test_the_api_reference_has_every_class_that_it_says_is_returned():
+    entries = list(api_entries())
+    functions = [value for _, value, _ in entries]
+    for _, value, members in entries:
+        attributes = [getattr(value, member, None) for member in members]
+        functions += [getattr(attribute, "fget", attribute) for attribute in attributes]
+    annotations = [
+        str(function.__annotations__.get("return")) for function in functions if inspect.isfunction(function)
+    ]
+    returned = set(re.findall(r"\w+", " ".join(annotations)))
+    source = "".join(file.read_text() for file in (ROOT / "corral_nb").rglob("*.py"))
+    our_classes = set(re.findall(r"(?m)^class ([A-Z]\w+)", source))
+    listed = {name.removeprefix("cn.") for name, _, _ in entries}
+    assert "Run" in returned and (returned & our_classes) - listed == set()
