@@ -1,0 +1,82 @@
+# The manual as a site. `mkdocs serve` shows it, and `mkdocs build --strict` writes it to site/.
+site_name: corral_nb
+site_description: A Jupyter workbench for ablation studies of tool documentation
+use_directory_urls: false # So that site/index.html also opens from disk.
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks: [docs/hooks.py]
+watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, corral_nb]
+
+nav:
+  - Home: README.md
+  - Tutorial: tutorial.md
+  - How to:
+      - Study my MCP server: study-mcp-server.md
+      - Start from my logs: logs.md
+      - Use my own agent: own-agent.md
+      - Guard a pull request: check.md
+      - Make a paper's figure: paper.md
+      - Find which sentence matters: ablation.md
+      - Improve my docstrings: improving.md
+  - Reference:
+      - API: api.md
+      - tools.md
+      - mcp.md
+      - suites.md
+      - models.md
+      - formats.md
+      - studies.md
+      - workbench.md
+      - results.md
+      - study-file.md
+      - compatibility.md
+  - Methods and figures:
+      - statistics.md
+      - early-stopping.md
+      - benchmarks.md
+  - Development:
+      - CONTRIBUTING.md
+      - layout.md
+      - CHANGELOG.md
+
+theme:
+  name: material
+  font: false # The theme would fetch its fonts from Google.
+  features: [navigation.sections, navigation.footer, content.code.copy, toc.follow]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [site.css]
+
+# With --strict, each of these fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_labels: false
+            show_if_no_docstring: true
+            show_attribute_values: false
+            inherited_members: true
+            separate_signature: true
+            show_signature_annotations: true
+            line_length: 80
+            docstring_section_style: list
