@@ -18,7 +18,8 @@ from corral_nb.study.reply_cache import ReplyCache
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level, as_variant
-from corral_nb.tools.tool import as_tools
+from corral_nb.tools.tool import Tool, as_tools
+from corral_nb.tools.toolset import ToolSet
 
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
@@ -54,29 +55,31 @@ class ToolAgent:
         self.format = get_format(format or ("xml" if any(tool.prefers_xml for tool in self.tools) else "react")).name
         self.setup, self.max_steps, self.timeout = setup, max_steps, timeout
 
-    def _hint(self) -> list[dict[str, str]]:
+    def _hint(self, tools: list[Tool]) -> list[dict[str, str]]:
         """Small models copy the worked example's dummy tool. This is no ablation, so it may show the real ones."""
         if self.format == "native":
             return []
-        calls = [Call(tool.name, dict.fromkeys(tool.parameters["required"], "...")) for tool in self.tools]
-        shapes = get_format(self.format).write(calls, {tool.name: tool for tool in self.tools})["content"]
+        calls = [Call(tool.name, dict.fromkeys(tool.parameters["required"], "...")) for tool in tools]
+        shapes = get_format(self.format).write(calls, {tool.name: tool for tool in tools})["content"]
         return [
             {"role": "system", "content": f"That tool is not real. Call a real one, with your own values:\n{shapes}"}
         ]
 
     def run(self, question: str) -> str:
         """Return the answer, printing each thought, action and observation on the way."""
-        task, format = Task("question", [*self._hint(), *Task("question", question).messages]), get_format(self.format)
-        suite = Suite("agent", tools=self.tools, tasks=[task], scorer=lambda attempt: 1.0, setup=self.setup)
+        toolset, format = ToolSet(self.tools, self.level), get_format(self.format)
+        offered = list(toolset.offered.values())
+        task = Task("question", [*self._hint(offered), *Task("question", question).messages])
+        suite = Suite("agent", tools=toolset.real, tasks=[task], scorer=lambda attempt: 1.0, setup=self.setup)
         suite.check_runnable()
         self.model.prepare(native=self.format == "native")
         # Printed from this thread: in Jupyter, another thread's output can land in the wrong cell.
         events: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        preamble = format.preamble(self.tools, self.level)
+        preamble = format.preamble(offered, self.level)
         job = Job(
             suite,
             task,
-            self.tools,
+            toolset.real,
             self.model,
             format,
             preamble,
@@ -84,6 +87,7 @@ class ToolAgent:
             self.timeout,
             key="",
             sample=uuid.uuid4().hex,
+            toolset=toolset if self.level.changes_the_set else None,
             on_event=events.put,
         )
         _show("User", question)

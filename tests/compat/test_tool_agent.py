@@ -88,3 +88,16 @@ def test_xml_mixes_into_an_existing_tool_whose_tags_follow_the_levels(bases):
         == '## send(to)\nSends.\nArguments:\n- to (string, optional, default "me"): Who.'
     )
     assert all(words in cn.tool(XMLSendTool).render("detailed") for words in ("By post.", "A name."))
+
+
+def test_a_variant_renames_and_hides_tools():
+    def weigh(item: str) -> str:
+        return f"{item}: 42"
+
+    def burn(item: str): ...
+
+    model = Scripted('{"name": "scale", "arguments": {"item": "pear"}}', "42")
+    level = cn.Variant("full", rename={"weigh": "scale"}, hide=["burn"])
+    assert cn.ToolAgent([weigh, burn], model=model, format="json", level=level).run("How heavy?") == "42"
+    sent = str(model.requests[-1])
+    assert "pear: 42" in sent and "burn" not in sent and "weigh(" not in sent
