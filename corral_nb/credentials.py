@@ -30,6 +30,8 @@ _ABOUT_A_SECRET = re.compile(r"_(name|file|path|dir|url|type|field|policy)$")
 # Inside a query, a flag, a header, a connection string or JSON. The lookahead finds both pairs in --env=TOKEN=x.
 _NAMED_PART = re.compile(r"""(?<![\w-])(?=([\w-]+)"?(?:=|: *)"?((?:(?i:bearer|basic|token) )?[^\s&;"]+))""")
 _PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/]+)@|https?://([^\s:/@]+)@")
+# Such as <key>, or words that speak of the secret and are not it: YOUR_API_KEY_HERE, exampleSecretKey.
+_PLACEHOLDER = re.compile(r"(?i)<.*>|\$?\{.*\}|(your|default|insert|enter|example|placeholder)([ _-][a-z]{1,12})+")
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 
 
@@ -174,7 +176,9 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _is_plain(value: str) -> bool:
-    """A short value, a number, one word or a path stands in ordinary text too."""
+    """A short value, a number, one word, a placeholder or a path stands in ordinary text too."""
+    if _PLACEHOLDER.fullmatch(_snake_case(value)):
+        return True
     is_word_or_number = len(value) < _SHORTEST_ISSUED_KEY and re.fullmatch(r"[A-Z]?[a-z]+|[A-Z]+|[\d.]+", value)
     return len(value) < _SHORTEST_SECRET or bool(is_word_or_number) or os.path.exists(value)
 
