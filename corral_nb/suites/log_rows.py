@@ -96,8 +96,8 @@ def _row(place: str, record: Any) -> LogRow:
     if not isinstance(record, dict):
         raise ValueError('a row is an object with "messages", or a list of messages.')
     requests = [record, *(_decoded(record.get(key)) for key in _REQUEST_KEYS)]
-    request: Any = next((request for request in requests if _messages_in(request) is not None), None)
-    if request is None:
+    request = next((request for request in requests if _messages_in(request) is not None), {})
+    if not request:
         raise ValueError(
             f"it has no list of messages. Its fields are: {', '.join(record)[:200]}. Put them under messages, in "
             "the shape of OpenAI's Chat Completions or Anthropic's Messages."
@@ -136,7 +136,9 @@ def _messages_in(request: Any) -> Any:
 
 def _conversation_id(record: dict[str, Any]) -> str | None:
     for holder in (record, record.get("metadata")):
-        for key in _ID_KEYS if isinstance(holder, dict) else ():
+        if not isinstance(holder, dict):
+            continue
+        for key in _ID_KEYS:
             if holder.get(key) not in (None, ""):
                 return str(holder[key])
     return None
