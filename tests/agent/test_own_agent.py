@@ -264,3 +264,15 @@ def test_two_agents_in_one_file_keep_their_own_results(study_of):
 def test_an_agent_may_answer_some_tasks_without_the_model(study_of):
     study = study_of(lambda trial: "42" if "pear 0" in trial.prompt else plain(trial), levels="detailed")
     assert study.run().trials[["score", "steps"]].to_numpy().tolist() == [[1, 0], [1, 2]]
+
+
+@pytest.mark.parametrize(("retries", "status"), [(0, "provider_error"), (9, "ok")])
+def test_a_client_that_gives_up_waiting_gets_no_score_and_its_retry_is_not_paid_for(retries, status, study_of, llm):
+    def agent(trial):
+        client = openai.OpenAI(base_url=trial.base_url, api_key=trial.api_key, timeout=0.5, max_retries=retries)
+        return (
+            client.chat.completions.create(model="any", messages=trial.messages, tools=TOOLS).choices[0].message.content
+        )
+
+    trials = study_of(agent, make_suite(1), model="mock@latency=2", levels="brief").start().wait().trials
+    assert (trials["status"].tolist(), trials["steps"].tolist(), len(llm.requests)) == ([status], [1], 1)

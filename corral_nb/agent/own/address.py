@@ -18,7 +18,8 @@ from corral_nb.models.completion import Completion
 
 LARGEST_REQUEST_BYTES = 64 << 20
 
-Answer = Callable[[str, Any], Awaitable[Completion]]  # Takes the path and the JSON body.
+HasLeft = Callable[[], bool]  # Whether the client has stopped waiting for this reply.
+Answer = Callable[[str, Any, HasLeft], Awaitable[Completion]]  # Takes the path and the JSON body.
 
 
 class Refusal(Exception):
@@ -65,7 +66,9 @@ class Address:
                 body = json.loads(await request.read())
             except (ValueError, RecursionError):
                 body = None
-            completion = await answer(request.path, body)
+            completion = await answer(
+                request.path, body, lambda: not request.transport or request.transport.is_closing()
+            )
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.code}
             return web.json_response({"error": error}, status=refusal.status)

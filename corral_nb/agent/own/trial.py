@@ -17,11 +17,12 @@ import pydantic
 from corral_nb.agent.formats.base import Message, Request
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.loop import Job, record_reply, score_trial, trial_session
-from corral_nb.agent.own.address import Refusal, address
+from corral_nb.agent.own.address import HasLeft, Refusal, address
 from corral_nb.agent.own.requests import AgentMistake, request_for_model, tool_names
 from corral_nb.background import Worker, background_loop
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion, text_of
+from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
 from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, clip
@@ -43,6 +44,13 @@ class AgentTrial:
     state: dict[str, Any] = field(repr=False)  # What the setup made.
 
 
+@dataclass(eq=False)
+class _Delivery:
+    request: Request
+    reply: asyncio.Future[Completion]
+    has_left: HasLeft
+
+
 class OwnAgentRun:
     _any_heard = 0.0  # When any trial's agent last had an answer.
 
@@ -52,6 +60,7 @@ class OwnAgentRun:
         self._level_json = json.dumps(self._level)
         self.sent_our_tools = False
         self._requests = 0
+        self._undelivered: list[_Delivery] = []
         self._asking: set[asyncio.Future[Completion]] = set()
         self._unanswered: dict[str, dict[str, Any]] = {}  # By id, the records of calls that have no result yet.
         self._loop = asyncio.get_running_loop()
@@ -88,6 +97,7 @@ class OwnAgentRun:
                 if left <= 0:
                     self._end("agent_error", f"The agent sent no request for {self._job.timeout:g} seconds.")
                 await asyncio.wait([agent, self._ended], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            gave_up = bool(self._undelivered)
             if self._asking:  # They are paid for, so they are kept.
                 await asyncio.wait(self._asking)
             if self._ended.done():
@@ -99,6 +109,8 @@ class OwnAgentRun:
         if self._ended.done():
             if fault := self._ended.result():
                 raise fault
+        elif gave_up:
+            raise ProviderFault("The agent's client gave up waiting for a reply. Raise its timeout, or run again.")
         elif error:
             self._take_error(error)
         else:
@@ -128,9 +140,9 @@ class OwnAgentRun:
             self._ended.set_result(fault)
         return Refusal("This trial has ended. The study's results say why.", "trial_ended")
 
-    async def _answer(self, path: str, body: Any) -> Completion:
+    async def _answer(self, path: str, body: Any, has_left: HasLeft) -> Completion:
         try:
-            return await self._pass_on(request_for_model(path, body, self._level_json))
+            return await self._deliver(request_for_model(path, body, self._level_json), has_left)
         except Refusal:
             raise
         except Exception as fault:
@@ -138,6 +150,23 @@ class OwnAgentRun:
             raise (Refusal(str(fault)) if isinstance(fault, AgentMistake) else refusal) from None
         finally:
             self._last_heard = OwnAgentRun._any_heard = self._loop.time()
+
+    async def _deliver(self, request: Request, has_left: HasLeft) -> Completion:
+        """A client that gave up waiting and tries again gets the reply that is already paid for."""
+        retried = [delivery for delivery in self._undelivered if delivery.request == request and delivery.has_left()]
+        if retried:
+            delivery = retried[0]
+            delivery.has_left = has_left
+        else:
+            delivery = _Delivery(request, asyncio.ensure_future(self._pass_on(request)), has_left)
+            self._undelivered.append(delivery)
+            self._asking.add(delivery.reply)
+            delivery.reply.add_done_callback(self._asking.discard)
+        try:
+            return await delivery.reply
+        finally:
+            if not has_left():
+                self._undelivered.remove(delivery)
 
     async def _pass_on(self, request: Request) -> Completion:
         self._note_results(request["messages"])
@@ -147,10 +176,8 @@ class OwnAgentRun:
         has_our_tools = bool(tool_names(request) & self._level.keys())
         self.sent_our_tools |= has_our_tools or not self._level
         self._trial.prompt = self._trial.prompt or request["messages"]
-        asking = asyncio.ensure_future(self._ask(request))
-        self._asking.add(asking)
-        asking.add_done_callback(self._asking.discard)
-        completion = _with_whole_calls(await asking, self._requests)
+        number = self._requests
+        completion = _with_whole_calls(await self._ask(request), number)
         if completion.status == "context_overflow":  # The agent may shorten its request, and go on.
             self._trial.status, self._trial.error = completion.status, completion.detail
             raise Refusal(completion.detail, "context_length_exceeded")
