@@ -27,6 +27,10 @@ class Step(NamedTuple):
     stored: Results
     fresh: Results
 
+    @property
+    def has_new_error(self) -> bool:
+        return any(fresh.error and not stored.error for stored, fresh in zip(self.stored, self.fresh, strict=False))
+
 
 class Unconfirmed(Exception):
     """A result differs from the stored one. Only a second execution can tell why."""
@@ -143,8 +147,9 @@ class SecondExecution(Conversation):
     def choose(self, sources: Sequence[str], results: Results, write: Write) -> Results:
         if not self.diverged and (first := next(self._first, None)):
             found = differences(first, results)
+            self.steps.append(Step(sources, first.stored, results))
             if max(found) is Difference.NONE:
-                return self.take(Step(sources, first.stored, results))
+                return self.take(self.steps[-1])
             if max(found) is Difference.NOISE and self._job.stored:  # A trial that never ended is just finished.
                 tool = sources[found.index(Difference.NOISE)]
                 raise Noisy(f"{tool} gave two different results for the same call, as a live service or chance does")

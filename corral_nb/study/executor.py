@@ -63,6 +63,13 @@ class Executor:
             return await self._execute_own_agent(job)
         if self._replay:
             return await self._in_turn(execute_and_pay, job)
+        execution = await self._execute_and_confirm(job, place)
+        if execution.noise and any(step.has_new_error for step in execution.steps):  # A tool may fail once by chance.
+            execution = await self._execute_and_confirm(job, place)
+        self.noise = self.noise or execution.noise
+        return execution
+
+    async def _execute_and_confirm(self, job: Job, place: asyncio.Semaphore) -> Execution:
         first = await self._in_turn(execute, job)
         if not first.is_unconfirmed:
             return first
@@ -75,7 +82,7 @@ class Executor:
         if self.noise and job.stored:
             return Execution()
         second = await self._in_turn(execute_again, job, first.steps)
-        self.noise = self.noise or second.noise
+        second.steps += first.steps
         return second
 
     async def _execute_own_agent(self, job: Job) -> Execution:

@@ -199,6 +199,13 @@ def test_new_ids_pay_nothing_and_change_nothing(result):
     assert (lab.run().trials["score"].tolist(), lab.requests, rows_in_file()) == ([1, 1], 0, before)
 
 
+def test_a_tool_that_fails_once_in_a_replay_raises_no_alarm():
+    lab = Lab(lambda: f"42 {some_id()}", tasks=1)
+    lab.run()
+    lab.result = lambda: f"42 {some_id()}" if lab.calls > 1 else 1 / 0
+    assert (len(lab.run().plans()), lab.requests) == (1, 0)
+
+
 def test_a_clock_pays_nothing():
     lab = Lab(lambda: f"42 at {time.strftime('%Y-%m-%d %H:%M:%S')}, or {time.ctime()}, or {time.time()}")
     lab.run()
