@@ -17,8 +17,8 @@ from corral_nb.results.formatting import counted, listed
 from corral_nb.study.draws import Draw
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
-from corral_nb.suites.read_calls import read_calls
 from corral_nb.suites.suite import Suite, require_count
+from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import leave_out

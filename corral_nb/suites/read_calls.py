@@ -1,5 +1,0 @@
-"""Moved to targets.py."""
-
-from corral_nb.suites.targets import read_calls
-
-__all__ = ["read_calls"]
