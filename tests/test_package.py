@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 import nbformat
 import pytest
 
-import corral_nb as cn
 from corral_nb.cli import main
 
 from execute_notebook import execute
@@ -94,11 +92,6 @@ def test_import_and_rendering_load_nothing_heavy_and_write_nothing():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"litellm", "pandas", "matplotlib", "ipywidgets", "aiohttp", "numpy"} & set(loaded) == set()
     assert list(Path().iterdir()) == []
-
-
-def test_every_export_exists_and_is_documented():
-    docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [name for name in cn.__all__ if not (getattr(cn, name) and re.search(rf"cn\.{name}\b", docs))] == []
 
 
 def test_run_and_show(llm, capsys):

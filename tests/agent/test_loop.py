@@ -154,7 +154,9 @@ def test_faults_of_the_setup_and_the_provider_are_not_scored_and_are_retried():
 @pytest.mark.parametrize("bad", [1.5, -1, float("nan"), None, "1"])
 def test_a_bad_score_is_reported_and_later_scored_from_the_stored_attempt(bad):
     scores, model = {"42": bad}, Scripted()
-    study = make_study(model, make_suite(1, scorer=lambda attempt: scores[attempt.answer]), path="s.db")
+    study = make_study(
+        cn.Model(model, reuse=True), make_suite(1, scorer=lambda attempt: scores[attempt.answer]), path="s.db"
+    )
     with pytest.warns(UserWarning, match=r"scorer returned.*\[0, 1\]"):
         assert study.run().trials["status"].tolist() == ["scorer_error"]
     scores["42"] = 0.5
@@ -171,7 +173,9 @@ def test_a_failed_scorer_is_tried_again_on_a_replayed_state():
             raise failures.pop()
         return attempt.state.get("done", 0)
 
-    study = make_study(model := Scripted(), make_suite(1, scorer=scorer, setup=lambda task: {"done": 1}))
+    study = make_study(
+        cn.Model(model := Scripted(), reuse=True), make_suite(1, scorer=scorer, setup=lambda task: {"done": 1})
+    )
     assert study.run().trials["status"][0] == "scorer_error"
     assert (study.run().trials["score"][0], len(model.requests)) == (1, 1)
 
