@@ -73,27 +73,35 @@ class CorralRouter:
         self._secrets = learn_secrets({"base_url": base_url})
 
     def get_available_tasks(self) -> list[str]:
+        """The ids of the server's tasks."""
         return self.send("GET", "/tasks")
 
     def get_task_prompt(self, task_id: str) -> Any:
+        """What a task asks."""
         return self.send("GET", f"{task_route(task_id)}/prompt")["prompt"]
 
     def get_task_guide(self, task_id: str, verbosity: str | None = None) -> str:
+        """A task's prompt, with its tools' documentation at a level."""
         return self._documentation(task_id, "guide", verbosity)["prompt"]
 
     def get_tools_guide(self, task_id: str, verbosity: str | None = None) -> str:
+        """The documentation of a task's tools at a level, as text."""
         return self._documentation(task_id, "tools/guide", verbosity)["prompt"]
 
     def get_available_tools_for_task(self, task_id: str, verbosity: str | None = None) -> dict[str, Any]:
+        """The schemas of a task's tools at a level, under the key `tools`."""
         return self._documentation(task_id, "tools", verbosity)
 
     def execute_tool(self, task_id: str, tool_name: str, arguments: dict[str, Any]) -> ToolResponse:
+        """Make a call in the task's current trial."""
         return self.execute_at(task_route(task_id), tool_name, arguments)
 
     def submit_answer(self, task_id: str, answer: str) -> Submission:
+        """End the task's current trial with an answer, and get its score."""
         return self.end_at(f"{task_route(task_id)}/submit", {"answer": answer})
 
     def surrender_task(self, task_id: str) -> Submission:
+        """End the task's current trial without an answer."""
         try:
             return self.end_at(f"{task_route(task_id)}/surrender", None)
         except ServerError as error:
@@ -113,6 +121,7 @@ class CorralRouter:
         )
 
     def get_task_status(self, task_id: str) -> dict[str, Any]:
+        """What the server knows of the task's current trial."""
         status = self.send("GET", f"{task_route(task_id)}/status")
         return {"is_attempted": status.get("is_completed"), **status}
 

@@ -48,19 +48,25 @@ class BenchmarkResult:
     results: Results
 
     def average_score(self) -> float:
+        """The mean score over the tasks."""
         return float(self.results.summary()["score"].iloc[0])
 
     def overall_success_rate(self) -> float:
+        """The share of trials with a score above 0."""
         return self.overall_pass_at_k(1)
 
     def overall_pass_at_k(self, k: int) -> float:
+        """The chance that at least one of `k` trials of a task succeeds."""
         return float(self.results.pass_at_k(k, threshold=_ANY_CREDIT)["pass_at_k"].iloc[0])
 
     def overall_pass_hat_k(self, k: int) -> float:
+        """The chance that all of `k` trials of a task succeed."""
         return float(self.results.pass_at_k(k, threshold=_ANY_CREDIT)["pass_hat_k"].iloc[0])
 
 
 class CorralRunner:
+    """Runs an agent on the tasks of the Corral server that `interface` leads to."""
+
     def __init__(self, interface: CorralRouter, agent: ReActAgent) -> None:
         self.interface, self.agent = interface, agent
 

@@ -30,11 +30,19 @@ VERSION_1_NOTE = (
 
 @dataclass(frozen=True)
 class Estimate:
-    """The new trials, and their tokens and cost. Costs are in dollars, and NaN if a model has no known price.
+    """What a run would do and cost. Costs are in dollars, and NaN if a model has no known price.
 
-    `replays` execute their tools and scorer again on stored replies, and repeat `replayed_calls` calls. They are free
-    unless a result has changed, and cost `replay_cost` if all have. `rescores` are scored again without their tools,
-    under `replay=False`. `cost` includes a judge's first grade of any of these.
+    Attributes:
+        trials: The new trials.
+        input_tokens: Theirs, in all.
+        output_tokens: Likewise.
+        cost: Of the new trials, and of a judge's first grade of any trial.
+        detectable_effect: The smallest difference in score that the design finds four times in five.
+        replays: The stored trials whose tools and scorer are executed again. That is free unless a result has changed.
+        replayed_calls: The tool calls that those repeat.
+        replay_cost: What they cost if every result has changed.
+        rescores: The stored trials that are scored again without their tools, under `replay=False`.
+        notes: What the figures leave out.
     """
 
     trials: int

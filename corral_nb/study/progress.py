@@ -15,7 +15,15 @@ from corral_nb.results.formatting import dollars
 
 @dataclass
 class Progress:
-    """`total` counts the trials that this run has to do, replays too, and `cost` the dollars that it has spent."""
+    """How far a run has come.
+
+    Attributes:
+        total: The trials that it has to do, replays too. It falls as levels stop early.
+        done: Those that have ended.
+        unscored: Those of them that have no score.
+        cost: The dollars that this run has spent.
+        stopped_because: Why it stopped early, if it did.
+    """
 
     total: int = 0
     done: int = 0

@@ -60,10 +60,11 @@ class Run:
 
     @property
     def done(self) -> bool:
+        """Whether the run has ended, for whatever reason."""
         return self._future.done()
 
     def join(self, timeout: float | None = None) -> bool:
-        """Wait for the end without reading the results, and return whether it came."""
+        """Wait for the end, for at most `timeout` seconds, and return whether it came. No results are read."""
         return bool(concurrent.futures.wait([self._future], timeout).done)
 
     def follow(self, show: Callable[[], None]) -> None:
@@ -85,6 +86,7 @@ class Run:
 
     @property
     def results(self) -> Results:
+        """The results so far."""
         from corral_nb.results.results import read_results
 
         return read_results(self._store, self._scheduler.plan_writer.number)

@@ -30,6 +30,8 @@ _ANY_GRADE = re.compile(_LABEL + _NUMBER, re.IGNORECASE | re.MULTILINE)
 
 @dataclass(frozen=True)
 class Judge:
+    """A scorer that asks a model, as `cn.scorers.judge` makes it. Your own scorer may call it with an attempt."""
+
     model: Any
     rubric: str
 

@@ -181,6 +181,7 @@ class Suite:
             yield
 
     def lint(self) -> list[Finding]:
+        """What `cn.lint` finds in its tools."""
         return lint(self)
 
     def check_variant(self, variant: Variant) -> None:

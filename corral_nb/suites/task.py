@@ -81,6 +81,8 @@ def _copy_if_possible(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Call:
+    """A call that the agent made: the tool's `name`, and its `arguments`."""
+
     name: str
     arguments: dict[str, Any]
 

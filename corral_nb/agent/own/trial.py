@@ -35,13 +35,21 @@ Ask = Callable[[Request], Awaitable[Completion]]
 
 @dataclass(frozen=True)
 class AgentTrial:
-    """What the user's function is given."""
+    """What your own agent is given.
 
-    prompt: str  # The text of the task's last user message.
-    messages: list[Message]  # All of the task, after the suite's system message if it has one.
+    Attributes:
+        prompt: The text of the task's last user message.
+        messages: All of the task, after the suite's system message if it has one.
+        base_url: The address for the agent's client.
+        api_key: The key for it, which works only while this trial runs.
+        state: What the suite's setup made.
+    """
+
+    prompt: str
+    messages: list[Message]
     base_url: str
     api_key: str = field(repr=False)
-    state: dict[str, Any] = field(repr=False)  # What the setup made.
+    state: dict[str, Any] = field(repr=False)
 
 
 @dataclass(eq=False)
