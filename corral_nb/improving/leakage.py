@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from corral_nb.improving.search import expected_calls
+from corral_nb.improving.search import target_calls
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import accepted_answers
 
@@ -34,7 +34,7 @@ def _giveaways(suite: Suite) -> Iterator[list[str]]:
     for task in suite.tasks:
         if isinstance(task.prompt, str) and len(task.prompt.split()) >= SHORTEST_QUOTED_PROMPT:
             yield [task.prompt.strip().rstrip(".?!")]
-        calls = expected_calls(task, suite)
+        calls = target_calls(task, suite)
         if calls is None:
             yield from (list(_leaves(answer)) for answer in accepted_answers(task.target))
         for call in calls or ():

@@ -114,12 +114,13 @@ def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> Tri
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
         task, transcript = by_id[trial.task], results.transcript(trial.key)
-        outcome = ScoredTrial(task, trial.score, calls_in(transcript), expected_calls(task, suite), transcript)
+        outcome = ScoredTrial(task, trial.score, calls_in(transcript), target_calls(task, suite), transcript)
         by_task.setdefault(task.id, []).append(outcome)
     return by_task
 
 
-def expected_calls(task: Task, suite: Suite) -> list[Call] | None:
+def target_calls(task: Task, suite: Suite) -> list[Call] | None:
+    """None if the target is no call."""
     try:
         return read_calls(task, suite.tools_for(task))
     except ValueError:
