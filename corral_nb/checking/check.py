@@ -138,6 +138,7 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
     group_of = {task.id: group for group, tasks in suite.groups().items() for task in tasks}
+    groups = [group_of[task.id] for task in suite.tasks]
 
     def trials_of(results: Results, model: str, format: str, level: Variant) -> pd.DataFrame:
         trials = results.trials.set_index(["task", "repeat"])
@@ -153,15 +154,7 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):
             used[task_id].update(call.name for call in (*old_calls, *new_calls))
         name, are_copies = f"{model.label}, {format}, {new.name}", model.parameters.get("temperature") == 0
-        yield Sides(
-            name,
-            suite.tasks,
-            before,
-            after,
-            list(used.values()),
-            [group_of[task.id] for task in suite.tasks],
-            are_copies,
-        )
+        yield Sides(name, suite.tasks, before, after, list(used.values()), groups, are_copies)
 
 
 def _misjudged(suite: Suite, versions: Versions, all_sides: list[Sides]) -> Iterator[str]:
