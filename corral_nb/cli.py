@@ -38,7 +38,7 @@ def _lab(options: argparse.Namespace) -> int:
 
 def _study_arguments(options: argparse.Namespace) -> dict[str, Any]:
     suite, settings = cn.load_suite(options.suite), {"api_base": options.api_base, "temperature": options.temperature}
-    passed_on = ("levels", "formats", "repeats", "path", "concurrency", "max_cost", "seed")
+    passed_on = ("levels", "formats", "repeats", "path", "concurrency", "max_cost", "seed", "replay")
     return {
         "suite": suite if options.tasks is None else suite.sample(options.tasks, seed=options.seed),
         "models": [cn.Model(name, **settings) for names in options.model for name in _names(names)],
@@ -47,7 +47,7 @@ def _study_arguments(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    results = cn.Study(**_study_arguments(options), early_stop=options.early_stop, replay=options.replay).run()
+    results = cn.Study(**_study_arguments(options), early_stop=options.early_stop).run()
     print(results)
     return 0 if results.trials["score"].notna().any() else 1
 
@@ -143,6 +143,8 @@ def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, l
     add("--concurrency", type=int, help="trials at once for each model")
     add("--max-cost", type=float, help="dollars after which the run stops")
     add("--seed", type=int, default=0)
+    replay = "pay for whatever a tool's varying results change, or keep stored trials unchecked (default: stop)"
+    add("--replay", action=argparse.BooleanOptionalAction, help=replay)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -160,8 +162,6 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run, "run a study, or finish one")
     _add_study_options(run, needs_model=True, levels="all nine")
     run.add_argument("--early-stop", type=float, help="stop each level once decided; a difference too small to matter")
-    replay = "pay for whatever a tool's varying results change, or keep stored trials unchecked (default: stop)"
-    run.add_argument("--replay", action=argparse.BooleanOptionalAction, help=replay)
 
     check = command("check", _check, "test an edit to the tools' documentation; exits with 1 if it is worse")
     _add_study_options(check, needs_model=False, levels="full")
