@@ -16,7 +16,6 @@ from corral_nb.checking.versions import Versions, reads_alike
 from corral_nb.reporting.table import markdown_code
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.results import Results
-from corral_nb.scorers import expected_calls
 from corral_nb.study.study import Study, one_run
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import read_calls, tools_called
@@ -109,7 +108,7 @@ def _side(suite: Suite, versions: Mapping[Tool, Tool], others: list[Tool]) -> Su
 
 
 def _scores_calls(suite: Suite) -> bool:
-    return suite.scorer is expected_calls or getattr(suite.scorer, "compares_calls", False)
+    return getattr(suite.scorer, "compares_calls", False)
 
 
 def _tools_of_target(suite: Suite, task: Task) -> set[str]:
