@@ -38,7 +38,9 @@ class Improvement:
         variant: The winner. If no change was worth a test, it reads as the start.
         results: The winner and the start on the sealed tasks. It has no trials if no test was finished.
         sealed: The ids of the sealed tasks.
-        difference, low, high: The winner's score less the start's, with the interval that the decision rests on.
+        difference: The winner's score less the start's.
+        low: The lower end of its interval, on which the decision rests.
+        high: The upper end.
         tokens_saved: Of the tools' documentation, in each request. It is below 0 for a longer text.
         tried: Each change that the search tried on the open tasks, and what came of it.
         stopped_because: Why it ended early, or None.

@@ -35,7 +35,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Verdict:
-    """All of its text is plain, and needs escaping in HTML."""
+    """What a study's results show. All of its text is plain, and needs escaping in HTML.
+
+    Attributes:
+        headline: The finding, in one sentence.
+        detail: The second line: which level is enough, or how much could have been missed.
+        notes: What to know before trusting the figures.
+        interim: Whether the run has yet to end.
+        baseline: What the rows are compared with.
+        columns: The table's headings.
+        rows: Each condition's figures, as text.
+    """
 
     headline: str
     detail: str

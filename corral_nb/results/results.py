@@ -59,6 +59,11 @@ class Results:
     A task is a `suite` and an id. The tasks of a `group` count as one, in every mean, interval and number of tasks
     needed. Further columns describe the tasks, and `within=` takes their names.
     Wherever `strict=True` is taken, a trial with a repaired call counts as a failure.
+
+    Attributes:
+        trials: A row for each trial.
+        design: What the study's plan records of it; None for a frame, and for several files that were joined.
+        designs: That of each study file that the trials came from.
     """
 
     def __init__(self, frame: pd.DataFrame, *, origin: Origin | list[Origin] | None = None) -> None:
@@ -104,10 +109,12 @@ class Results:
 
     @property
     def interim(self) -> bool:
+        """Whether some planned trials have yet to finish."""
         return len(self.trials) < self.planned
 
     @cached_property
     def stopped_early(self) -> bool:
+        """Whether `early_stop` has saved any trial."""
         without_stopping = self.grid.missing(map(self.grid.planned, self.designs))
         is_by_plan = self._missing_from_plans.sum() < without_stopping.sum()
         return bool(is_by_plan) or provenance.was_stopped_early(self._provenance[EARLY_STOP])
@@ -120,7 +127,11 @@ class Results:
         return names_of(self.conditions if is_ladder else self.grid.as_given, by)[0]
 
     def by_task(self, *, metric: str = "score", strict: bool = False) -> pd.DataFrame:
-        """The mean of the scored repeats, with a row for each suite and task and a column for each condition."""
+        """The mean of the scored repeats, with a row for each suite and task and a column for each condition.
+
+        Args:
+            metric: As for `compare`.
+        """
         means = self.grid.mean(measures.measure(self.trials, metric, strict=strict))
         return pd.DataFrame(
             np.reshape(list(means.values()), (len(means), len(self.grid.tasks))).T,
@@ -149,6 +160,7 @@ class Results:
         against the first level have the figures and the decision of the planned looks, which may be equivalent.
 
         Args:
+            by: What `baseline` names and the rows differ in: "level", "format" or "model".
             metric: The score, or something of which less is better: steps, errors, tokens, cost, seconds and so on.
             within: "suite", "tool" or a key of the tasks' metadata. Each of its values gets its own rows.
             pool: "model", "format" or both, to average over. Tasks count equally; `weights` has each one's share.
@@ -182,6 +194,9 @@ class Results:
         """Does a level's gain over the baseline differ between models, or formats? The options are `compare`'s.
 
         For each two of them, `difference` is the gain of the row's own less the gain of the one in `versus`.
+
+        Args:
+            by: "model" or "format".
         """
         if by not in ("model", "format"):
             raise ValueError(f"An interaction is by model or by format, not by {by!r}.")
@@ -232,7 +247,11 @@ class Results:
         return lines
 
     def tasks_needed(self, *, gain: float = 0.1, comparisons: int = 1) -> int:
-        """The tasks that would find this gain with 80% power, at this study's repeats and its noisiest variance."""
+        """The tasks that would find this gain with 80% power, at this study's repeats and its noisiest variance.
+
+        Args:
+            comparisons: How many the study would make. They share the 5% error level.
+        """
         if not 0 < gain <= 1:
             raise ValueError(f"gain is a difference in score, above 0 and at most 1, not {gain!r}.")
         require_count("comparisons", comparisons)
@@ -244,7 +263,11 @@ class Results:
         raise ValueError("The variance of a difference needs two different conditions scored on the same tasks.")
 
     def pass_at_k(self, k: int, *, threshold: float = 1.0, strict: bool = False) -> pd.DataFrame:
-        """Unbiased `pass_at_k` (any of k passes) and `pass_hat_k` (all pass), over the tasks with k scored trials."""
+        """Unbiased `pass_at_k` (any of k passes) and `pass_hat_k` (all pass), over the tasks with k scored trials.
+
+        Args:
+            threshold: The lowest score that passes.
+        """
         require_count("k", k)
         scores = measures.scores(self.trials, strict=strict)
         counts, passes = self.grid.count(scores.notna()), self.grid.count(scores >= threshold)
@@ -327,7 +350,11 @@ class Results:
         return ShownAsIs(methods_of(self))
 
     def table(self, style: str, baseline: Any = None, **question: Any) -> str:
-        """A comparison as a "latex" or "markdown" table with its caption. It takes the options of `cn.plot.forest`."""
+        """A comparison as a "latex" or "markdown" table with its caption. It takes the options of `cn.plot.forest`.
+
+        Args:
+            baseline: By default, what `baseline()` gives.
+        """
         if style not in ("latex", "markdown"):
             raise ValueError(f"No table style {style!r}. Choose from: latex, markdown.")
         table = table_of(self, baseline, **question)
@@ -358,6 +385,7 @@ class Results:
         exports.write_csv(self.with_provenance(), path)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
+        """Write the trials, with the same columns as `to_csv`."""
         exports.write_parquet(self.with_provenance(), path)
 
     def __repr__(self) -> str:

@@ -29,6 +29,15 @@ MISTAKES = (
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that `lint` found.
+
+    Attributes:
+        tool: The tool's name.
+        line: In its source, or without one in its docstring.
+        code: The kind of finding, as `ignore` takes it.
+        message: What is wrong.
+    """
+
     tool: str
     line: int
     code: str

@@ -44,7 +44,13 @@ class Rendering:
 
 
 class Tool(Declaration):
-    """Make one with `cn.tool` or `Tool.from_schema`."""
+    """Something that a model can call. Make one with `cn.tool` or `Tool.from_schema`.
+
+    Attributes:
+        name: What the model calls it.
+        docstring: All of its documentation, with the tags.
+        parameters: The JSON schema of the arguments that the model gives.
+    """
 
     @classmethod
     def from_schema(cls, schema: Mapping[str, Any], *, function: Callable[..., Any] | None = None) -> Tool:

@@ -87,6 +87,7 @@ class Launcher(View):
         return self.run.results if self.run else self._own_results
 
     def add_level(self, level: Variant) -> None:
+        """Add a variant to the study, and tick it."""
         self.add_levels([level])
 
     def add_levels(self, levels: Sequence[Variant], replacing: Sequence[Variant] = ()) -> None:

@@ -16,6 +16,8 @@ TABS = ("Preview", "Launch", "Explore")
 
 
 class Workbench(View):
+    """Made by `cn.workbench`. Its tabs are `preview`, `launcher` and `explorer`."""
+
     def __init__(self, study: Study, tab: str = "preview") -> None:
         if tab.title() not in TABS:
             raise ValueError(f"No tab {tab!r}. Choose from: {', '.join(TABS).lower()}.")
@@ -45,5 +47,9 @@ class Workbench(View):
 
 
 def workbench(study: Study, *, tab: str = "preview") -> Workbench:
-    """Preview, launch, watch and inspect a study. `.study` and `.results` follow what is clicked."""
+    """Preview, launch, watch and inspect a study. `.study` and `.results` follow what is clicked.
+
+    Args:
+        tab: The one that is open at first: "preview", "launch" or "explore".
+    """
     return Workbench(study, tab)
