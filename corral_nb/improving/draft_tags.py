@@ -12,6 +12,7 @@ from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.results.formatting import counted
 from corral_nb.study.asking import ask_model
+from corral_nb.study.progress import progress_bar
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -63,13 +64,11 @@ def draft_tags(tools: Any, model: Any) -> list[Tool]:
     The first sentence stays the summary. A text that has tags, and what stands under a heading such as
     `Returns:`, stay as they are. If a later request fails, the drafts so far are returned, with a warning.
     """
-    from tqdm.auto import tqdm
-
     given, writer = as_tools(tools), as_model(model)
     if any(_unsorted(tool) for tool in given):
         writer.prepare(native=False)
     drafts: dict[Tool, Tool] = {}
-    for tool in tqdm(given, "draft_tags", unit="tool", delay=1):
+    for tool in progress_bar(len(given), "draft_tags", unit="tool", iterable=given, delay=1):
         try:
             if unsorted := _unsorted(tool):
                 drafts[tool] = _tagged(tool, _ask_for_sections(tool, unsorted, writer))

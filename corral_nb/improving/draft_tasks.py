@@ -20,6 +20,7 @@ from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.study.asking import ask_model
+from corral_nb.study.progress import progress_bar
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique
@@ -59,8 +60,6 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
         count: How many to draft. There are fewer, with a warning, if the model runs out of new ones.
         path: A new .csv or .jsonl file to save them in, for editing and for `cn.read_tasks`.
     """
-    from tqdm.auto import tqdm
-
     require_count("count", count)
     drafts, writer = [_Drafts(tool) for tool in as_tools(tools)], as_model(model)
     require_unique("tool name", [draft.tool.name for draft in drafts])
@@ -70,7 +69,7 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
     writer.prepare(native=False)
     reason = "the other replies were duplicates, could not be read, or did not fit the schema"
     try:
-        with tqdm(total=count, desc="draft_tasks", unit="task", delay=1) as bar:
+        with progress_bar(count, "draft_tasks", unit="task", delay=1) as bar:
             _fill(drafts, writer, count, bar)
     except (ProviderFault, ModelError) as error:
         reason = f"a request failed ({error})"

@@ -54,12 +54,12 @@ class Progress:
         self.stopped_because = self.stopped_because or reason
 
 
-def progress_bar(total: int, description: str) -> Any:
-    """A bar of trials, in a notebook or on a terminal. A log gets none, and TQDM_DISABLE turns it off."""
+def progress_bar(total: int, description: str, *, unit: str = "trial", **options: Any) -> Any:
+    """A bar in a notebook or on a terminal. A log gets none, and TQDM_DISABLE turns it off."""
     from tqdm.auto import tqdm
 
     is_off = bool(os.environ.get("TQDM_DISABLE"))
-    return tqdm(total=total, desc=description, unit="trial", disable=True if is_off else None)
+    return tqdm(total=total, desc=description, unit=unit, disable=True if is_off else None, **options)
 
 
 def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:
