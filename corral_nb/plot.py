@@ -62,7 +62,7 @@ def curve(
     summary = with_short_model_names(summary).assign(tokens=tokens_of)
     levels = list(dict.fromkeys(summary["level"]))
     styles = Styles(summary, [name for name in ("model", "format") if name != facet and name not in pooled])
-    handles = styles.legend(joined=True)
+    handles = styles.legend(joined=True, is_brief=ax is not None)  # A figure of our own grows with its legend.
     if summary["same_as"].notna().any():
         handles.append(_hollow("same trials as an earlier level"))
     panels = _panels(summary, facet)

@@ -86,9 +86,9 @@ class Styles:
         """`frame` may be a part of the whole, so that a model looks the same in every panel."""
         return [self._series(names, rows) for names, rows in self._groups(frame)]
 
-    def legend(self, *, joined: bool) -> list[Line2D]:
-        """An entry for each model and each format, if colours suffice for the models. Else one for each pair."""
-        if self._is_crossed and len(self._firsts) <= len(COLOURS):
+    def legend(self, *, joined: bool, is_brief: bool = True) -> list[Line2D]:
+        """An entry for each pair of model and format. A brief one has an entry for each model and each format."""
+        if is_brief and self._is_crossed and len(self._firsts) <= len(COLOURS):
             firsts = zip(self._firsts, COLOURS, strict=False)
             handles = [Line2D([], [], label=_label(names), color=colour, lw=4) for names, colour in firsts]
             for index, names in enumerate(self._seconds):

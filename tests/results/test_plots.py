@@ -63,7 +63,7 @@ def test_many_lines_with_long_names_each_have_a_look_and_leave_the_curve_its_roo
     ax.figure.canvas.draw()
     looks = {(line.get_color(), line.get_marker(), line.get_linestyle()) for line in ax.get_legend().legend_handles}
     legend, figure = ax.get_legend().get_window_extent(), ax.figure.bbox
-    assert len(looks) == (7 if models == 3 else models * formats) and ax.figure.axes == [ax]
+    assert len(looks) == models * formats and ax.figure.axes == [ax]
     assert ax.bbox.width > 0.8 * figure.width and ax.bbox.height > 2.8 * ax.figure.dpi
     assert legend.x1 <= figure.x1 and legend.y1 <= figure.y1 and not legend.overlaps(ax.bbox)
     assert ax.get_xticklabels()[0].get_text() == "minimal\n1,500"
