@@ -144,7 +144,7 @@ class _Adjusted:
             p = _test(trials, self.to_test, tasks, every_unit)
             for unit, scores in stratum.scores_blind_to.items():
                 p[unit] = _test(trials, _fill(self.to_test.copy(), tasks, scores), tasks, np.array([unit]))[0]
-            counts = is_other[tasks].all(axis=0)[trials.tool]
+            counts = is_other[tasks][:, trials.tool].all(axis=0)
             least, strata = np.where(counts, np.minimum(least, p), least), strata + counts
         return least * np.maximum(strata, 1)
 

@@ -151,7 +151,7 @@ def _notes_on_trials(found: Findings) -> Iterator[str]:
     if drafted := model_labelled(results):
         yield f"A model wrote {counted(drafted, 'task')} from the documentation. Such tasks favour what it says."
     if kept := unreplayed(results):
-        yield f"{counted(kept, 'trial')} came from the study file without executing their tools (replay=False)."
+        yield f"{counted(kept, 'trial')} came from the study file without executing their tools."
     if plan.draws > BLOCK:
         yield "If you added draws after seeing a result, each look had its own 5% risk of a false finding."
     yield (
