@@ -69,7 +69,11 @@ class Model:
         **parameters: Any,
     ) -> None:
         if not callable(name) and not (isinstance(name, str) and name.strip()):
-            raise TypeError(f'{name!r} is no model. Give a name such as "local/granite", or a function.')
+            given = repr(name) if isinstance(name, str | None) else f"A {type(name).__name__}"
+            raise TypeError(
+                f'{given} is no model. Give a name such as "local/granite", or a function. '
+                "To study an agent of your own, wrap it in a function and give that as cn.Study(..., agent=)."
+            )
         if reserved := [key for key in parameters if key in _SET_BY_STUDY]:
             raise ValueError(f"A model takes no {reserved[0]}: the study decides it. Leave it out.")
         if unfilled := [key for key, value in parameters.items() if value is Ellipsis]:
@@ -127,7 +131,9 @@ class Model:
 
     def caveats(self, requests: Iterable[dict[str, Any]]) -> list[str]:
         """How what the model reads would differ from these requests, which the preview shows."""
-        tools = {json.dumps(tool): tool for request in requests for tool in request.get("tools", [])}
+        # By identity: hundreds of variants share most of their schemas.
+        offered = [tool for request in requests for tool in request.get("tools", [])]
+        tools = {(tool["function"]["name"], id(tool["function"]["parameters"])): tool for tool in offered}
         lost: defaultdict[str, set[str]] = defaultdict(set)
         for tool in tools.values():
             lost[tool["function"]["name"]] |= self.backend.lost_keywords(tool)

@@ -189,3 +189,8 @@ def test_a_result_that_starts_like_an_error_is_no_error():
 
     make_study(model, make_suite(1, tools=[read_log])).run()
     assert "Mend the call" not in seen[1] and "Mend the call" in seen[2]
+
+
+def test_an_agent_given_as_a_model_is_named_by_its_type_with_the_cure():
+    with pytest.raises(TypeError, match=r"^A dict is no model.*agent="):
+        cn.Model({"instructions": "Be helpful. " * 300})
