@@ -147,7 +147,7 @@ def test_an_unknown_level_or_section_lists_the_choices():
         (cn.Variant("comprehensive", drop=["brief"], only=["other"]), set()),
         (cn.Variant("full", drop=["raises", "returns"]), {"s_raises", "s_recovery", "s_returns"}),
     ],
-    ids=repr,
+    ids=lambda value: repr(value) if isinstance(value, cn.Variant) else None,
 )
 def test_a_variant_drops_just_what_it_names(variant, gone):
     tool = documented(TAGGED)
