@@ -41,7 +41,7 @@ def test_the_docs_do_a_paper_in_eight_lines():
         suite = make_suite(8, version="3")
         suite.name = name
         cn.Study(suite, models, levels=["minimal", "detailed", "full"], repeats=1, seed=5, path=f"{name}.db").run()
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL)[1]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL)[1]
     assert len([line for line in code.splitlines() if line]) <= 8
     exec(code, names := {})
     pyplot.close("all")
