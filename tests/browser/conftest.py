@@ -24,7 +24,7 @@ def mock(options="", label="mock", **more):
 
 def answer(body):
     """Right once the documentation gives a task's convention away."""
-    target = next(task.target for task in SUITE.tasks if task.prompt == body["messages"][-1]["content"])
+    target = next(task.target for task in SUITE.tasks if body["messages"][-1]["content"].endswith(task.prompt))
     clue = {"spin": "in minutes", "dose": "symbol", "heat": "symbol", "book": '"MO"', "photo": "B-7"}[target["name"]]
     wrong = {} if clue in body["messages"][0]["content"] else {next(iter(target["arguments"])): "iron"}
     return json.dumps({"name": target["name"], "arguments": target["arguments"] | wrong})
