@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 
 from corral_nb.ablating.adjustment import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
 from corral_nb.ablating.draws import BLOCK
+from corral_nb.results.stats import holm
 
 ALPHA = 0.05
 OWN, OTHERS = 0, 1  # The tasks that use a unit's tool, and those that are only offered it.
@@ -88,7 +89,8 @@ def estimate_effects(trials: Trials) -> Estimates:
     # A unit that draws calls away tends to take one tool's, and the noise of all the other tasks could hide that.
     p[:, OTHERS] = 2 * np.minimum(p[:, OTHERS], adjusted.p_of_the_clearest_other_stratum())
     has_no_direction = np.abs(effect) <= margin
-    p_adjusted = _holm(np.where(withheld | has_no_direction, 1.0, p))
+    p_tested = np.where(withheld | has_no_direction, 1.0, p)
+    p_adjusted = holm(p_tested, weights_of(~np.isnan(p_tested)))
     p_adjusted = np.maximum(p_adjusted, _p_without_the_split(trials, adjusted, p_adjusted <= ALPHA))
     helps = (p_adjusted[:, OWN] <= ALPHA) & (effect[:, OWN] > 0)
     pairs = {pair for _, stratum in adjusted.strata for pair in stratum.stand_ins() if helps[list(pair)].all()}
@@ -192,20 +194,6 @@ def weights_of(tested: Mask) -> Floats:
     """Each test's share of the risk of a false finding. `tested` is units x (own tasks, others)."""
     weights = tested * SHARE_OF_ALPHA / np.maximum(tested.sum(axis=0), 1)
     return weights / max(weights.sum(), 1e-9)
-
-
-def _holm(p: Floats) -> Floats:
-    """Holm's step-down adjustment, with weights."""
-    tested = ~np.isnan(p)
-    weights = weights_of(tested)[tested]
-    ratios = p[tested] / weights
-    order = ratios.argsort()
-    weight_left = weights[order][::-1].cumsum()[::-1]
-    stepped = np.empty(len(order))
-    stepped[order] = np.maximum.accumulate(ratios[order] * weight_left)
-    adjusted = p.copy()
-    adjusted[tested] = np.minimum(stepped, 1)
-    return adjusted
 
 
 def _p_without_the_split(trials: Trials, adjusted: _Adjusted, is_finding: Mask) -> Floats:

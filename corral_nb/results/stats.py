@@ -102,12 +102,18 @@ def _standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values))
 
 
-def holm(p_values: ArrayLike) -> np.ndarray:
-    """Holm's adjustment. NaN is no test, and stays NaN."""
+def holm(p_values: ArrayLike, weights: ArrayLike = 1.0) -> np.ndarray:
+    """Holm's adjustment, with a weight for each test. NaN is no test, and stays NaN."""
     values = np.asarray(p_values, dtype=float)
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    adjusted = np.full(len(values), math.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(values[order] * np.arange(len(order), 0, -1)))
+    tested = ~np.isnan(values)
+    shares = np.broadcast_to(np.asarray(weights, dtype=float), values.shape)[tested]
+    ratios = values[tested] / shares
+    order = ratios.argsort()
+    weight_left = shares[order][::-1].cumsum()[::-1]
+    stepped = np.empty(len(order))
+    stepped[order] = np.maximum.accumulate(ratios[order] * weight_left)
+    adjusted = values.copy()
+    adjusted[tested] = np.minimum(stepped, 1)
     return adjusted
 
 
