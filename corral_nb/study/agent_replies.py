@@ -12,7 +12,7 @@ from corral_nb.models.completion import Completion
 from corral_nb.store.store import Replies
 from corral_nb.study.conversation import Noisy
 from corral_nb.study.keys import digest
-from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion
+from corral_nb.study.reply_cache import ReplyCache, as_completion
 from corral_nb.suites.ids import without_ids_or_dates
 
 
@@ -40,9 +40,7 @@ class AgentReplies:
         self.diverged = self._job.stored is not None
         sample = digest(self._job.sample, repeat) if repeat else self._job.sample
         completion = await self._cache.send(self._job.model, request, sample, self._job.timeout)
-        reply = {"step": self._asked.total() - 1, **vars(completion), "outline": outline}
-        is_kept = completion.status != "context_overflow"
-        await self._cache.record(Charge(completion.cost, self._job.key, key, reply if is_kept else None))
+        await self._cache.keep(self._job.key, key, completion, self._asked.total() - 1, outline=outline)
         return completion
 
 

@@ -11,7 +11,7 @@ from corral_nb.store.store import Store
 from corral_nb.study.budget import Stopped
 from corral_nb.study.keys import digest, model_key
 from corral_nb.study.progress import Progress
-from corral_nb.study.reply_cache import Charge, ReplyCache, RunState, StudyReplyCache, as_completion
+from corral_nb.study.reply_cache import ReplyCache, RunState, StudyReplyCache, as_completion
 from corral_nb.study.settings import Settings
 from corral_nb.study.store_writer import StoreWriter
 
@@ -39,7 +39,7 @@ async def ask_and_store(
         if stored := cache.usable(await cache.load(conversation), model).get(request):
             return Answer(as_completion(stored), progress)
         completion = await cache.send(model, {"messages": messages}, sample, settings.timeout)
-        await cache.record(Charge(completion.cost, conversation, request, {"step": 0, **vars(completion)}))
+        await cache.keep(conversation, request, completion, step=0)
         return Answer(completion, progress)
     except Stopped:
         return Answer(None, progress)

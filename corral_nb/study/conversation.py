@@ -12,7 +12,7 @@ from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
 from corral_nb.study.budget import Stopped
 from corral_nb.study.keys import digest
-from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion
+from corral_nb.study.reply_cache import ReplyCache, as_completion
 from corral_nb.suites.ids import Difference, Ids, compare, count_new_ids
 from corral_nb.suites.session import Observation
 
@@ -63,9 +63,7 @@ class Conversation:
         completion = await self._cache.send(self._job.model, request, self._job.sample, self._job.timeout)
         # With the results that led to it, so that a trial that was killed can be checked too.
         shown = [[result.text, result.error] for result in results]
-        reply = {"step": step, **vars(completion), **({"results": shown} if shown else {})}
-        is_kept = completion.status != "context_overflow"
-        await self._cache.record(Charge(completion.cost, self._job.key, key, reply if is_kept else None))
+        await self._cache.keep(self._job.key, key, completion, step, **({"results": shown} if shown else {}))
         return completion
 
     def _key_of(self, request: Request) -> str:

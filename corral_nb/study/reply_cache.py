@@ -103,6 +103,12 @@ class ReplyCache:
             self.throttles[model] = Throttle(model.backend.concurrency)
         return await self.throttles[model].send(try_once)
 
+    async def keep(self, conversation: str, request: str, completion: Completion, step: int, **more: Any) -> None:
+        """Record a reply. An overflow is counted and not stored, since `usable` would never take it."""
+        reply = {"step": step, **vars(completion), **more}
+        is_kept = completion.status != "context_overflow"
+        await self.record(Charge(completion.cost, conversation, request, reply if is_kept else None))
+
     async def judge(self, given: Any) -> Model:
         """A judge's model, ready to be asked. `given` is what `cn.Model` takes."""
         if given not in self._judges:
