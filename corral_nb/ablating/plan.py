@@ -18,7 +18,6 @@ from corral_nb.study.draws import Draw
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite, require_count
-from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import leave_out
@@ -165,9 +164,7 @@ def _tools_by_name(offered: Iterable[Iterable[Tool]], level: Variant) -> dict[st
 
 def _expected_tools(task: Task, suite: Suite) -> frozenset[str] | None:
     """None if the target is no call of the task's tools."""
-    tools = suite.tools_for(task)
-    try:
-        names = frozenset(call.name for call in read_calls(task, tools))
-    except ValueError:
+    if (calls := suite.right_calls(task)) is None:
         return None
-    return names if names <= {tool.name for tool in tools} else None
+    names = frozenset(call.name for call in calls)
+    return names if names <= {tool.name for tool in suite.tools_for(task)} else None

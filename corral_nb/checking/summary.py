@@ -11,7 +11,7 @@ from corral_nb.checking.findings import Effect, Sides, effects_of, possible_loss
 from corral_nb.reporting.diffs import unified
 from corral_nb.reporting.table import Cell, Styled, Table, markdown_code, markdown_fence
 from corral_nb.results.formatting import counted, listed, number
-from corral_nb.suites.task import call_text
+from corral_nb.suites.task import call_text, request_in
 
 PASSED, WORSE, NOT_SCORED, LOSS_POSSIBLE = range(4)
 FLIP = 0.5 - 1e-9  # A change in mean score of a half or more.
@@ -148,7 +148,7 @@ def _flips(sides: Sides) -> Iterator[str]:
         trials = sides.after.loc[task.id]
         shown = trials["score"].idxmin() if changes[row] < 0 else trials["score"].idxmax()
         calls = ", ".join(map(call_text, trials["made"][shown]))
-        texts = [Styled(text, "code") for text in (task.id, str(task.messages[-1]["content"]))]
+        texts = [Styled(text, "code") for text in (task.id, request_in(task.messages))]
         rows.append([*texts, Styled(calls, "code") if calls else "none", *map(number, means.loc[row])])
     if not rows:
         yield "No task flipped."

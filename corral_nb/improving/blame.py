@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from corral_nb.improving.search import ScoredTrial, TrialsByTask
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call, call_text, calls_in, value_text
+from corral_nb.suites.task import Call, call_text, calls_in, request_in, value_text
 from corral_nb.tools.tool import Tool
 
 LONGEST_QUOTE = 600
@@ -72,7 +72,7 @@ def _values(calls: list[Call], tool: Tool, argument: str) -> list[Any]:
 
 def describe_failure(trial: ScoredTrial, tool: Tool, argument: str | None) -> str:
     """The request, what the agent did, and what was right."""
-    lines = [("Request", _text(trial.task.prompt))]
+    lines = [("Request", request_in(trial.task.messages))]
     if argument and trial.expected:
         for label, calls in (("Wrong", trial.calls), ("Right", trial.expected)):
             lines.append((f"{label} {argument}", ", ".join(map(value_text, _values(calls, tool, argument)))))

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from corral_nb.improving.search import target_calls
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import accepted_answers
+from corral_nb.suites.task import request_in
 
 SHORTEST_QUOTED_PROMPT = 4  # Words.
 _LEAD = r"(?:e\.g\.|such as\b|for (?:example|instance)\b|examples?:|as in\b)"
@@ -32,15 +32,16 @@ def without_examples(sentence: str) -> str:
 def _giveaways(suite: Suite) -> Iterator[list[str]]:
     single_values: dict[tuple[str, str], set[str]] = {}
     for task in suite.tasks:
-        if isinstance(task.prompt, str) and len(task.prompt.split()) >= SHORTEST_QUOTED_PROMPT:
-            yield [task.prompt.strip().rstrip(".?!")]
-        calls = target_calls(task, suite)
+        request = request_in(task.messages)
+        if len(request.split()) >= SHORTEST_QUOTED_PROMPT:
+            yield [request.strip().rstrip(".?!")]
+        calls = suite.right_calls(task)
         if calls is None:
             yield from (list(_leaves(answer)) for answer in accepted_answers(task.target))
         for call in calls or ():
             values = list(_leaves(call.arguments))
             if len(values) == 1:
-                single_values.setdefault((call.name, values[0]), set()).add(str(task.prompt))
+                single_values.setdefault((call.name, values[0]), set()).add(request)
             else:
                 yield values
     # A lone value that several requests share is one of the tool's words, such as a mode, and may be documented.

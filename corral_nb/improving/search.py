@@ -18,7 +18,6 @@ from corral_nb.results.results import Results
 from corral_nb.study.progress import Progress, show_progress
 from corral_nb.study.study import Study, ask_once
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Call, Task, calls_in
 
 
@@ -114,17 +113,10 @@ def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> Tri
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
         task, transcript = by_id[trial.task], results.transcript(trial.key)
-        outcome = ScoredTrial(task, trial.score, calls_in(transcript), target_calls(task, suite), transcript)
+        calls = calls_in(transcript)
+        outcome = ScoredTrial(task, trial.score, calls, suite.right_calls(task, calls), transcript)
         by_task.setdefault(task.id, []).append(outcome)
     return by_task
-
-
-def target_calls(task: Task, suite: Suite) -> list[Call] | None:
-    """None if the target is no call."""
-    try:
-        return read_calls(task, suite.tools_for(task))
-    except ValueError:
-        return None
 
 
 def tasks_that_use(by_task: TrialsByTask, tool: str) -> list[str]:

@@ -15,7 +15,8 @@ from typing import Any, Self
 
 from corral_nb.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.suites.judge import Judge
-from corral_nb.suites.task import Attempt, Task
+from corral_nb.suites.targets import read_calls
+from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.prose import check_replacement
@@ -151,6 +152,15 @@ class Suite:
 
     def tools_for(self, task: Task) -> Sequence[Tool]:
         return self.tools if task.tools is None else task.tools
+
+    def right_calls(self, task: Task, made: Sequence[Call] = ()) -> list[Call] | None:
+        """The calls that the target asks for, or None if it is no call. Of several answers, the nearest to `made`."""
+        if own_reader := getattr(self.scorer, "right_calls", None):
+            return own_reader(task, made)
+        try:
+            return read_calls(task, self.tools_for(task))
+        except ValueError:
+            return None
 
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
         """The tools to render at a level. Only a remote suite's differ from level to level."""

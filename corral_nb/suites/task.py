@@ -72,6 +72,14 @@ class Task:
         return f"Task({self.id!r}, {self.prompt!r}, target={self.target!r}{metadata}{group})"
 
 
+def request_in(messages: Iterable[Mapping[str, Any]]) -> str:
+    """The text of the user's last message, which is what a conversation asks for now."""
+    content = next((message["content"] for message in reversed(list(messages)) if message["role"] == "user"), "")
+    if isinstance(content, list):  # Parts, some of which may be images.
+        return "".join(part.get("text") or "" if isinstance(part, Mapping) else str(part) for part in content)
+    return str(content or "")
+
+
 def _copy_if_possible(value: Any) -> Any:
     try:
         return copy.deepcopy(value)

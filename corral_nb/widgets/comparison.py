@@ -9,7 +9,7 @@ from typing import Any
 from corral_nb.reporting import diffs
 from corral_nb.results.results import Results
 from corral_nb.suites.targets import stored_calls
-from corral_nb.suites.task import Call, call_text, calls_in
+from corral_nb.suites.task import Call, call_text, calls_in, request_in
 from corral_nb.tools.prose import descriptions
 from corral_nb.tools.text import render_text
 from corral_nb.widgets.lines import Line
@@ -122,7 +122,6 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     called = {call.name for side in sides for call in side.calls}
     calls = stored_calls(target, offered | called)
     expected = _target_text(target, calls)
-    prompts = [as_text(message["content"]) for message in messages if message["role"] == "user"]
     summaries = [side.summary for side in sides]
     # Two sides that did the same are marked against the call that was expected.
     against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
@@ -130,7 +129,7 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     changes = _documentation_changes(*sides) if can_compare else None
     involved = called | {call.name for call in calls}
     return {
-        "prompt": _clipped(prompts[-1] if prompts else ""),
+        "prompt": _clipped(request_in(messages)),
         "expected": expected,
         "sides": [(side, _marked(text, other)) for side, text, other in zip(sides, summaries, against, strict=True)],
         "changes": changes,

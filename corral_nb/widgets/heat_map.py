@@ -17,9 +17,9 @@ from corral_nb.ablating.units import first_sentence
 from corral_nb.ablating.verdict import noun_for
 from corral_nb.reporting.diffs import by_word
 from corral_nb.results.formatting import interval, number
-from corral_nb.suites.task import call_text, calls_in
+from corral_nb.suites.task import call_text, calls_in, request_in
 from corral_nb.tools.levels import Variant
-from corral_nb.widgets.markup import as_text, render
+from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
 
 MOST_UNFOLDED = 24  # With more units than this, only the first tool starts with its undecided ones shown.
@@ -230,7 +230,7 @@ class HeatMap(View):
             "task_counts": [int(found.tasks_of(row.number, scope).sum()) for scope in (OWN, OTHERS)],
             "partners": [self._rows[unit] for unit in partners],
             "is_withheld": found.estimates.withheld[row.number].any(),
-            "prompt": example and as_text(example.task.messages[-1]["content"]),
+            "prompt": example and request_in(example.task.messages),
             "trials": self._trials(example) if example else [],
             "example_number": self._example % len(examples) + 1 if examples else 0,
             "examples": len(examples),

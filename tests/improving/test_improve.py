@@ -71,6 +71,15 @@ def test_a_missing_fact_is_written_unseen_by_sealed_tasks_and_adopted(level, lin
     assert all("not that it is true" in shown for shown in (found.diff(), found._repr_html_()))
 
 
+def test_the_writer_sees_the_request_of_a_long_conversation_and_may_not_copy_it():
+    opening = [{"role": "system", "content": "Be careful. " * 100}]
+    tasks = [cn.Task(task.id, [*opening, *task.messages], target=task.target) for task in hours(20)]
+    writer, study = Scripted(RULE), make_study(Agent(), tasks=tasks)
+    improve(study, writer=writer)
+    assert "Request: Spin for" in writer.requests[0]["messages"][0]["content"]
+    assert copied_from(study.suite, "To spin for 7 hours, take care.", "") == "Spin for 7 hours"
+
+
 def test_two_faults_in_one_call_are_mended_in_turn():
     def agent(request):
         system, task = (request["messages"][index]["content"] for index in (0, -1))

@@ -110,6 +110,7 @@ def test_bfcl_gold_scores_1_in_every_format_and_a_spoiled_call_0(category, unava
         for format in FORMATS.values() if calls else ():
             read = format.read(format.write(calls[::-1], tools), tools).calls
             failed |= set() if suite.scorer(Attempt(task, "", read, {}, task.tools)) else {(task.id, format.name)}
+        assert suite.scorer(Attempt(task, "", suite.right_calls(task), {}, task.tools)) == 1
         spoiled = [*calls[1:], Call(task.tools[0].name, {"no_such_argument": 1})]
         assert suite.scorer(Attempt(task, "", spoiled, {}, task.tools)) == 0
     assert failed == set()
@@ -139,3 +140,5 @@ def test_bfcl_from_a_folder_keeps_a_numbers_sign_and_point():
 
     assert [score("a_b", x) for x in ("15", "new-york NY.", "-1.5", "1.5", "-15")] == [1, 1, 0, 0, 0]
     assert score("a_b_", "15") == 0
+    assert suite.right_calls(task, [Call("a_b", {"x": "new york ny"})]) == [Call("a_b", {"x": "new york ny"})]
+    assert suite.right_calls(task, [Call("a_b", {"x": "Boston"})]) == [Call("a_b", {"x": "15"})]

@@ -26,6 +26,7 @@ from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
 from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, clip
+from corral_nb.suites.task import request_in
 from corral_nb.tools.outage import Outage
 
 SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.
@@ -89,8 +90,7 @@ class OwnAgentRun:
         assert job.agent
         system = [{"role": "system", "content": redact(job.suite.system)}] if job.suite.system else []
         messages = system + job.suite.messages_for(session.task, session.state)
-        prompts = [text_of(message["content"]) for message in messages if message["role"] == "user"]
-        given = AgentTrial(prompts[-1] if prompts else "", messages, address().url, key, session.state)
+        given = AgentTrial(request_in(messages), messages, address().url, key, session.state)
         if not inspect.iscoroutinefunction(job.agent) or _is_async(job.suite.setup):
             return await session.worker.call(job.agent, given)  # Where the setup ran, so that its connections work.
         # On a loop of its own, so that a blocking call in it cannot keep us from answering that very call.
