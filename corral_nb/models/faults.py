@@ -14,6 +14,8 @@ from corral_nb.models.tokens import count_request
 class ProviderFault(Exception):
     """The request failed, and the trial gets no score. `retry` says whether sending it again may help."""
 
+    paid = 0.0  # Dollars for a reply that is lost with it.
+
     def __init__(self, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
         self.retry = retry
@@ -50,6 +52,8 @@ class AgentFault(Exception):
 
 class ModelError(RuntimeError):
     """No request to this model can work as things are, so the run stops."""
+
+    paid = 0.0  # Dollars for a reply that is lost with it.
 
 
 def _any_of(*wordings: str) -> re.Pattern[str]:

@@ -193,7 +193,11 @@ class Model:
             body["seed"] = draw
         completion = await self._send(body, timeout)
         if self.backend.may_drop_text:
-            await self._prompt_check.check(body, completion, lambda longer: self._send(longer, timeout))
+            try:
+                await self._prompt_check.check(body, completion, lambda longer: self._send(longer, timeout))
+            except (ProviderFault, ModelError) as fault:  # A reply that could not be checked is not kept.
+                fault.paid = completion.cost
+                raise
         return completion
 
     def _with_parameters(self, request: dict[str, Any]) -> dict[str, Any]:

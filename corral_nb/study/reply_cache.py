@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from corral_nb.agent.formats.base import Request
 from corral_nb.background import in_thread
 from corral_nb.models.completion import Completion
-from corral_nb.models.faults import ModelError, TimedOut
+from corral_nb.models.faults import ModelError, ProviderFault, TimedOut
 from corral_nb.models.model import Model, as_model
 from corral_nb.models.throttle import Throttle
 from corral_nb.models.tokens import count_request
@@ -95,8 +95,11 @@ class ReplyCache:
             async with self.sending(model, request):
                 try:
                     return await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
-                except (TimedOut, asyncio.CancelledError):  # The provider may well finish it, and bill it.
-                    await self.record(Charge(_assumed_cost(model, request)))
+                except (ProviderFault, ModelError, asyncio.CancelledError) as fault:
+                    if paid := getattr(fault, "paid", 0.0):
+                        await self.record(Charge(paid))
+                    if isinstance(fault, TimedOut | asyncio.CancelledError):  # The provider may yet finish and bill it.
+                        await self.record(Charge(_assumed_cost(model, request)))
                     raise
 
         if model not in self.throttles:

@@ -127,6 +127,18 @@ def test_a_test_of_the_server_counts_as_spent(serve):
     assert run.progress.cost == len(serve.requests) > 12
 
 
+def test_a_reply_that_is_lost_to_a_failed_test_of_the_server_counts_as_spent(serve):
+    low_count = counting(lambda body: count_request(body) // 3)
+
+    def fails_the_second_request(body):
+        return (500, error("Down.")) if len(serve.requests) == 2 else low_count(body)
+
+    run = study_of(serve(fails_the_second_request, price=(0, 1e6)), "json").start()
+    assert run.wait().trials["score"].sum() == 12
+    assert "Please read all" in json.dumps(serve.requests[1])
+    assert run.progress.cost == len(serve.requests) - 1
+
+
 def test_a_made_up_count_is_not_taken_for_a_dropped_system_message(serve):
     assert study_of(serve(counting(lambda body: 10)), "json").run().trials["score"].sum() == 12
 
