@@ -13,7 +13,7 @@ from corral_nb.improving.sealed import Split
 from corral_nb.improving.search import Search, Unfinished
 from corral_nb.improving.shorten import shorten
 from corral_nb.models.model import as_model
-from corral_nb.study.progress import progress_bar
+from corral_nb.progress_bars import progress_bar
 from corral_nb.study.study import Study, one_run
 
 GOALS = {"score": "improved", "tokens": "shortened"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,14 +51,6 @@ class Progress:
     def stop(self, reason: str) -> None:
         """The first reason stands."""
         self.stopped_because = self.stopped_because or reason
-
-
-def progress_bar(total: int, description: str, *, unit: str = "trial", **options: Any) -> Any:
-    """A bar in a notebook or on a terminal. A log gets none, and TQDM_DISABLE turns it off."""
-    from tqdm.auto import tqdm
-
-    is_off = bool(os.environ.get("TQDM_DISABLE"))
-    return tqdm(total=total, desc=description, unit=unit, disable=True if is_off else None, **options)
 
 
 def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:

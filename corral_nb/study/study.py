@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.background import wait_for
 from corral_nb.models.model import Model, as_model
+from corral_nb.progress_bars import progress_bar
 from corral_nb.results.formatting import counted
 from corral_nb.store.store import Store
 from corral_nb.study.asking import Answer, ask_and_store
@@ -21,7 +22,7 @@ from corral_nb.study.budget import Budget, require_price
 from corral_nb.study.estimate import VERSION_1_NOTE, Estimate, caveats, estimate
 from corral_nb.study.keys import model_key
 from corral_nb.study.plan import Plan
-from corral_nb.study.progress import Progress, progress_bar, show_progress
+from corral_nb.study.progress import Progress, show_progress
 from corral_nb.study.record import describe
 from corral_nb.study.reply_cache import RunState
 from corral_nb.study.run import Run

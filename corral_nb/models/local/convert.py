@@ -11,7 +11,8 @@ import gguf
 import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
 from safetensors import safe_open
-from tqdm.auto import tqdm
+
+from corral_nb.progress_bars import progress_bar
 
 Quant = gguf.GGMLQuantizationType
 Token = gguf.TokenType
@@ -70,7 +71,8 @@ def _add_tensors(writer: Any, shard: Path, config: dict[str, Any]) -> None:
 def _read_tensors(shard: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Each tensor under Llama's name for it. Granite keeps two of them as one."""
     with safe_open(shard, "numpy") as tensors:
-        for name in tqdm(tensors.keys(), desc=f"Converting {shard.name}", unit="tensor"):
+        names = tensors.keys()
+        for name in progress_bar(len(names), f"Converting {shard.name}", unit="tensor", iterable=names):
             data = tensors.get_tensor(name).astype(np.float32)
             if "shared_mlp.input_linear" in name:
                 gate, up = np.split(data, 2)
