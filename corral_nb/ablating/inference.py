@@ -14,9 +14,8 @@ from scipy.special import stdtrit
 
 from corral_nb.ablating.adjustment import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
 from corral_nb.ablating.draws import BLOCK
-from corral_nb.results.stats import holm
+from corral_nb.results.stats import ALPHA, holm
 
-ALPHA = 0.05
 OWN, OTHERS = 0, 1  # The tasks that use a unit's tool, and those that are only offered it.
 SHARE_OF_ALPHA = np.array([0.8, 0.2])
 SIGN_OF_DEPENDENCE = 0.01  # Below this p, a unit is taken to decide which trials are scored, or which tools are called.

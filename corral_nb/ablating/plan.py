@@ -10,13 +10,14 @@ from itertools import chain, count
 import numpy as np
 
 from corral_nb.ablating.draws import draw_units, panels_of
-from corral_nb.ablating.inference import ALPHA, OWN, weights_of
+from corral_nb.ablating.inference import OWN, weights_of
 from corral_nb.ablating.power import detectable_effect, smallest_p
 from corral_nb.ablating.units import UNITS, units_of
 from corral_nb.results.formatting import counted, listed
+from corral_nb.results.stats import ALPHA
 from corral_nb.study.draws import Draw
 from corral_nb.study.estimate import Estimate
-from corral_nb.study.study import Study
+from corral_nb.study.study import Study, require_one_condition
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
@@ -114,29 +115,12 @@ class AblationPlan:
 
 
 def _check_arguments(study: Study, unit: str, draws: int) -> None:
-    if not isinstance(study, Study):
-        raise TypeError(
-            f'ablate takes a study, not a {type(study).__name__}: cn.Study(suite, model, levels="comprehensive").'
-        )
+    require_one_condition(study, "ablate", "comprehensive")
     if unit not in UNITS:
         raise ValueError(f"No unit {unit!r}. Choose from: {', '.join(UNITS)}.")
     require_count("draws", draws)
     if draws > MOST_DRAWS:
         raise ValueError(f"draws is at most {MOST_DRAWS:,}, not {draws:,}. Add tasks instead.")
-    axes: list[tuple[str, Sequence[object], str]] = [
-        ("models", study.models, "study.models[0]"),
-        ("formats", study.formats, repr(study.formats[0])),
-        ("levels", study.levels, '"comprehensive"'),
-    ]
-    if several := [(name, len(chosen), one) for name, chosen, one in axes if len(chosen) > 1]:
-        has = listed(f"{number} {name}" for name, number, _ in several)
-        changes = ", ".join(f"{name}={one}" for name, _, one in several)
-        raise ValueError(
-            f"ablate takes one model, format and level, and this study has {has}. "
-            f"Choose one, as in cn.ablate(study.replace({changes}))."
-        )
-    if not study.suite.takes_variants:
-        raise ValueError(f"A server renders {study.suite.name}, so its sentences cannot be left out. Compare levels.")
     if study.suite.tasks_in_order:
         raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
     if study.levels[0].pad_to:

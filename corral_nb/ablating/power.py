@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from corral_nb.ablating.draws import BLOCK
-
-POWER = 0.8
+from corral_nb.results.stats import POWER
 
 
 def smallest_p(tasks: int, draws: int) -> float:

@@ -14,7 +14,7 @@ from corral_nb.improving.search import Search, Unfinished
 from corral_nb.improving.shorten import shorten
 from corral_nb.models.model import as_model
 from corral_nb.progress_bars import progress_bar
-from corral_nb.study.study import Study, one_run
+from corral_nb.study.study import Study, one_run, require_one_condition
 
 GOALS = {"score": "improved", "tokens": "shortened"}
 
@@ -55,19 +55,10 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
 
 
 def _check(study: Study, writer: Any, goal: str, margin: float) -> None:
-    if not isinstance(study, Study):
-        raise TypeError(f'improve takes a study, not a {type(study).__name__}: cn.Study(suite, model, levels="full").')
+    require_one_condition(study, "improve", "full")
     if goal not in GOALS:
         raise ValueError(f"No goal {goal!r}. Choose from: {', '.join(GOALS)}.")
     if goal == "tokens" and writer is not None:
         raise ValueError('goal="tokens" only deletes sentences, so it takes no writer. Leave it out.')
     if isinstance(margin, bool) or not isinstance(margin, int | float) or not 0 < margin < 1:
         raise ValueError(f"margin is a difference in score, above 0 and below 1, not {margin!r}.")
-    for axis in ("levels", "models", "formats"):
-        if len(given := getattr(study, axis)) > 1:
-            raise ValueError(
-                f"improve starts from one level, model and format, and this study has {len(given)} {axis}. "
-                f"Choose one: cn.improve(study.replace({axis}=...))."
-            )
-    if not study.suite.takes_variants:
-        raise ValueError(f"A server renders {study.suite.name}, so no other documentation can be tried on it.")

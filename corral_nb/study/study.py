@@ -15,7 +15,7 @@ from corral_nb.agent.formats.registry import get_format
 from corral_nb.background import wait_for
 from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
-from corral_nb.results.formatting import counted
+from corral_nb.results.formatting import counted, listed
 from corral_nb.store.store import Store
 from corral_nb.study.asking import Answer, ask_and_store
 from corral_nb.study.budget import Budget, require_price
@@ -274,6 +274,24 @@ def one_run(study: Study, spent: float = 0.0) -> Study:
     shared = study.replace()
     shared._shared_state = RunState(Budget(spent))
     return shared
+
+
+def require_one_condition(study: Study, function: str, usual_level: str) -> None:
+    """For a `function` that varies the documentation itself, and so starts from one model, format and level."""
+    if not isinstance(study, Study):
+        raise TypeError(
+            f'{function} takes a study, not a {type(study).__name__}: cn.Study(suite, model, levels="{usual_level}").'
+        )
+    choices = {"models": "study.models[0]", "formats": repr(study.formats[0]), "levels": f'"{usual_level}"'}
+    if several := [axis for axis in choices if len(getattr(study, axis)) > 1]:
+        has = listed(f"{len(getattr(study, axis))} {axis}" for axis in several)
+        changes = ", ".join(f"{axis}={choices[axis]}" for axis in several)
+        raise ValueError(
+            f"{function} takes one model, format and level, and this study has {has}. "
+            f"Choose one, as in cn.{function}(study.replace({changes}))."
+        )
+    if not study.suite.takes_variants:
+        raise ValueError(f"A server renders {study.suite.name}, so its documentation cannot be varied. Compare levels.")
 
 
 def set_note(study: Study, note: Any) -> None:
