@@ -19,7 +19,7 @@ from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.models.model import Model
-from corral_nb.store.records import Trial
+from corral_nb.store.records import CUT_SHORT, Trial
 from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
 from corral_nb.suites.suite import Suite
@@ -202,8 +202,8 @@ def record_reply(trial: Trial, completion: Completion, reply: Reply) -> dict[str
 
 async def score_trial(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
     """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
-    has_failed = trial.status in ("context_overflow", "refusal", "agent_error")
-    if has_failed or (job.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)):
+    is_unreadable = job.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)
+    if trial.status in CUT_SHORT or is_unreadable:
         trial.score = 0.0
         job.suite.forfeit(session.state)
     else:

@@ -10,7 +10,7 @@ from corral_nb.reporting.notes import count_groups, labelled_by, model_labelled,
 from corral_nb.results.early_stopping import Looks
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
-from corral_nb.store.records import Design
+from corral_nb.store.records import CUT_SHORT, Design
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
@@ -20,9 +20,7 @@ _STATUSES = {
     "setup_error": "a fault of the task's environment",
     "scorer_error": "a fault of the scorer",
     "max_steps": "reached the step limit",
-    "context_overflow": "overflowed the model's context",
-    "refusal": "met the provider's safety refusal",
-    "agent_error": "ended in an exception of the agent's own code",
+    **CUT_SHORT,
 }
 
 

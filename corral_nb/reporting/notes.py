@@ -12,17 +12,12 @@ from corral_nb.results.formatting import counted, listed, named
 from corral_nb.results.frame import CONDITION, varying
 from corral_nb.results.inference import differences
 from corral_nb.results.stats import ALPHA, Paired
-from corral_nb.store.records import UNSCORED, Condition
+from corral_nb.store.records import CUT_SHORT, UNSCORED, Condition
 
 if TYPE_CHECKING:
     from corral_nb.results.results import Results
 
 FEW_SHARED = 0.8  # Of the tasks that either side has.
-_CUT_SHORT = {
-    "context_overflow": "overflowed the model's context",
-    "refusal": "met the provider's safety refusal",
-    "agent_error": "ended in an exception of the agent's own code",
-}
 
 
 def doubts(results: Results, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
@@ -98,7 +93,7 @@ def notes(results: Results, summary: pd.DataFrame) -> Iterator[str]:
     trials = results.trials
     if trials["score"].isna().any():
         yield unscored_note(results)
-    for status, what in _CUT_SHORT.items():
+    for status, what in CUT_SHORT.items():
         if len(cut := trials[trials["status"] == status]):
             axes = varying(results.conditions) or ["level"]
             sizes = cut.groupby(CONDITION, sort=False).size().sort_values(ascending=False, kind="stable")

@@ -38,12 +38,10 @@ from corral_nb.results.grid import Grid
 from corral_nb.results.stats import ALPHA
 from corral_nb.results.stored import Origin, details_of, read_plan
 from corral_nb.results.summary import summarize
-from corral_nb.store.records import Condition, Design
+from corral_nb.store.records import CUT_SHORT, Condition, Design
 from corral_nb.store.store import Store
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
-
-CUT_SHORT = ("context_overflow", "refusal", "agent_error")
 
 
 class ShownAsIs(str):
@@ -232,7 +230,7 @@ class Results:
         Neither a provider's cache nor a trial that was cut short makes a level look cheap.
         """
         trials, grid = self.trials, self.grid
-        is_whole = ~trials["status"].isin(CUT_SHORT) & trials["score"].notna()
+        is_whole = ~trials["status"].isin(list(CUT_SHORT)) & trials["score"].notna()
         dollars = grid.overall_mean(measures.list_cost(trials, self.designs).where(is_whole))
         tokens = grid.overall_mean(measures.usage(trials, "tokens").where(is_whole))
         whole_trials, originals, lines = grid.count(is_whole), grid.originals(), []

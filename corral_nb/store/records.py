@@ -10,7 +10,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-SCORED = ("ok", "max_steps", "context_overflow", "refusal", "agent_error")
+# These score 0, whatever the scorer would say. Each has its words for a verdict.
+CUT_SHORT = {
+    "context_overflow": "overflowed the model's context",
+    "refusal": "met the provider's safety refusal",
+    "agent_error": "ended in an exception of the agent's own code",
+}
+SCORED = ("ok", "max_steps", *CUT_SHORT)
 UNSCORED = ("provider_error", "setup_error", "scorer_error")
 
 

@@ -15,10 +15,9 @@ from corral_nb.reporting import variants
 from corral_nb.reporting.table import Table
 from corral_nb.results.frame import TASK
 from corral_nb.results.results import Results
-from corral_nb.store.records import Condition
+from corral_nb.store.records import CUT_SHORT, Condition
 
 MOST_VARIANTS_SHOWN = 11
-CUT_SHORT = ("context_overflow", "max_steps", "refusal", "agent_error")
 _ALIKE = 1e-9
 
 
@@ -73,7 +72,7 @@ class TaskGrid:
         scores = self.trials["score"]
         self._sizes, scored = self.add_up(np.ones(len(scores))), self.add_up(scores.notna())
         self._means = self.add_up(scores.fillna(0)) / np.where(scored, scored, np.nan)
-        self._cut_short = self.add_up(self.trials["status"].isin(CUT_SHORT))
+        self._cut_short = self.add_up(self.trials["status"].isin([*CUT_SHORT, "max_steps"]))
         self.has_run = self._sizes.sum(axis=1) > 0
         self.has_cut_short = self._cut_short.any()
 
