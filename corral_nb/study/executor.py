@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Hashable
 from typing import Any
 
 from corral_nb.agent.loop import Job
-from corral_nb.agent.own.requests import AgentMistake
 from corral_nb.store.records import Trial
 from corral_nb.study.isolation import LeftoverCheck, OverlapCheck
+from corral_nb.study.reach import ReachCheck
 from corral_nb.study.replay import (
     Action,
     Execution,
@@ -26,15 +26,12 @@ from corral_nb.study.reply_cache import StudyReplyCache, is_asked_again
 from corral_nb.study.settings import Settings
 
 SECONDS_BETWEEN_EXECUTIONS = 1.0  # So that a clock has moved on.
-TRIALS_WITHOUT_OUR_TOOLS = 8  # An agent may offer them for only some tasks.
 
 
 class Executor:
     def __init__(self, settings: Settings, cache: StudyReplyCache) -> None:
         self._suite, self._replay, self._cache = settings.suite, settings.replay, cache
         self.noise: str | None = None  # Once one is known, no stored trial pays for a change.
-        self._has_reached_agent = False  # Whether the user's own agent has sent any of our tools.
-        self._unreached: list[Trial] = []  # The trials in which it did not.
         self.cluster = None
         if settings.executor is not None:
             from corral_nb.study.cluster import Cluster
@@ -44,12 +41,13 @@ class Executor:
         self._turns: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._overlaps = OverlapCheck(self._carry_out)
         self._leftovers = LeftoverCheck(self._suite.scorer, self._carry_out)
+        self._reach = ReachCheck(self._suite)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self._suite.running(), self.cluster or contextlib.nullcontext():
             yield
-        self._require_our_tools(1)
+        self._reach.end()
 
     async def rescore(self, job: Job) -> Execution:
         async with self._room:
@@ -60,12 +58,14 @@ class Executor:
         if is_asked_again(job.model):
             job = dataclasses.replace(job, stored=None)
         if job.agent:
-            return await self._execute_own_agent(job)
-        if self._replay:
-            return await self._in_turn(execute_and_pay, job)
-        execution = await self._execute_and_confirm(job, place)
-        if execution.noise and any(step.has_new_error for step in execution.steps):  # A tool may fail once by chance.
+            execution = await self._in_turn(execute_own_agent, job, bool(self._replay))
+            self._reach.note(execution)
+        elif self._replay:
+            execution = await self._in_turn(execute_and_pay, job)
+        else:
             execution = await self._execute_and_confirm(job, place)
+            if execution.noise and any(step.has_new_error for step in execution.steps):  # It may fail once by chance.
+                execution = await self._execute_and_confirm(job, place)
         self.noise = self.noise or execution.noise
         return execution
 
@@ -84,30 +84,6 @@ class Executor:
         second = await self._in_turn(execute_again, job, first.steps)
         second.steps += first.steps
         return second
-
-    async def _execute_own_agent(self, job: Job) -> Execution:
-        execution = await self._in_turn(execute_own_agent, job, bool(self._replay))
-        self.noise = self.noise or execution.noise
-        if not execution.lacks_our_tools:
-            self._has_reached_agent = True
-        elif execution.trial and execution.trial.status in ("ok", "max_steps", "agent_error"):
-            self._unreached.append(execution.trial)
-        self._require_our_tools(TRIALS_WITHOUT_OUR_TOOLS)
-        return execution
-
-    def _require_our_tools(self, after_trials: int) -> None:
-        if self._has_reached_agent or len(self._unreached) < after_trials:
-            return
-        if not any(trial.steps for trial in self._unreached):
-            raise AgentMistake(
-                f"The agent never called its address, so no level could reach it. {self._unreached[0].error or ''}\n"
-                "Make its client inside your function, with base_url=trial.base_url and api_key=trial.api_key."
-            )
-        names = ", ".join(tool.name for tool in self._suite.all_tools[:5])
-        raise AgentMistake(
-            f"The agent's requests hold none of the suite's tools ({names}), so every level would read alike. "
-            "Give the agent those tools under the same names, as native tools and not as text in its prompt."
-        )
 
     async def _in_turn(self, action: Action, job: Job, *arguments: Any) -> Execution:
         turn = self._suite.turn_of(job.task)

@@ -218,8 +218,9 @@ class Study:
                 model.prepare(native="native" in self.formats)
             require_price(model, self.max_cost)
         for judge in judges_of(self.suite.scorer):
-            as_model(judge.model).prepare(native=False)
-            require_price(as_model(judge.model), self.max_cost)
+            grading_model = as_model(judge.model)
+            grading_model.prepare(native=False)
+            require_price(grading_model, self.max_cost)
         is_current = all(model_key(model) == key for model, key in plan.model_keys.items())
         return plan if is_current else Plan(self._settings())  # A local model's key holds the weights, once fetched.
 
