@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from corral_nb.agent.formats.base import Format, Message
 from corral_nb.agent.formats.prompted import PromptedFormat
 from corral_nb.models.completion import text_of
 from corral_nb.suites.session import Observation
-from corral_nb.suites.task import Call
+from corral_nb.suites.task import Call, arguments_of
 from corral_nb.tools.renaming import Renames
 from corral_nb.tools.tool import Tool
 
@@ -26,23 +25,13 @@ def as_sent(
     return _as_text(messages, format, tools) if isinstance(format, PromptedFormat) else messages
 
 
-def _arguments_of(function: Message) -> dict[str, Any] | None:
-    """None if they are no JSON object, as a logged agent may have written them."""
-    arguments = function.get("arguments") or {}
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
-
-
 def _renamed(message: Message, renames: Renames) -> Message:
     if message["role"] == "tool" and "name" in message:
         return {**message, "name": renames.tool(message["name"])}
     calls = []
     for call in message.get("tool_calls") or []:
         name, function = call["function"]["name"], dict(call["function"])
-        if name in renames.arguments and (arguments := _arguments_of(function)):
+        if name in renames.arguments and (arguments := arguments_of(function)):
             renamed = {renames.argument(name, key): value for key, value in arguments.items()}
             function["arguments"] = json.dumps(renamed, ensure_ascii=False)
         calls.append({**call, "function": {**function, "name": renames.tool(name)}})
@@ -71,6 +60,6 @@ def _as_text(messages: Sequence[Message], format: PromptedFormat, tools: Mapping
 
 
 def _call_text(function: Message, format: PromptedFormat, tools: Mapping[str, Tool]) -> str:
-    if (arguments := _arguments_of(function)) is None:
+    if (arguments := arguments_of(function)) is None:
         return f"{function['name']}({function['arguments']})"
     return format.write_call(Call(function["name"], arguments), tools.get(function["name"]))

@@ -136,7 +136,7 @@ def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[st
 def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
-    group_of = {task.id: group for group, tasks in suite.groups().items() for task in tasks}
+    group_of = suite.group_names()
     groups = [group_of[task.id] for task in suite.tasks]
 
     def trials_of(results: Results, model: str, format: str, level: Variant) -> pd.DataFrame:

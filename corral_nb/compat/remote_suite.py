@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from corral_nb.compat.router import CorralRouter, ServerError, task_route
-from corral_nb.credentials import address_without_credentials, redact
-from corral_nb.suites.session import Observation, clip
+from corral_nb.credentials import address_without_credentials
+from corral_nb.suites.session import Observation
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Attempt, Task
 from corral_nb.tools.adapters.dialects import JSON_TYPES, PYTHON_TYPES
@@ -42,11 +42,10 @@ class _LiveTrial:
                 if error.status not in (400, 422):
                     raise
                 # Corral answers so for an argument of the wrong type, and its own client shows that to the agent.
-                return Observation(clip(f"Error: {error.detail}"), "bad_arguments")
+                return Observation(f"Error: {error.detail}", "bad_arguments")
         if not response.success:
-            return Observation(clip(redact(f"Error: {response.error}")), _KINDS.get(response.status, "tool_error"))
-        text = response.result if isinstance(response.result, str) else json.dumps(response.result)
-        return Observation(clip(redact(text)))
+            return Observation(f"Error: {response.error}", _KINDS.get(response.status, "tool_error"))
+        return Observation(response.result if isinstance(response.result, str) else json.dumps(response.result))
 
 
 @contextlib.contextmanager

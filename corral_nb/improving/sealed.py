@@ -54,7 +54,7 @@ class Split:
         self._study, self.margin, self._least = study, margin, -(margin or 0)
         self.sealed = [task for task in study.suite.tasks if is_sealed(task)]
         self.open = [task for task in study.suite.tasks if not is_sealed(task)]
-        self._group_of = {task.id: group for group, tasks in study.suite.groups().items() for task in tasks}
+        self._group_of = study.suite.group_names()
         self.sealed_groups = len({self._group_of[task.id] for task in self.sealed})
 
     def study_of(self, tasks: list[Task], *levels: Variant) -> Study:

@@ -23,7 +23,7 @@ from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import verdict_of
 from corral_nb.results import inference
 from corral_nb.results.formatting import listed, named
-from corral_nb.results.frame import CONDITION, UNKNOWN, varying
+from corral_nb.results.frame import CONDITION, UNKNOWN, compared_axis, varying
 from corral_nb.store.records import Condition
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _page(results: Results) -> str:
     methods = methods_of(results)
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     macros: Any = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source).module
-    by = (varying(results.conditions) or ["level"])[-1]
+    by = compared_axis(results.conditions)
     questions, flips = list(_questions(results, by)), _flips(results, by)
     sections = {
         "plots": (macros.plot(*picture) for picture in _plots(results, questions)),

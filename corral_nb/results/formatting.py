@@ -21,6 +21,10 @@ def listed(names: Iterable[str], *, most: int = MOST_NAMED) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
 def named(condition: Condition, axes: Sequence[str]) -> str:
     return " / ".join(getattr(condition, axis) for axis in axes)
 

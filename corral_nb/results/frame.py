@@ -144,6 +144,11 @@ def varying(conditions: Sequence[Condition]) -> list[str]:
     return [name for name in CONDITION if len(names_of(conditions, name)) > 1]
 
 
+def compared_axis(conditions: Sequence[Condition]) -> str:
+    """What a verdict compares: levels; with one level, formats; with one format too, models."""
+    return (varying(conditions) or ["level"])[-1]
+
+
 def lines_of(conditions: Sequence[Condition]) -> list[list[Condition]]:
     """The conditions of each model and format: a line of the curve."""
     lines: dict[tuple[str, str], list[Condition]] = {}

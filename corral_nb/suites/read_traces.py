@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from corral_nb.suites.log_rows import LogRow, Message, log_rows
 from corral_nb.suites.matching import misfit
 from corral_nb.suites.targets import read_calls
-from corral_nb.suites.task import Task
+from corral_nb.suites.task import Task, arguments_of
 from corral_nb.tools.tool import Tool, as_tools
 
 
@@ -147,7 +147,7 @@ def _what_is_said(messages: list[Message]) -> list[_Said]:
         if message["role"] == "system":
             continue
         calls = message.get("tool_calls", ())
-        functions = [(call["function"]["name"], _canonical(call["function"]["arguments"])) for call in calls]
+        functions = [(call["function"]["name"], _canonical(call["function"])) for call in calls]
         content = _digest([message["role"], functions or message["content"]])
         history = _digest((history + content).hex())
         digest = _digest([content.hex(), [call["id"] for call in calls]])
@@ -173,21 +173,15 @@ def _with_ids(messages: list[Message]) -> list[Message]:
 
 
 def _arguments(call: dict[str, str]) -> dict[str, Any]:
-    try:
-        arguments = json.loads(call["arguments"])
-    except (json.JSONDecodeError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
+    if (arguments := arguments_of(call)) is None:
         raise ValueError(f"gives {call['name']} arguments that are no JSON object")
     return arguments
 
 
-def _canonical(arguments: str) -> str:
+def _canonical(call: dict[str, str]) -> str:
     """A client may write a reply's arguments anew when it sends them back."""
-    try:
-        return json.dumps(json.loads(arguments), sort_keys=True)
-    except (json.JSONDecodeError, RecursionError):
-        return arguments
+    arguments = arguments_of(call)
+    return call["arguments"] if arguments is None else json.dumps(arguments, sort_keys=True)
 
 
 def _digest(value: Any) -> bytes:

@@ -112,7 +112,7 @@ class Session:
             bound = self.tools[call.name].bind(call.arguments, self.state)
             result = await self.worker.call(bound, timeout=self.timeout)
             if isinstance(result, Observation):  # A remote suite's.
-                return Observation(redact(result.text), result.error)
+                return Observation(clip(redact(result.text)), result.error)
             return Observation(clip(redact(_as_text(result))))
         except BadArguments as error:
             return _bad_arguments(call, error)

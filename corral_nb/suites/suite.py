@@ -138,6 +138,10 @@ class Suite:
             groups.setdefault(name, []).append(task)
         return groups
 
+    def group_names(self) -> dict[str, str]:
+        """By each task's id, the name of its group."""
+        return {task.id: name for name, tasks in self.groups().items() for task in tasks}
+
     def _content_of(self, task: Task) -> bytes:
         """A digest of all but its id. Metadata counts only where the user's own code may read it."""
         if self.runs_on_server:  # It may give two tasks the same prompt and different worlds.

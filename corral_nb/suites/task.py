@@ -99,6 +99,16 @@ def calls_in(transcript: Iterable[Mapping[str, Any]]) -> list[Call]:
     return [Call(call["name"], call["arguments"]) for turn in transcript for call in turn.get("calls", ())]
 
 
+def arguments_of(function: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Those of an OpenAI-style call. None if they are no JSON object, as a logged agent may have written them."""
+    arguments = function.get("arguments") or {}
+    try:
+        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
 def call_text(call: Call) -> str:
     return f"{call.name}({', '.join(f'{name}={value_text(value)}' for name, value in call.arguments.items())})"
 

@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from corral_nb.reporting import diffs
+from corral_nb.results.formatting import clipped
 from corral_nb.results.results import Results
 from corral_nb.suites.targets import stored_calls
 from corral_nb.suites.task import Call, call_text, calls_in, request_in
@@ -49,7 +50,7 @@ class Side:
         parts = [call_text(call) for call in self.calls]
         if self.replies and not self.replies[-1]["calls"]:
             parts.append(as_text(self.replies[-1].get("content") or "").strip())
-        return _clipped("\n".join(parts))
+        return clipped("\n".join(parts), LONGEST_SUMMARY)
 
     @property
     def remarks(self) -> list[str]:
@@ -57,7 +58,7 @@ class Side:
         errors = [reply["error"] for reply in self.replies if reply["error"]]
         roles = (self.trial.status, "scorer") if self.trial else ()
         endings = [message["content"] for message in self.messages if message["role"] in roles]
-        return [_clipped(str(remark)) for remark in dict.fromkeys([*errors, *endings])]
+        return [clipped(str(remark), LONGEST_SUMMARY) for remark in dict.fromkeys([*errors, *endings])]
 
     def documentation(self) -> dict[str, list[str]]:
         """By tool, the lines that it was shown. A stored request has no spans, so a heading tells the tool."""
@@ -80,16 +81,12 @@ def _schema_lines(schema: dict[str, Any]) -> list[str]:
     return [*text.split("\n"), *(line for line in described.split("\n") if line not in text)]
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= LONGEST_SUMMARY else f"{text[:LONGEST_SUMMARY]}…"
-
-
 def _target_text(target: Any, calls: list[Call]) -> str:
     if calls:
-        return _clipped("\n".join(map(call_text, calls)))
+        return "\n".join(map(call_text, calls))
     if target is None or isinstance(target, str):
-        return _clipped(target or "")
-    return _clipped(json.dumps(target, ensure_ascii=False))
+        return target or ""
+    return json.dumps(target, ensure_ascii=False)
 
 
 def _marked(text: str, other: str) -> list[tuple[str, bool]]:
@@ -121,7 +118,7 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     offered = {tool for side in sides if side.messages for tool in side.documentation()}
     called = {call.name for side in sides for call in side.calls}
     calls = stored_calls(target, offered | called)
-    expected = _target_text(target, calls)
+    expected = clipped(_target_text(target, calls), LONGEST_SUMMARY)
     summaries = [side.summary for side in sides]
     # Two sides that did the same are marked against the call that was expected.
     against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
@@ -129,7 +126,7 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     changes = _documentation_changes(*sides) if can_compare else None
     involved = called | {call.name for call in calls}
     return {
-        "prompt": _clipped(request_in(messages)),
+        "prompt": clipped(request_in(messages), LONGEST_SUMMARY),
         "expected": expected,
         "sides": [(side, _marked(text, other)) for side, text, other in zip(sides, summaries, against, strict=True)],
         "changes": changes,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.results.formatting import counted
+from corral_nb.results.frame import names_of
 from corral_nb.results.load import load_results
 from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import TaskRecord
@@ -80,8 +81,8 @@ class Explorer(View):
             (design.suite, task.id): task for design in results.designs for task in design.tasks
         }
         self._options = {
-            "model": list(dict.fromkeys(condition.model for condition in results.conditions)),
-            "format": list(dict.fromkeys(condition.format for condition in results.conditions)),
+            "model": names_of(results.conditions, "model"),
+            "format": names_of(results.conditions, "format"),
             "repeat": results.trials["repeat"].drop_duplicates().sort_values().tolist(),
         }
         self._picked = {name: value for name, value in self._picked.items() if value in self._options[name]}

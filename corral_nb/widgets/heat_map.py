@@ -16,7 +16,7 @@ from corral_nb.ablating.inference import OTHERS, OWN
 from corral_nb.ablating.units import first_sentence
 from corral_nb.ablating.verdict import noun_for
 from corral_nb.reporting.diffs import by_word
-from corral_nb.results.formatting import interval, number
+from corral_nb.results.formatting import clipped, interval, number
 from corral_nb.suites.task import call_text, calls_in, request_in
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.markup import render
@@ -254,8 +254,7 @@ class HeatMap(View):
                 lines += map(call_text, calls_in([turn]))
             elif turn["role"] != "scorer":
                 lines.append(f"{'→ ' if turn['role'] == 'tool' else ''}{turn.get('content') or ''}")
-        text = "\n".join(lines).strip() or "(no reply)"
-        return text if len(text) <= LONGEST_TRIAL else f"{text[:LONGEST_TRIAL]}…"
+        return clipped("\n".join(lines).strip() or "(no reply)", LONGEST_TRIAL)
 
     def __repr__(self) -> str:
         return str(self._verdict)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from corral_nb.reporting import variants
 from corral_nb.reporting.table import Table
-from corral_nb.results.frame import TASK
+from corral_nb.results.frame import TASK, compared_axis
 from corral_nb.results.results import Results
 from corral_nb.store.records import CUT_SHORT, Condition
 
@@ -43,7 +43,7 @@ class TaskGrid:
         """`picked` keeps one model, format or repeat."""
         self.trials = results.trials
         conditions = pd.DataFrame(results.conditions, columns=Condition._fields)
-        self.across = next((name for name in ("level", "format", "model") if conditions[name].nunique() > 1), "level")
+        self.across = compared_axis(results.conditions)
         for name, value in picked.items():
             self.trials = self.trials[self.trials[name] == value]
             if name in conditions:
