@@ -6,7 +6,6 @@ import math
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +16,7 @@ from corral_nb.ablating.inference import OWN, Estimates, Trials
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
 from corral_nb.reporting.table import Cell, Styled, Table
+from corral_nb.reporting.verdict import verdict_html, verdict_text
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.results.results import Results
 
@@ -49,14 +49,10 @@ class AblationVerdict:
     table: Table  # Of the findings.
 
     def __str__(self) -> str:
-        blocks = [f"{self.headline}\n{self.detail}", self.table.text() if self.table.rows else ""]
-        return "\n\n".join(filter(None, [*blocks, "\n".join(f"- {note}" for note in self.notes)]))
+        return verdict_text(self.headline, self.detail, self.table, self.notes)
 
     def html(self) -> str:
-        head = f'<p><b style="font-size: 120%">{escape(self.headline)}</b><br>{escape(self.detail)}</p>'
-        table = self.table.html() if self.table.rows else ""
-        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        return f'<div class="cn-summary tex2jax_ignore mathjax_ignore">{head}{table}<ul>{notes}</ul></div>'
+        return verdict_html(self.headline, self.detail, self.table.html() if self.table.rows else "", self.notes)
 
 
 def verdict_of(found: Findings) -> AblationVerdict:

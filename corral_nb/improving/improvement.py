@@ -17,6 +17,7 @@ from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, tri
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
 from corral_nb.reporting.diffs import by_sentence, unified
+from corral_nb.reporting.verdict import verdict_html
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.results.results import Results
 from corral_nb.tools.levels import Variant
@@ -150,10 +151,10 @@ class Improvement:
         return "\n".join([self._headline(), *self._lines(), "", self.diff()]).strip()
 
     def _repr_html_(self) -> str:
-        blocks = [f"<p><b>{escape(self._headline())}</b></p>", *(f"<p>{escape(line)}</p>" for line in self._lines())]
+        blocks = []
         for before, after in self._texts.values():
             marked = "".join(_RUNS[kind].format(escape(text)) for kind, text in by_sentence(before, after))
             blocks.append(f'<pre style="white-space: pre-wrap">{marked}</pre>')
-            if self._split.margin is None:
-                blocks.append(f"<p><i>{NOT_SHOWN_TRUE}</i></p>")
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'
+        if blocks and self._split.margin is None:
+            blocks.append(f"<p><i>{NOT_SHOWN_TRUE}</i></p>")
+        return verdict_html(self._headline(), " ".join(self._lines()), "".join(blocks), [])

@@ -58,22 +58,13 @@ class Verdict:
     fold_label: str = ""  # and these words stand for them.
 
     def __str__(self) -> str:
-        blocks = [f"{self.headline}\n{self.detail}".strip()]
-        if self.rows:
-            rest = f"And {self.fold_label}. results.compare({self.baseline!r}) has them all." if self.folded else ""
-            blocks.append(self._table(self.rows[: len(self.rows) - self.folded], rest).text())
-        if self.notes:
-            blocks.append("\n".join(f"- {note}" for note in self.notes))
-        return "\n\n".join(blocks)
+        rest = f"And {self.fold_label}. results.compare({self.baseline!r}) has them all." if self.folded else ""
+        table = self._table(self.rows[: len(self.rows) - self.folded], rest)
+        return verdict_text(self.headline, self.detail, table, self.notes)
 
     def html(self) -> str:
         """It needs no style sheet, which an untrusted notebook and GitHub would strip."""
-        parts = [f'<p><b style="font-size: 120%">{escape(self.headline)}</b><br>{escape(self.detail)}</p>']
-        parts.append(f'<div style="overflow-x: auto">{self.table_html()}</div>')
-        if self.notes:
-            items = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-            parts.append(f"<details><summary>{counted(len(self.notes), 'note')}</summary><ul>{items}</ul></details>")
-        return f'<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return verdict_html(self.headline, self.detail, self.table_html(), self.notes)
 
     def table_html(self) -> str:
         shown = len(self.rows) - self.folded
@@ -85,6 +76,21 @@ class Verdict:
 
     def _table(self, rows: list[Row], caption: str = "") -> Table:
         return Table(self.columns, [_cells(row)[: len(self.columns)] for row in rows], caption=caption)
+
+
+def verdict_text(headline: str, detail: str, table: Table, notes: list[str]) -> str:
+    bullets = "\n".join(f"- {note}" for note in notes)
+    return "\n\n".join(filter(None, [f"{headline}\n{detail}".strip(), table.text() if table.rows else "", bullets]))
+
+
+def verdict_html(headline: str, detail: str, body: str, notes: list[str]) -> str:
+    """Only `body` is HTML already."""
+    parts = [f'<p><b style="font-size: 120%">{escape(headline)}</b><br>{escape(detail)}</p>']
+    parts.append(f'<div style="overflow-x: auto">{body}</div>')
+    if notes:
+        items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+        parts.append(f"<details><summary>{counted(len(notes), 'note')}</summary><ul>{items}</ul></details>")
+    return f'<div class="cn-summary tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _cells(row: Row) -> list[Cell]:
