@@ -48,7 +48,11 @@ class Example(NamedTuple):
 
 
 class Ablation:
-    """What `cn.ablate` found. `cn.preview` shows it as a heat map, and `cn.plot.effects` as a figure."""
+    """What `cn.ablate` found. `cn.preview` shows it as a heat map, and `cn.plot.effects` as a figure.
+
+    Attributes:
+        results: Its trials. Each draw is a level.
+    """
 
     def __init__(self, plan: AblationPlan, results: Results) -> None:
         self.plan, self.results, self.unit = plan, results, plan.unit
@@ -117,6 +121,7 @@ class Ablation:
         return self.plan.estimate()
 
     def verdict(self) -> AblationVerdict:
+        """What it shows as, in plain data: a `headline`, a `detail`, a `table` of the findings, and `notes`."""
         return verdict_of(self)
 
     def without(self, units: pd.DataFrame | Iterable[str] | str, *, name: str | None = None) -> Variant:

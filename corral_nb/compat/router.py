@@ -26,6 +26,8 @@ class ServerError(OSError):
 
 @dataclass(frozen=True)
 class ToolResponse:
+    """What a call gave: its `result` if it was a `success`, else its `error`, and Corral's `status` for it."""
+
     success: bool
     result: Any
     error: str | None
@@ -34,6 +36,8 @@ class ToolResponse:
 
 @dataclass(frozen=True)
 class Submission:
+    """A trial that has ended: its `score`, its `trial_id`, whether it was `surrendered`, and its `state`."""
+
     score: float
     trial_id: str | None  # Of the trial that was submitted, not the next.
     surrendered: bool

@@ -166,7 +166,7 @@ def unscored_note(results: Results) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in statuses[unscored].value_counts().items())
     note = f"{unscored.sum()} of {len(unscored)} trials have no score and are left out ({kinds})."
     if statuses.isin(UNSCORED).any():
-        note += " Run the study again to retry them."
+        note += " Run the study again to retry them, once the cause is mended."
     if reason := next(filter(None, results.details["error"][unscored]), None):
         note += f" The first: {reason[:500]}"
     return note

@@ -34,7 +34,8 @@ def name_levels(ax: Axes, summary: pd.DataFrame, levels: Sequence[str], *, with_
         else:
             name = plain(level, most=max(13, room.letters(0.3 * room.height)))
             labels.append(f"{name} ({', '.join(facts)})" if facts and not is_on_end else name)
-    slant = {} if is_upright else {"rotation": 90} if is_on_end else _SLANTED
+    turned = {"rotation": 90} if is_on_end else _SLANTED
+    slant = {} if is_upright else turned
     ax.set_xticks(range(len(levels)), labels, size=room.font, **slant)
     has_tokens = summary["tokens"].notna().any() and not is_on_end
     label = wrapped("Level (tokens in a trial)" if has_tokens else "Level", room.letters(0.8 * room.width))

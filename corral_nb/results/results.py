@@ -213,14 +213,10 @@ class Results:
             raise ValueError(f"margin is a difference in score, from 0 to below 1, not {margin!r}.")
         grid, scores = self.grid, measures.scores(self.trials, strict=strict)
         means, worst, best = grid.mean(scores), grid.mean(scores.fillna(0)), grid.mean(scores.fillna(1))
-        rows = [
-            [
-                line[0].model,
-                line[0].format,
-                *inference.recommend(line, grid, means, margin, worst=worst, best=best),
-            ]
-            for line in self.cheapest_first()
-        ]
+        rows = []
+        for line in self.cheapest_first():
+            level, tasks_needed = inference.recommend(line, grid, means, margin, worst=worst, best=best)
+            rows.append([line[0].model, line[0].format, level, tasks_needed])
         frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
         return self._mark_exploratory(frame.astype({"tasks_needed": "Int64"}))
 

@@ -156,9 +156,8 @@ class Scheduler:
         if self._executor.noise and self._is_replayed(slot):
             self._take_stored_score(slot)
             return False
-        return (
-            slot.key in self._history.answered or kind == STORED or self.cache.may_send()
-        )  # Replays go on at the cap.
+        is_replay = slot.key in self._history.answered or kind == STORED  # Those go on at the cap.
+        return is_replay or self.cache.may_send()
 
     def _take_stored_score(self, slot: Slot) -> None:
         """For the planned looks, where this run has no score of its own to give."""

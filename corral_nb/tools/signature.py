@@ -96,14 +96,12 @@ def _portable(annotation: Any, made: dict[Any, Any]) -> Any:
     if typing.is_typeddict(annotation):
         if annotation not in made:
             made[annotation] = dict  # What a type that contains itself sees.
-            fields = {
-                name: (typing.Required if name in annotation.__required_keys__ else typing.NotRequired)[
-                    _portable(hint, made)
-                ]
-                if typing.get_origin(hint) not in (typing.Required, typing.NotRequired)
-                else _portable(hint, made)
-                for name, hint in typing.get_type_hints(annotation, include_extras=True).items()
-            }
+            fields = {}
+            for name, hint in typing.get_type_hints(annotation, include_extras=True).items():
+                fields[name] = _portable(hint, made)
+                if typing.get_origin(hint) not in (typing.Required, typing.NotRequired):
+                    marker: Any = typing.Required if name in annotation.__required_keys__ else typing.NotRequired
+                    fields[name] = marker[fields[name]]
             made[annotation] = typing.cast(Any, typing_extensions.TypedDict)(annotation.__name__, fields)
             made[annotation].__doc__ = annotation.__doc__
         return made[annotation]

@@ -126,11 +126,9 @@ class Choices:
         """Add a model, or change the one with this label. One that is added again is corrected."""
         is_from_python = bool(label) and not self.form_of(label).name
         model = form.model(self.models.options[label] if is_from_python else None)
-        if (
-            model.label != label
-            and model.label in self.models.options
-            and (label or not self.form_of(model.label).name)
-        ):
+        takes_anothers_label = model.label != label and model.label in self.models.options
+        is_added_again = takes_anothers_label and not label and bool(self.form_of(model.label).name)
+        if takes_anothers_label and not is_added_again:
             raise ValueError(f"There is a {model.label!r} already. Edit that one, or remove it first.")
         self.models.replace(label, model.label, model)
         self.forms.pop(label, None)

@@ -72,7 +72,9 @@ class UnitRow:
     @property
     def decision(self) -> str:
         decisions = {effect.decision for effect in self.findings}
-        return "mixed" if len(decisions) > 1 else decisions.pop() if decisions else "undecided"
+        if len(decisions) > 1:
+            return "mixed"
+        return decisions.pop() if decisions else "undecided"
 
     @property
     def strength(self) -> float:

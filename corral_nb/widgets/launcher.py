@@ -217,9 +217,8 @@ class Launcher(View):
         self._phase = "running" if run else "idle"
         if run:
             self.run, self._one_run, self._spent_before = run, study, spent
-            self._checked_plan = (
-                before.origin.plan if before.origin and state == "Finished" and not self._is_changed else 0
-            )
+            only_checks = state == "Finished" and not self._is_changed
+            self._checked_plan = before.origin.plan if before.origin and only_checks else 0
             self._last_run, self._edited, self._is_changed = None, None, False
             _running[self._file] = self
             self._ticker = threading.Thread(target=self._watch, args=(run,), name="corral-nb-ticker", daemon=True)

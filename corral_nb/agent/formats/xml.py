@@ -177,7 +177,8 @@ class _Reader:
         if verbatim and takes_text and (text != "null" or "null" not in kinds):
             return text
         if not text.strip() and not takes_text:
-            return [] if "array" in kinds else {} if "object" in kinds else None if "null" in kinds else text
+            empty_values: dict[str, Any] = {"array": [], "object": {}, "null": None}
+            return next((empty for kind, empty in empty_values.items() if kind in kinds), text)
         repairs: list[str] = []
         value = from_text(text, options, repairs)
         if value is NO_READING or (repairs and takes_text):

@@ -30,13 +30,10 @@ def _with_prose(theirs: Schema, ours: Schema) -> Schema:
     visited: set[tuple[int, int]] = set()  # A type may hold itself.
 
     def copy_prose(their_node: Any, our_node: Any) -> None:
-        if (
-            not isinstance(their_node, dict)
-            or not isinstance(our_node, dict)
-            or (id(their_node), id(our_node)) in visited
-        ):
+        pair = id(their_node), id(our_node)
+        if pair in visited or not isinstance(their_node, dict) or not isinstance(our_node, dict):
             return
-        visited.add((id(their_node), id(our_node)))
+        visited.add(pair)
         our_forms = list(_forms(our_node, ours))
         for form in reversed(our_forms):  # So that the outermost wins.
             their_node.update({key: value for key, value in form.items() if _is_prose(key, value)})

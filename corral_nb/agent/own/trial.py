@@ -217,9 +217,8 @@ class OwnAgentRun:
 
     def _note_results(self, messages: list[Message]) -> None:
         for message in reversed(messages):  # A model may use one id again.
-            if message.get("role") == "tool" and (
-                record := self._unanswered.pop(str(message.get("tool_call_id")), None)
-            ):
+            call_id = str(message.get("tool_call_id"))
+            if message.get("role") == "tool" and (record := self._unanswered.pop(call_id, None)):
                 with contextlib.suppress(TypeError):  # Content that is no text.
                     record["observation"] = clip(text_of(message.get("content")))
 
@@ -229,11 +228,9 @@ def _as_text(answer: Any) -> str:
     if isinstance(answer, str | None):
         return answer or ""
     try:
-        return (
-            answer.model_dump_json()
-            if isinstance(answer, pydantic.BaseModel)
-            else json.dumps(answer, ensure_ascii=False)
-        )
+        if isinstance(answer, pydantic.BaseModel):
+            return answer.model_dump_json()
+        return json.dumps(answer, ensure_ascii=False)
     except (TypeError, ValueError):
         raise AgentMistake(
             f"The agent returned a {type(answer).__name__}. Return its answer as text or JSON data, such as "
