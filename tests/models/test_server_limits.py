@@ -131,7 +131,7 @@ def test_a_reply_that_is_lost_to_a_failed_test_of_the_server_counts_as_spent(ser
     low_count = counting(lambda body: count_request(body) // 3)
 
     def fails_the_second_request(body):
-        return (500, error("Down.")) if len(serve.requests) == 2 else low_count(body)
+        return error(500, "Down.") if len(serve.requests) == 2 else low_count(body)
 
     run = study_of(serve(fails_the_second_request, price=(0, 1e6)), "json").start()
     assert run.wait().trials["score"].sum() == 12
