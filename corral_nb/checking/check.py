@@ -50,7 +50,7 @@ def check(
     """
     if margin is not None and not 0 < margin < 1:
         raise ValueError(f"The margin is a loss of score between 0 and 1, such as 0.05, not {margin}.")
-    if not suite.takes_variants:
+    if suite.runs_on_server:
         raise ValueError(f"A server renders {suite.name}, so it cannot show its tools as they were. Check its source.")
     wanted = [Variant(level) for level in levels or ["full"]]
     versions = Versions(suite, [against] if isinstance(against, str | os.PathLike) else against, rename, wanted)

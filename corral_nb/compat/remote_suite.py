@@ -71,7 +71,6 @@ class _RemoteTool(Tool):
 
 class RemoteSuite(Suite):
     runs_on_server = True
-    takes_variants = False
     cancel_grace_seconds = 120.0  # A server must see a call end before it is told to reset.
 
     def __init__(self, url: str, version: str | None = None) -> None:
@@ -130,9 +129,6 @@ class RemoteSuite(Suite):
 
     def lint(self) -> list[Finding]:
         return []
-
-    def check_servable(self) -> None:
-        raise ValueError(f"{self.name} is a server already. Give a bundled suite or a .py file.")
 
     def check_runnable(self, *, executes_tools: bool = True) -> None:
         chosen = {task.id for task in self.tasks}

@@ -98,7 +98,9 @@ def _step(text: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
 
 class SuiteServer:
     def __init__(self, suite: Suite) -> None:
-        suite.check_servable()
+        if suite.runs_on_server:
+            raise ValueError(f"{suite.name} is a server already. Give a bundled suite or a .py file.")
+        suite.check_runnable()
         self.suite, self.tasks = suite, {task.id: task for task in suite.tasks}
         self.numbers: defaultdict[str, Any] = defaultdict(itertools.count)
         self.live = {task.id: self.new_trial(task) for task in suite.tasks}

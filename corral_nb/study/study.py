@@ -291,7 +291,7 @@ def require_one_condition(study: Study, function: str, usual_level: str) -> None
             f"{function} takes one model, format and level, and this study has {has}. "
             f"Choose one, as in cn.{function}(study.replace({changes}))."
         )
-    if not study.suite.takes_variants:
+    if study.suite.runs_on_server:
         raise ValueError(f"A server renders {study.suite.name}, so its documentation cannot be varied. Compare levels.")
 
 

@@ -42,8 +42,7 @@ class Suite:
         max_concurrency: The most trials that may run at once.
     """
 
-    runs_on_server = False
-    takes_variants = True
+    runs_on_server = False  # A server renders its own tools, so it can show no variant.
     cancel_grace_seconds = 3.0  # How long a cancelled trial's teardown waits for a call under way.
     one_trial_per_task = False
     tasks_in_order = False
@@ -202,7 +201,7 @@ class Suite:
         """Raise if the suite cannot show it, and warn if it changes nothing."""
         if not variant.has_changes:
             return
-        if not self.takes_variants:
+        if self.runs_on_server:
             raise ValueError(
                 f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
             )
@@ -216,9 +215,6 @@ class Suite:
             self._check_executable(list(map(as_tool, variant.extra)) if self.mode == "agent" else [])
         elif all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
             warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
-
-    def check_servable(self) -> None:
-        self.check_runnable()
 
     def check_runnable(self, *, executes_tools: bool = True) -> None:
         """Raise for what would fail in every trial, before any is paid for."""
