@@ -44,7 +44,8 @@ class Cluster:
         self.threads = max(1, sum(client.nthreads().values()))
         self._name = f"corral-nb-{uuid.uuid4().hex}"
         self._suite = copy.copy(suite)
-        self._suite.tasks, self._suite.loaded_as = [], None  # A job carries its own task alone.
+        self._suite.tasks = []  # A job carries its own task alone.
+        self._suite.loaded_as = self._suite.selected_from = None
         self._futures: set[Any] = set()
         self._ended: list[str] = []  # Conversations that the board may forget.
         self._collecting = asyncio.Lock()

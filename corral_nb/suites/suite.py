@@ -47,6 +47,7 @@ class Suite:
     one_trial_per_task = False
     tasks_in_order = False
     before_run: Callable[[], None] | None = None  # A suite file puts its folder first on the import path.
+    selected_from: Suite | None = None  # The whole, if this has only some of its tasks.
     _loaded: tuple[str, list[Any]] | None = None
 
     def __init__(
@@ -205,10 +206,11 @@ class Suite:
             raise ValueError(
                 f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
             )
-        tools = self.all_tools
-        check_names(variant, tools)
-        for tool in tools:
+        for tool in self.all_tools:
             check_replacement(tool, variant)
+        # A variant of the whole suite may name a tool that none of these tasks is offered.
+        tools = self.all_tools + (self.selected_from.all_tools if self.selected_from else [])
+        check_names(variant, tools)
         if variant.changes_the_set:
             for offered in {tuple(self.tools_for(task)) for task in self.tasks}:
                 ToolSet(offered, variant)  # It refuses two of one name.
@@ -255,6 +257,7 @@ class Suite:
             raise ValueError(f"{fault}. Choose from: {', '.join(choices)}.")
         smaller = copy.copy(self)
         smaller.tasks = [task for task in self.tasks if task.id in wanted]
+        smaller.selected_from = self.selected_from or self
         smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.select({[task.id for task in smaller.tasks]!r})"
         return smaller
 

@@ -80,6 +80,23 @@ def test_the_writer_sees_the_request_of_a_long_conversation_and_may_not_copy_it(
     assert copied_from(study.suite, "To spin for 7 hours, take care.", "") == "Spin for 7 hours"
 
 
+@pytest.mark.filterwarnings("error")
+def test_tasks_that_each_have_their_own_tool_have_both_tools_mended():
+    def agent(request):
+        system, task = (request["messages"][index]["content"] for index in (0, -1))
+        return call(task.split()[0], time=int(re.search(r"\d+", task)[0]) * (60 if "in minutes" in system else 1))
+
+    tools = [described(name, f"Use the {name}.", time={"type": "integer"}) for name in ("oven", "shaker")]
+    tasks = [
+        cn.Task(f"{tool.name}{n}", f"{tool.name} for {n} hours.", target=f"{tool.name}({60 * n})", tools=[tool])
+        for tool in tools
+        for n in range(2, 14)
+    ]
+    start = cn.Variant("minimal", replace={"oven": "Heat it."}, name="start")
+    found = improve(make_study(agent, (), tasks, levels=start), writer=Scripted(RULE))
+    assert (found.decision, found.difference) == ("adopt", 1) and found.diff().count(RULE) == 2
+
+
 def test_two_faults_in_one_call_are_mended_in_turn():
     def agent(request):
         system, task = (request["messages"][index]["content"] for index in (0, -1))
