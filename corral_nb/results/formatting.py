@@ -33,7 +33,7 @@ def number(value: float, *, places: int = 2, signed: bool = False) -> str:
     """Empty if unknown. What rounds to 0 has no sign."""
     if math.isnan(value):
         return ""
-    value = round(value, places) + 0.0
+    value = round(float(value), places) + 0.0  # numpy rounds some halves the other way.
     return f"{value:+,.{places}f}" if signed and value else f"{value:,.{places}f}"
 
 

@@ -185,3 +185,9 @@ def test_with_many_variants_findings_come_first_and_the_rest_are_folded(findings
 def test_the_live_curve_can_have_models_along_its_axis():
     html = curve(results_by("model", **{"endpoint/a": frame_of(full=[1]), "local": frame_of(full=[0])}))
     assert "endpoint/a: 1.00" in html and "local: 0.00" in html
+
+
+def test_the_headline_rounds_a_half_as_the_table_does():
+    scores = [("minimal", task, 0) for task in range(40)] + [("full", task, int(task < 9)) for task in range(40)]
+    verdict = cn.Results(pd.DataFrame(scores, columns=["level", "task", "score"])).verdict()
+    assert "0.23 above" in verdict.headline and verdict.rows[1].difference == "+0.23"
