@@ -138,7 +138,7 @@ def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, mo
     notebook = nbformat.read(path, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
-    cells[0].source += f"\nMODEL = cn.Model('endpoint/mock', api_base={llm.url!r})"
+    cells[0].source += f"\nMODEL = WRITER = cn.Model('endpoint/mock', api_base={llm.url!r})"
     if "mcp" in path.stem or "agent" in path.stem:  # Each trial starts a real server, or builds an agent.
         cells[0].source += "\nTASKS = 2"
     execute(notebook, tmp_path)
