@@ -206,10 +206,11 @@ class Suite:
             raise ValueError(
                 f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
             )
-        for tool in self.all_tools:
+        tools = self.all_tools
+        for tool in tools:
             check_replacement(tool, variant)
-        # A variant of the whole suite may name a tool that none of these tasks is offered.
-        tools = self.all_tools + (self.selected_from.all_tools if self.selected_from else [])
+        if self.selected_from:  # A variant of the whole suite may name a tool that none of these tasks is offered.
+            tools = list(dict.fromkeys(tools + self.selected_from.all_tools))
         check_names(variant, tools)
         if variant.changes_the_set:
             for offered in {tuple(self.tools_for(task)) for task in self.tasks}:
