@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from corral_nb.ablating.inference import OTHERS, OWN, Trials, estimate_effects
+from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.ablating.verdict import AblationVerdict, noun_for, verdict_of
 from corral_nb.models.tokens import count_text

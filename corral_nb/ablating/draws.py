@@ -1,4 +1,4 @@
-"""Which units each trial shows. The test in `inference.py` repeats this way of drawing, so change both or neither."""
+"""Which units each trial shows. The test in `effects.py` repeats this way of drawing, so change both or neither."""
 
 from __future__ import annotations
 

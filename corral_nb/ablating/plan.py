@@ -10,7 +10,7 @@ from itertools import chain, count
 import numpy as np
 
 from corral_nb.ablating.draws import draw_units, panels_of
-from corral_nb.ablating.inference import OWN, weights_of
+from corral_nb.ablating.effects import OWN, weights_of
 from corral_nb.ablating.power import detectable_effect, smallest_p
 from corral_nb.ablating.units import UNITS, units_of
 from corral_nb.results.formatting import counted, listed

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.ablating.draws import BLOCK
-from corral_nb.ablating.inference import OWN, Estimates, Trials
+from corral_nb.ablating.effects import OWN, Estimates, Trials
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
 from corral_nb.reporting.table import Cell, Styled, Table

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from corral_nb.agent.earlier_calls import as_sent
 from corral_nb.agent.formats.base import Format, Message, Request, first_request
 from corral_nb.agent.formats.reply import Reply
-from corral_nb.agent.history import as_sent
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault

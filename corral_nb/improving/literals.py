@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corral_nb.reporting.diffs import changes
-from corral_nb.sources.json_file import read_json
-from corral_nb.sources.python_file import read_python
 from corral_nb.tools.docstring import parse_description
+from corral_nb.tools.files.json_file import read_json
+from corral_nb.tools.files.python_file import read_python
 from corral_nb.tools.lines import Definition, docstring_node
 from corral_nb.tools.prose import texts
 from corral_nb.tools.schemas import Place

@@ -113,7 +113,7 @@ class Model:
             return CallableBackend(self.name, self.label)
         kind, _, rest = self.name.partition("/")
         if kind == "local":
-            from corral_nb.models.local.backend import LocalBackend
+            from corral_nb.integrations.local.backend import LocalBackend
 
             return LocalBackend(rest)
         if kind == "endpoint":

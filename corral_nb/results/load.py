@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from corral_nb.compat.reports import read_reports
+from corral_nb.integrations.corral.reports import read_reports
 from corral_nb.results import exports
 from corral_nb.results.frame import UNKNOWN
 from corral_nb.results.joining import join

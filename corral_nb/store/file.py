@@ -18,6 +18,7 @@ ADDED_IN = {
     **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason"], 2),
     "starts.trials": 2,
     **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.cost", "starts.note"], 3),
+    "starts.conclusion": 4,
 }
 
 # Each makes the next version from the one before. A new file goes through them all, so there is one way to each.
@@ -59,6 +60,9 @@ _MIGRATIONS = (
     ALTER TABLE starts ADD COLUMN unreplayed INTEGER;
     ALTER TABLE starts ADD COLUMN cost REAL;
     ALTER TABLE starts ADD COLUMN note TEXT;
+    """,
+    """
+    ALTER TABLE starts ADD COLUMN conclusion TEXT;
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)

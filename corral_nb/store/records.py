@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # These score 0, whatever the scorer would say. Each has its words for a verdict.
 CUT_SHORT = {
@@ -18,6 +18,9 @@ CUT_SHORT = {
 }
 SCORED = ("ok", "max_steps", *CUT_SHORT)
 UNSCORED = ("provider_error", "setup_error", "scorer_error")
+
+# What a plan is for. An ablation's levels are random draws; a search has many steps, and then one sealed test.
+Kind = Literal["study", "ablation", "search", "sealed test", "check"]
 
 
 class Condition(NamedTuple):
@@ -111,13 +114,14 @@ class Design:
     early_stop: float | None = None
     looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
-    is_ablation: bool = False  # Its levels are random draws, which no curve can show.
+    kind: Kind = "study"
     agent: str | None = None  # The name of the user's own, if it took the place of our loop.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
     # These are about the plan's last run. The store fills them in.
     last_run: float | None = field(default=None, compare=False)  # When it started, in Unix seconds.
     unreplayed: int = field(default=0, compare=False)  # Trials with a score whose tools it did not execute.
     note: Any = field(default=None, compare=False)  # What a launcher needs to go on with it.
+    conclusion: Any = field(default=None, compare=False)  # What its method made of it, if that came to an end.
 
     @property
     def planned_trials(self) -> int:
@@ -155,6 +159,8 @@ class Design:
         if messages := given.pop("messages", None):  # Since version 3.
             for task in given["tasks"]:
                 task["messages"] = [messages[number] for number in task["messages"]]
+        if given.pop("is_ablation", False):  # Version 3.
+            given["kind"] = "ablation"
         given["conditions"] = [Condition(*names) for names in given["conditions"]]
         given["tasks"] = [TaskRecord(**task) for task in given["tasks"]]
         return cls(**given)

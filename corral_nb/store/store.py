@@ -152,9 +152,10 @@ class Store:
 
     def add_start(self, plan: int, unreplayed: int, note: Any) -> int:
         row = plan, time.time(), unreplayed, json.dumps(note)
-        return self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, NULL, 0, ?, 0, ?)", row).lastrowid or 0
+        insert = "INSERT INTO starts (plan, started, scored, unreplayed, cost, note) VALUES (?, ?, 0, ?, 0, ?)"
+        return self._db.execute(insert, row).lastrowid or 0
 
-    def update_start(self, start: int, **columns: float) -> None:
+    def update_start(self, start: int, **columns: float | str) -> None:
         changes = ", ".join(f"{name} = ?" for name in columns)
         self._db.execute(f"UPDATE starts SET {changes} WHERE id = ?", (*columns.values(), start))
 
@@ -173,10 +174,16 @@ class Store:
             raise ValueError(f"{self.path or 'The study'} has no plan {plan!r}. Its plans are: {choices}.")
         (stored,) = rows[0]
         design = Design.from_json(stored if isinstance(stored, str) else self._inflate(stored))  # Text in version 1.
-        columns = self._select(["started", "starts.unreplayed", "starts.note"])
+        columns = self._select(["started", "starts.unreplayed", "starts.note", "starts.conclusion"])
         last = self._all(f"SELECT {columns} FROM starts WHERE plan = ? ORDER BY id DESC LIMIT 1", plan)
-        started, unreplayed, note = last[0] if last else (None, 0, None)
-        return dataclasses.replace(design, last_run=started, unreplayed=unreplayed or 0, note=note and json.loads(note))
+        started, unreplayed, note, conclusion = last[0] if last else (None, 0, None, None)
+        return dataclasses.replace(
+            design,
+            last_run=started,
+            unreplayed=unreplayed or 0,
+            note=note and json.loads(note),
+            conclusion=conclusion and json.loads(conclusion),
+        )
 
     def latest_plan(self) -> int:
         """That of the latest start that scored a trial. Failing any, that of the latest start."""

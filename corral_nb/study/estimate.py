@@ -12,8 +12,8 @@ from corral_nb.models.model import Model, as_model
 from corral_nb.models.tokens import count_request
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.store.store import Store
-from corral_nb.study.history import History, Need
 from corral_nb.study.plan import Plan, Preamble
+from corral_nb.study.stored_trials import History, Need
 from corral_nb.suites.judge import judges_of
 
 # Assumed until the study has trials of its own to go by.

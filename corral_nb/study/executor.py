@@ -34,7 +34,7 @@ class Executor:
         self.noise: str | None = None  # Once one is known, no stored trial pays for a change.
         self.cluster = None
         if settings.executor is not None:
-            from corral_nb.study.cluster import Cluster
+            from corral_nb.integrations.dask import Cluster
 
             self.cluster = Cluster(settings.executor, self._suite, cache)
         self._room = asyncio.Semaphore(self._suite.max_concurrency or 1 << 30)

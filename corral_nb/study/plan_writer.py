@@ -6,9 +6,9 @@ from typing import Any
 
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.store.store import Place, Store, TrialRow
-from corral_nb.study.history import History
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.record import describe
+from corral_nb.study.stored_trials import History
 
 
 class PlanWriter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from corral_nb.agent.own.requests import AgentMistake
+from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.store.records import Trial
 from corral_nb.study.replay import Execution
 from corral_nb.suites.suite import Suite

@@ -55,7 +55,7 @@ def describe(plan: Plan) -> Design:
         early_stop=settings.early_stop,
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
-        is_ablation=isinstance(settings.levels[0], Draw),
+        kind="ablation" if isinstance(settings.levels[0], Draw) else "study",
         agent=settings.agent_name,
         versions=versions,
     )

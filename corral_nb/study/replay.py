@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from corral_nb.agent.loop import Job, run_trial, score_again
+from corral_nb.integrations.own_agent.replies import AgentReplies
 from corral_nb.store.records import Trial
-from corral_nb.study.agent_replies import AgentReplies
 from corral_nb.study.budget import Stopped
 from corral_nb.study.conversation import (
     Conversation,
@@ -58,7 +58,7 @@ async def rehearse(job: Job, cache: ReplyCache) -> Execution:
 
 
 async def execute_own_agent(job: Job, cache: ReplyCache, pays_for_ids: bool) -> Execution:
-    from corral_nb.agent.own.trial import OwnAgentRun  # It loads a web server.
+    from corral_nb.integrations.own_agent.trial import OwnAgentRun  # It loads a web server.
 
     replies = AgentReplies(job, cache, cache.usable(await cache.load(job.key), job.model), pays_for_ids=pays_for_ids)
     run = OwnAgentRun(job, replies.ask)

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from corral_nb.agent.loop import Job
-from corral_nb.agent.own.requests import AgentMistake
+from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.study.executor import Executor
-from corral_nb.study.history import History, Need
 from corral_nb.study.isolation import Disturbed
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.plan_writer import PlanWriter
@@ -22,6 +21,7 @@ from corral_nb.study.progress import Progress
 from corral_nb.study.replay import Execution
 from corral_nb.study.reply_cache import RunState, StudyReplyCache
 from corral_nb.study.store_writer import StoreWriter
+from corral_nb.study.stored_trials import History, Need
 
 GIVE_UP_AFTER = 50  # Trials of one model in a row without a score,
 GIVE_UP_TASKS = 5  # if they span this many tasks: one task that always fails says nothing of the others.

@@ -24,11 +24,11 @@ def load_suite(
     name = os.fspath(name)
     names = sorted(path.stem for path in bundled("tasks").glob("*.py"))
     if name.startswith(("http://", "https://")):
-        from corral_nb.compat.remote_suite import RemoteSuite
+        from corral_nb.integrations.corral.suite import RemoteSuite
 
         suite: Suite = RemoteSuite(name, version)
     elif name.partition("/")[0] == "bfcl" and not name.endswith(".py"):
-        from corral_nb.suites.bfcl import load_bfcl
+        from corral_nb.integrations.bfcl.suite import load_bfcl
 
         suite = load_bfcl(name.partition("/")[2], folder)
     elif name in names:

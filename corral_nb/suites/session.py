@@ -15,8 +15,8 @@ import pydantic_core
 
 from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
-from corral_nb.sources.mcp.server import STATE_KEY
-from corral_nb.sources.mcp.trials import TrialServers
+from corral_nb.integrations.mcp.server import STATE_KEY
+from corral_nb.integrations.mcp.trials import TrialServers
 from corral_nb.suites.ids import Ids
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite

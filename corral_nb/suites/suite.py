@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from corral_nb.sources.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
+from corral_nb.integrations.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.suites.judge import Judge
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Attempt, Call, Task

@@ -13,7 +13,7 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from corral_nb.text_files import read_text
+from corral_nb.files import read_text
 
 Row = tuple[int, list[Any]]
 KnownColumns = Callable[[list[Any]], int]  # How many known columns a row names; 0 if it is no header.

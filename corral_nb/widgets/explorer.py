@@ -12,8 +12,8 @@ from corral_nb.results.frame import names_of
 from corral_nb.results.load import load_results
 from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import TaskRecord
-from corral_nb.widgets.comparison import Side, comparison
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.side_by_side import Side, comparison
 from corral_nb.widgets.task_grid import TaskGrid
 from corral_nb.widgets.view import View
 

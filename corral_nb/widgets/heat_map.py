@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.ablating.ablation import Ablation, Example
-from corral_nb.ablating.inference import OTHERS, OWN
+from corral_nb.ablating.effects import OTHERS, OWN
 from corral_nb.ablating.units import first_sentence
 from corral_nb.ablating.verdict import noun_for
 from corral_nb.reporting.diffs import by_word

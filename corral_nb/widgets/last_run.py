@@ -31,7 +31,7 @@ def last_run(study: Study, own: Results) -> LastRun | None:
         is_latest = True
         for plan in store.starts():
             design = store.design(plan)
-            if design.suite != study.suite.name or design.is_ablation:
+            if design.suite != study.suite.name or design.kind != "study":
                 continue
             if is_latest and (restored := _restored(study, own, plan, design)):
                 return restored

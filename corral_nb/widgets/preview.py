@@ -13,9 +13,9 @@ from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.credentials import redact
 from corral_nb.improving.draft_tags import draft_tags
 from corral_nb.models.tokens import count_text
-from corral_nb.sources.files import read_tools
 from corral_nb.suites.suite import Suite
 from corral_nb.tools import spans
+from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.prose import check_replacement, texts

@@ -25,7 +25,7 @@ import corral_nb as cn
 from corral_nb.ablating import adjustment
 from corral_nb.ablating.ablation import Ablation
 from corral_nb.ablating.draws import draw_units
-from corral_nb.ablating.inference import OTHERS, OWN, Trials, estimate_effects
+from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
 
 from ablating_suites import make_study, make_suite, make_tool, read, reader
 from helpers import call

@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter, defaultdict
 
 import corral_nb as cn
-from corral_nb.suites import bfcl
+from corral_nb.integrations.bfcl import suite as bfcl
 from corral_nb.suites.task import Attempt, Call
 
 

@@ -20,8 +20,8 @@ import psutil
 import pytest
 
 import corral_nb as cn
-from corral_nb.models.local import convert
-from corral_nb.models.local.weights import fetch_weights
+from corral_nb.integrations.local import convert
+from corral_nb.integrations.local.weights import fetch_weights
 
 from helpers import make_study, wait_until
 

@@ -9,7 +9,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.agent.formats.registry import FORMATS
-from corral_nb.suites import bfcl
+from corral_nb.integrations.bfcl import suite as bfcl
 from corral_nb.suites.task import Attempt, Call
 
 from benchmarks.bfcl_agreement import gold_calls

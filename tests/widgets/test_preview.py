@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import corral_nb as cn
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.widgets import lines
-from corral_nb.widgets.comparison import Side, comparison
+from corral_nb.widgets.side_by_side import Side, comparison
 
 from helpers import Scripted, make_study, make_suite, weigh
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.credentials import learn_secrets
-from corral_nb.tools.adapters.frameworks import reader_for
+from corral_nb.integrations.frameworks import reader_for
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.message import ToolMessage
 from corral_nb.tools.signature import (

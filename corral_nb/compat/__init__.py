@@ -1,1 +1,0 @@
-"""Corral's client, suites, runner and server, and Promptulate's agent."""

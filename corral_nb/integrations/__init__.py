@@ -1,0 +1,1 @@
+"""Outside systems. Each meets the core at a seam, and none imports another. See docs/layout.md."""

@@ -1,0 +1,1 @@
+"""Corral's client, suites, runner, reports and server."""

@@ -1,0 +1,1 @@
+"""Tasks from an agent's logs."""

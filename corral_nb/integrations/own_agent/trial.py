@@ -1,0 +1,255 @@
+"""One trial of a user's own agent. It keeps its loop; we answer its requests, and read its calls from them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import inspect
+import json
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pydantic
+
+from corral_nb.agent.formats.base import Message, Request
+from corral_nb.agent.formats.reply import Reply
+from corral_nb.agent.loop import Job, record_reply, score_trial, trial_session
+from corral_nb.background import Worker, background_loop
+from corral_nb.credentials import redact
+from corral_nb.integrations.own_agent.address import HasLeft, Refusal, address
+from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_model, tool_names
+from corral_nb.models.completion import Completion, text_of
+from corral_nb.models.faults import ProviderFault
+from corral_nb.store.records import Trial
+from corral_nb.suites.ids import Ids
+from corral_nb.suites.session import Consult, clip
+from corral_nb.suites.task import request_in
+from corral_nb.tools.outage import Outage
+
+SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.
+
+Ask = Callable[[Request], Awaitable[Completion]]
+
+
+@dataclass(frozen=True)
+class AgentTrial:
+    """What your own agent is given.
+
+    Attributes:
+        prompt: The text of the task's last user message.
+        messages: All of the task, after the suite's system message if it has one.
+        base_url: The address for the agent's client.
+        api_key: The key for it, which works only while this trial runs.
+        state: What the suite's setup made.
+    """
+
+    prompt: str
+    messages: list[Message]
+    base_url: str
+    api_key: str = field(repr=False)
+    state: dict[str, Any] = field(repr=False)
+
+
+@dataclass(eq=False)
+class _Delivery:
+    request: Request
+    reply: asyncio.Future[Completion]
+    has_left: HasLeft
+
+
+class OwnAgentRun:
+    _any_heard = 0.0  # When any trial's agent last had an answer.
+
+    def __init__(self, job: Job, ask: Ask) -> None:
+        self._job, self._ask, self._trial = job, ask, Trial()
+        self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
+        self._level_json = json.dumps(self._level)
+        self.sent_our_tools = False
+        self._requests = 0
+        self._undelivered: list[_Delivery] = []
+        self._asking: set[asyncio.Future[Completion]] = set()
+        self._unanswered: dict[str, dict[str, Any]] = {}  # By id, the records of calls that have no result yet.
+        self._loop = asyncio.get_running_loop()
+        self._last_heard = self._loop.time()
+        # Done once we end the trial. It holds any fault, which the agent could otherwise swallow.
+        self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
+
+    async def run(self, consult: Consult) -> Trial:
+        async with trial_session(self._job, self._trial) as self._session:
+            await self._session.open()
+            with address().key_for(self._answer) as key:
+                await self._watch(asyncio.ensure_future(self._call_agent(key)))
+            await score_trial(self._job, self._session, self._trial, consult, Ids())
+        return self._trial
+
+    async def _call_agent(self, key: str) -> Any:
+        job, session = self._job, self._session
+        assert job.agent
+        system = [{"role": "system", "content": redact(job.suite.system)}] if job.suite.system else []
+        messages = system + job.suite.messages_for(session.task, session.state)
+        given = AgentTrial(request_in(messages), messages, address().url, key, session.state)
+        if not inspect.iscoroutinefunction(job.agent) or _is_async(job.suite.setup):
+            return await session.worker.call(job.agent, given)  # Where the setup ran, so that its connections work.
+        # On a loop of its own, so that a blocking call in it cannot keep us from answering that very call.
+        call = asyncio.run_coroutine_threadsafe(Worker().call(job.agent, given), background_loop("agents"))
+        return await asyncio.wrap_future(call)
+
+    async def _watch(self, agent: asyncio.Future[Any]) -> None:
+        """Until the agent returns, we end the trial, or the agent is silent for longer than the timeout."""
+        try:
+            while not agent.done() and not self._ended.done():
+                left = self._job.timeout - (0 if self._asking else self._silence())
+                if left <= 0:
+                    self._end("agent_error", f"The agent sent no request for {self._job.timeout:g} seconds.")
+                await asyncio.wait([agent, self._ended], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            gave_up = bool(self._undelivered)
+            if self._asking:  # They are paid for, so they are kept.
+                await asyncio.wait(self._asking)
+            if self._ended.done():
+                await asyncio.wait([agent], timeout=SECONDS_TO_UNWIND)
+        finally:
+            for unfinished in (agent, *self._asking):
+                unfinished.cancel()
+        error = agent.exception() if agent.done() and not agent.cancelled() else None
+        if self._ended.done():
+            if fault := self._ended.result():
+                raise fault
+        elif gave_up:
+            raise ProviderFault("The agent's client gave up waiting for a reply. Raise its timeout, or run again.")
+        elif error:
+            self._take_error(error)
+        else:
+            self._take_answer(agent.result())
+        self._trial.prompt = self._trial.prompt or self._job.task.messages
+
+    def _silence(self) -> float:
+        """Async agents share a loop. One that blocks it holds up the others, which is not their failure."""
+        is_async = inspect.iscoroutinefunction(self._job.agent)
+        return self._loop.time() - max(self._last_heard, OwnAgentRun._any_heard if is_async else 0)
+
+    def _take_answer(self, answer: Any) -> None:
+        if self._trial.status == "ok":  # After an overflow, it may have passed our error off as its answer.
+            self._trial.answer, self._trial.ended = redact(_as_text(answer)), True
+
+    def _take_error(self, error: BaseException) -> None:
+        """It is the agent's failure, as when its framework gives up on a call that the model got wrong."""
+        if isinstance(error, Outage):
+            raise error
+        if self._trial.status == "ok":
+            told = redact("".join(traceback.format_exception(error)))
+            self._trial.status, self._trial.error = "agent_error", clip(told[-4000:])
+
+    def _end(self, status: str = "ok", error: str | None = None, fault: Exception | None = None) -> Refusal:
+        if not self._ended.done():
+            self._trial.status, self._trial.error = status, error
+            self._ended.set_result(fault)
+        return Refusal("This trial has ended. The study's results say why.", "trial_ended")
+
+    async def _answer(self, path: str, body: Any, has_left: HasLeft) -> Completion:
+        try:
+            return await self._deliver(request_for_model(path, body, self._level_json), has_left)
+        except Refusal:
+            raise
+        except Exception as fault:
+            refusal = self._end(fault=fault)
+            raise (Refusal(str(fault)) if isinstance(fault, AgentMistake) else refusal) from None
+        finally:
+            self._last_heard = OwnAgentRun._any_heard = self._loop.time()
+
+    async def _deliver(self, request: Request, has_left: HasLeft) -> Completion:
+        """A client that gave up waiting and tries again gets the reply that is already paid for."""
+        retried = [delivery for delivery in self._undelivered if delivery.request == request and delivery.has_left()]
+        if retried:
+            delivery = retried[0]
+            delivery.has_left = has_left
+        else:
+            delivery = _Delivery(request, asyncio.ensure_future(self._pass_on(request)), has_left)
+            self._undelivered.append(delivery)
+            self._asking.add(delivery.reply)
+            delivery.reply.add_done_callback(self._asking.discard)
+        try:
+            return await delivery.reply
+        finally:
+            if not has_left():
+                self._undelivered.remove(delivery)
+
+    async def _pass_on(self, request: Request) -> Completion:
+        self._note_results(request["messages"])
+        if self._ended.done() or self._requests == self._job.max_steps:
+            raise self._end("max_steps")
+        self._requests += 1
+        has_our_tools = bool(tool_names(request) & self._level.keys())
+        self.sent_our_tools |= has_our_tools or not self._level
+        self._trial.prompt = self._trial.prompt or request["messages"]
+        number = self._requests
+        completion = _with_whole_calls(await self._ask(request), number)
+        if completion.status == "context_overflow":  # The agent may shorten its request, and go on.
+            self._trial.status, self._trial.error = completion.status, completion.detail
+            raise Refusal(completion.detail, "context_length_exceeded")
+        if completion.status == "refusal":
+            record_reply(self._trial, completion, Reply())
+            raise self._end("refusal", completion.detail)
+        if not self._ended.done():
+            self._trial.status, self._trial.error = "ok", None
+        self._note_reply(request, completion)
+        if self._job.suite.mode == "first_reply" and has_our_tools:
+            self._trial.answer, self._trial.ended = completion.message.get("content") or "", True
+            raise self._end()
+        return completion
+
+    def _note_reply(self, request: Request, completion: Completion) -> None:
+        calls, reply = completion.message.get("tool_calls", ()), Reply()
+        if calls or "malformed_call" in completion.message:
+            reply = self._job.format.read(completion.message, self._session.tools, cut_off=completion.cut_off)
+        step = record_reply(self._trial, completion, reply)
+        if not reply.calls and not request.keys() & {"max_tokens", "max_completion_tokens"}:
+            self._job.model.check_reply_limit(completion)
+        for sent, call, record in zip(calls, reply.calls, step["calls"], strict=False):
+            self._unanswered[sent["id"]] = record
+            is_agents_own = call.name not in self._session.tools and call.name in tool_names(request)
+            fault = None if is_agents_own else self._session.vet(call)
+            record["error"] = fault and fault.error
+            if fault and fault.error:
+                self._trial.errors.append(fault.error)
+
+    def _note_results(self, messages: list[Message]) -> None:
+        for message in reversed(messages):  # A model may use one id again.
+            call_id = str(message.get("tool_call_id"))
+            if message.get("role") == "tool" and (record := self._unanswered.pop(call_id, None)):
+                with contextlib.suppress(TypeError):  # Content that is no text.
+                    record["observation"] = clip(text_of(message.get("content")))
+
+
+def _as_text(answer: Any) -> str:
+    """A framework's whole result is refused: its repr holds every tool's result, which a scorer would find in it."""
+    if isinstance(answer, str | None):
+        return answer or ""
+    try:
+        if isinstance(answer, pydantic.BaseModel):
+            return answer.model_dump_json()
+        return json.dumps(answer, ensure_ascii=False)
+    except (TypeError, ValueError):
+        raise AgentMistake(
+            f"The agent returned a {type(answer).__name__}. Return its answer as text or JSON data, such as "
+            "result.final_output, result.output or the last message's content."
+        ) from None
+
+
+def _is_async(setup: Any) -> bool:
+    setup = inspect.unwrap(setup) if setup else None
+    return inspect.iscoroutinefunction(setup) or inspect.isasyncgenfunction(setup)
+
+
+def _with_whole_calls(completion: Completion, number: int) -> Completion:
+    """Clients insist on an id, a type and arguments as text, which a function given as the model may leave out."""
+    calls = []
+    for index, call in enumerate(completion.message.get("tool_calls", ())):
+        arguments = call["function"].get("arguments", {})
+        function = {**call["function"], "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
+        calls.append(
+            {**call, "id": call.get("id") or f"call{number:03}{index:02}", "type": "function", "function": function}
+        )
+    return dataclasses.replace(completion, message={**completion.message, "tool_calls": calls}) if calls else completion

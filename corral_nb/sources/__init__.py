@@ -1,1 +1,0 @@
-"""Files and MCP servers, turned into tools."""

@@ -1,0 +1,1 @@
+"""Read tools from Python and JSON files, without running them."""
