@@ -17,8 +17,8 @@ from typing import Any
 
 import regex
 
+from corral_nb.suites.call_matching import all_matched, misfit, same_value, without_defaults
 from corral_nb.suites.judge import judge
-from corral_nb.suites.matching import all_matched, misfit, same_value, without_defaults
 from corral_nb.suites.numerals import MINUSES, WORD, Numeral, numerals
 from corral_nb.suites.targets import accepted_answers, read_calls
 from corral_nb.suites.task import Attempt, Call, Task

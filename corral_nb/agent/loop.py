@@ -20,10 +20,10 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.models.model import Model
 from corral_nb.store.records import CUT_SHORT, Trial
-from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task
+from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.levels import Level, as_variant
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import Tool

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from corral_nb.improving.documentation import Documentation
+from corral_nb.improving.editable_tools import Documentation
 from corral_nb.improving.improvement import Improvement
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.rewrite import rewrite

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import corral_nb.tools
 from corral_nb.files import replacing
-from corral_nb.improving.documentation import level_of
-from corral_nb.improving.literals import Edits, JsonFile, PythonFile, SourceFile
+from corral_nb.improving.editable_tools import level_of
+from corral_nb.improving.source_files import Edits, JsonFile, PythonFile, SourceFile
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import DOCSTRING, as_shown, texts, with_texts
 from corral_nb.tools.schemas import Place

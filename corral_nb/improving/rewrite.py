@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from corral_nb.improving.diagnosis import Fault, describe_failure, find_faults, scored_by
-from corral_nb.improving.documentation import Versions
+from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.leakage import copied_from, without_examples
 from corral_nb.improving.proposal import Proposal, mentions, read_proposal, said_in
 from corral_nb.improving.search import ScoredTrial, Search, TrialsByTask, gains_of, is_gain, tasks_that_use

@@ -8,7 +8,7 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from corral_nb.improving.documentation import Versions
+from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.search import Search, tasks_that_use, trials_by_task
 from corral_nb.results.formatting import counted
 from corral_nb.results.results import Results, read_results

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from corral_nb.improving.documentation import Documentation, Versions
+from corral_nb.improving.editable_tools import Documentation, Versions
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.reporting.notes import unscored_note

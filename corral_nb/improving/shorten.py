@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from corral_nb.improving.documentation import Versions
+from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.search import Search, gains_of, is_gain, tasks_that_use
 from corral_nb.results.formatting import counted
 from corral_nb.tools.prose import Sentence, sentences, without_sentences

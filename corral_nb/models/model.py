@@ -27,7 +27,7 @@ from corral_nb.credentials import (
 from corral_nb.models.backend import Backend, CallableBackend, Price
 from corral_nb.models.completion import Completion, from_fault
 from corral_nb.models.faults import AgentFault, ModelError, ProviderFault
-from corral_nb.models.prompt_check import PromptCheck
+from corral_nb.models.truncation import PromptCheck
 from corral_nb.tools.signature import describe
 
 LOCAL_MAX_TOKENS = 512

@@ -10,7 +10,7 @@ import pandas as pd
 
 from corral_nb.files import replacing
 from corral_nb.results.frame import COLUMNS, MEASURES
-from corral_nb.suites.tables import delimited_rows
+from corral_nb.suites.table_files import delimited_rows
 
 # Text that already has apostrophes before a formula gets one more, so that reading can always take one away.
 _FORMULA = re.compile(r"'*([\t\r]|\s*[=+\-@])")

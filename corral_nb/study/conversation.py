@@ -13,8 +13,8 @@ from corral_nb.store.store import Replies
 from corral_nb.study.budget import Stopped
 from corral_nb.study.keys import digest
 from corral_nb.study.reply_cache import ReplyCache, as_completion
-from corral_nb.suites.ids import Difference, Ids, compare, count_new_ids
 from corral_nb.suites.session import Observation
+from corral_nb.suites.volatile_ids import Difference, Ids, compare, count_new_ids
 
 Results = list[Observation]  # Of one reply's calls.
 Write = Callable[[Results], Request]

@@ -16,8 +16,8 @@ from corral_nb.store.records import Trial
 from corral_nb.study.conversation import Results, Step, differences
 from corral_nb.study.replay import CarryOut, Execution, rehearse
 from corral_nb.study.reply_cache import ReplyCache
-from corral_nb.suites.ids import Difference, without_timestamps
 from corral_nb.suites.session import Observation, ScorerFault
+from corral_nb.suites.volatile_ids import Difference, without_timestamps
 
 TRIALS_TO_REHEARSE = 4
 # How often a sign must repeat, so that a tool or a scorer that draws at random raises no alarm.

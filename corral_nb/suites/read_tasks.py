@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from corral_nb.suites.tables import NoValue, Row, delimited_rows, json_records, workbook_rows
+from corral_nb.suites.table_files import NoValue, Row, delimited_rows, json_records, workbook_rows
 from corral_nb.suites.task import Task
 
 _NAMES = {

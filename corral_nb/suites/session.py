@@ -17,11 +17,11 @@ from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
 from corral_nb.integrations.mcp.server import STATE_KEY
 from corral_nb.integrations.mcp.trials import TrialServers
-from corral_nb.suites.ids import Ids
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
-from corral_nb.tools.adapters.results import readable
+from corral_nb.suites.volatile_ids import Ids
+from corral_nb.tools.content_blocks import readable
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import BadArguments, Tool
 from corral_nb.tools.toolset import ToolSet

@@ -11,11 +11,11 @@ from typing import Any
 
 from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
-from corral_nb.tools.lines import line_at
 from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
 from corral_nb.tools.prose import descriptions, documents
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, json_literal, walk
+from corral_nb.tools.source_lines import line_at
 from corral_nb.tools.tags import Issue
 from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools
 

@@ -15,9 +15,9 @@ from corral_nb.tools.adapters.dialects import PYTHON_TYPES
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, Piece, parse_description, parse_docstring
 from corral_nb.tools.levels import ARG_SECTIONS, SECTIONS, ToolLevel, ToolVerbosity
+from corral_nb.tools.render_text import render_text
 from corral_nb.tools.schemas import Place, Schema, json_literal, map_children, prose_section, structure, transform, walk
 from corral_nb.tools.spans import FILLER, MARKUP, SUMMARY, Span, Text
-from corral_nb.tools.text import render_text
 
 DOCSTRING: Place = ("description",)  # A place is the path to a text in the tool's schema.
 

@@ -18,12 +18,12 @@ from corral_nb.tools.adapters.objects import declare, each_tool
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.docstring import Docstring, parse_docstring
 from corral_nb.tools.levels import Level, ToolLevel, as_variant
-from corral_nb.tools.message import ToolMessage, XMLToolMessage
 from corral_nb.tools.render import render_schema
+from corral_nb.tools.render_text import render_text
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.signature import visible_parameters
 from corral_nb.tools.spans import Text
-from corral_nb.tools.text import render_text
+from corral_nb.tools.tool_message import ToolMessage, XMLToolMessage
 from corral_nb.tools.validation import BadArguments, checker
 
 

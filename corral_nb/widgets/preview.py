@@ -23,12 +23,12 @@ from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
 from corral_nb.tools.toolset import ToolSet, check_names
-from corral_nb.widgets import lines
+from corral_nb.widgets import marked_lines
 from corral_nb.widgets.ablation import AblationPanel
-from corral_nb.widgets.draft import Draft
 from corral_nb.widgets.heat_map import HeatMap
 from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.variant_draft import Draft
 from corral_nb.widgets.view import View
 
 LEVELS = list(ToolVerbosity)
@@ -44,7 +44,7 @@ class Stop:
     same_as_before: bool  # With the variant's changes.
     variant: Variant
     variant_tokens: int
-    lines: list[lines.Line]
+    lines: list[marked_lines.Line]
     pressed: dict[str, bool | str]  # By section. It is "mixed" if only some of the tools show it.
 
 
@@ -70,7 +70,7 @@ class Preview(View):
             check_names(start, self._suite.all_tools if self._suite else offered)
         self._draft = Draft.of(start, self._names)
         self._plain_of = self._tool, self._format
-        self._plain_levels: dict[ToolVerbosity, tuple[spans.Text, list[lines.Line]]] = {}
+        self._plain_levels: dict[ToolVerbosity, tuple[spans.Text, list[marked_lines.Line]]] = {}
         self._launcher = launcher
         self._writer = launcher.study.models[0].label if launcher else "local"
         self._added: dict[str, list[Variant]] = {}  # What was added to the study, under each name.
@@ -264,16 +264,16 @@ class Preview(View):
     def _system(self) -> str:
         return redact(self._suite.system or "") if self._suite else ""
 
-    def _lines(self, text: spans.Text, level: Variant) -> list[lines.Line]:
+    def _lines(self, text: spans.Text, level: Variant) -> list[marked_lines.Line]:
         """Each has its tool's real name, so that a renamed tool is compared with itself."""
-        split = list(lines.split(text, is_json=self._format == "native"))
+        split = list(marked_lines.split(text, is_json=self._format == "native"))
         if level.rename:
             real = {tool.name: name for name, tool in ToolSet(self._tools.values(), level).offered.items()}
             return [dataclasses.replace(line, tool=real.get(line.tool, "")) for line in split]
         # A server's text comes rendered, so its sections are not known.
         return split if self._can_vary else [dataclasses.replace(line, section="") for line in split]
 
-    def _plain(self, level: ToolVerbosity) -> tuple[spans.Text, list[lines.Line]]:
+    def _plain(self, level: ToolVerbosity) -> tuple[spans.Text, list[marked_lines.Line]]:
         """A level without the draft. It is kept until the tool or the format changes."""
         if self._plain_of != (self._tool, self._format):
             self._plain_of, self._plain_levels = (self._tool, self._format), {}
@@ -289,9 +289,9 @@ class Preview(View):
             (plain, plain_lines), variant = self._plain(level), self._draft.at(level)
             varied = self._text(variant) if variant.has_changes else plain
             varied_lines = plain_lines if varied == plain else self._lines(varied, variant)
-            shown = lines.mark_new(varied_lines, lines_before or varied_lines)
+            shown = marked_lines.mark_new(varied_lines, lines_before or varied_lines)
             if varied != plain:
-                shown = lines.compare(plain_lines, shown)
+                shown = marked_lines.compare(plain_lines, shown)
             pressed = {section: self._is_pressed(section, level) for section in (*SECTIONS, "args")}
             is_same = varied == text_before
             stops.append(Stop(level, count_text(plain), is_same, variant, count_text(varied), shown, pressed))

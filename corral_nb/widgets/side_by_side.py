@@ -12,8 +12,8 @@ from corral_nb.results.results import Results
 from corral_nb.suites.targets import stored_calls
 from corral_nb.suites.task import Call, call_text, calls_in, request_in
 from corral_nb.tools.prose import descriptions
-from corral_nb.tools.text import render_text
-from corral_nb.widgets.lines import Line
+from corral_nb.tools.render_text import render_text
+from corral_nb.widgets.marked_lines import Line
 from corral_nb.widgets.markup import as_text
 
 LONGEST_SUMMARY = 2000  # Characters. The transcript has the rest.

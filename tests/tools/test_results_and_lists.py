@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import corral_nb as cn
 from corral_nb.tools.adapters.listed_arguments import type_schema
-from corral_nb.tools.adapters.results import readable
+from corral_nb.tools.content_blocks import readable
 
 PIXELS = "iVBORw0KGgo" + "A" * 101
 IMAGE = "[image: image/png]"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import corral_nb as cn
 from corral_nb.agent.formats.registry import FORMATS
-from corral_nb.widgets import lines
+from corral_nb.widgets import marked_lines
 from corral_nb.widgets.side_by_side import Side, comparison
 
 from helpers import Scripted, make_study, make_suite, weigh
@@ -49,7 +49,7 @@ def test_splitting_into_lines_loses_nothing(text, is_json):
         {"name": "f", "description": text, "parameters": {"properties": {"x": {"default": text}}}}
     )
     whole = FORMATS["native" if is_json else "json"].show(tool, "full")
-    assert "".join(line.text for line in lines.split(whole, is_json=is_json)) == whole
+    assert "".join(line.text for line in marked_lines.split(whole, is_json=is_json)) == whole
 
 
 @pytest.mark.parametrize("format", ["json", "native"])

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from corral_nb.agent.formats.foreign import holds_call
+from corral_nb.agent.formats.other_notations import holds_call
 from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable
 from corral_nb.models.completion import text_of
 from corral_nb.suites.session import Observation

@@ -12,17 +12,17 @@ from typing import Any
 
 from corral_nb.agent.formats.base import Format, Message, Request
 from corral_nb.agent.formats.coerce import make_call
-from corral_nb.agent.formats.foreign import holds_call
 from corral_nb.agent.formats.json_format import JSONFormat
 from corral_nb.agent.formats.lenient_json import read_whole_json
+from corral_nb.agent.formats.other_notations import holds_call
 from corral_nb.agent.formats.reasoning import without_reasoning
 from corral_nb.agent.formats.reply import Reply, Unreadable
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
 from corral_nb.tools import spans
 from corral_nb.tools.levels import Level
+from corral_nb.tools.render_text import render_json
 from corral_nb.tools.spans import NAME, Span, Text
-from corral_nb.tools.text import render_json
 from corral_nb.tools.tool import Tool
 
 _INSTRUCTIONS = "You can use the tools provided. When you have the final answer, reply with that alone and no call."

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from corral_nb.suites.matching import all_matched
+from corral_nb.suites.call_matching import all_matched
 from corral_nb.suites.task import Attempt, Call, Task
 
 # Punctuation is ignored, except a number's sign and its decimal point.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from corral_nb.integrations.logs.rows import LogRow, Message, log_rows
-from corral_nb.suites.matching import misfit
+from corral_nb.suites.call_matching import misfit
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Task, arguments_of
 from corral_nb.tools.tool import Tool, as_tools

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from corral_nb.files import read_lines
-from corral_nb.tools.adapters.results import readable
+from corral_nb.tools.content_blocks import readable
 
 Message = dict[str, Any]
 

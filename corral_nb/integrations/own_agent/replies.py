@@ -13,7 +13,7 @@ from corral_nb.store.store import Replies
 from corral_nb.study.conversation import Noisy
 from corral_nb.study.keys import digest
 from corral_nb.study.reply_cache import ReplyCache, as_completion
-from corral_nb.suites.ids import without_ids_or_dates
+from corral_nb.suites.volatile_ids import without_ids_or_dates
 
 
 class AgentReplies:

@@ -24,9 +24,9 @@ from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_
 from corral_nb.models.completion import Completion, text_of
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
-from corral_nb.suites.ids import Ids
 from corral_nb.suites.session import Consult, clip
 from corral_nb.suites.task import request_in
+from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.outage import Outage
 
 SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.

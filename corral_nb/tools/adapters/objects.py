@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 from corral_nb.credentials import learn_secrets
-from corral_nb.integrations.frameworks import reader_for
+from corral_nb.integrations.frameworks.tools import reader_for
 from corral_nb.tools.declaration import Declaration
-from corral_nb.tools.message import ToolMessage
 from corral_nb.tools.signature import (
     arguments_model,
     describe,
@@ -21,6 +20,7 @@ from corral_nb.tools.signature import (
     verbatim_fields,
     visible_parameters,
 )
+from corral_nb.tools.tool_message import ToolMessage
 
 
 def each_tool(given: Any) -> Iterable[Any]:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from corral_nb.integrations.frameworks import smolagents_parameters
-from corral_nb.tools.files.evaluation import Entry, Evaluator, Unknown, noting
-from corral_nb.tools.lines import docstring_node, lines_of
+from corral_nb.integrations.frameworks.tools import smolagents_parameters
+from corral_nb.tools.files.static_values import Entry, Evaluator, Unknown, noting
 from corral_nb.tools.signature import schema_of, verbatim_fields
+from corral_nb.tools.source_lines import docstring_node, lines_of
 from corral_nb.tools.tool import Tool
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef

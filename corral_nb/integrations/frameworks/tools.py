@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from corral_nb.tools.adapters.json_schema import declare_schema
-from corral_nb.tools.adapters.results import readable, result_text
+from corral_nb.tools.content_blocks import readable, result_text
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.schemas import Schema, transform

@@ -18,9 +18,9 @@ from corral_nb.reporting.diffs import changes
 from corral_nb.tools.docstring import parse_description
 from corral_nb.tools.files.json_file import read_json
 from corral_nb.tools.files.python_file import read_python
-from corral_nb.tools.lines import Definition, docstring_node
 from corral_nb.tools.prose import texts
 from corral_nb.tools.schemas import Place
+from corral_nb.tools.source_lines import Definition, docstring_node
 from corral_nb.tools.tool import Tool
 
 _TOKEN = re.compile(r"\s+|\w+|\S")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corral_nb.suites.ids import Difference, Ids, compare
+from corral_nb.suites.volatile_ids import Difference, Ids, compare
 
 
 @pytest.mark.parametrize(

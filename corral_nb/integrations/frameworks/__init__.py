@@ -1,0 +1,1 @@
+"""The tools of LangChain, FastMCP, pydantic-ai, OpenAI Agents and smolagents, and what they return."""
