@@ -14,8 +14,8 @@ from .integrations.logs.read_traces import read_traces as read_traces
 from .integrations.mcp.server import mcp_tools as mcp_tools
 from .integrations.promptulate import ToolAgent as ToolAgent
 from .models.model import Model as Model
-from .results.load import load_results as load_results
-from .results.results import Results as Results
+from .reporting.load import load_results as load_results
+from .reporting.results import Results as Results
 from .study.study import Study as Study
 from .suites.load import load_suite as load_suite
 from .suites.read_tasks import read_tasks as read_tasks

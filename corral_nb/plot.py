@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,10 @@ from corral_nb.reporting import canvas, ticks, variants
 from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
 from corral_nb.reporting.comparison import Comparison, comparison_of
 from corral_nb.reporting.effects_plot import effects
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, with_short_model_names
 from corral_nb.results.inference import axes_to_pool
 from corral_nb.results.summary import summarize
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 __all__ = ["confusion", "curve", "effects", "failures", "forest", "heatmap", "pareto"]
 
@@ -30,7 +28,7 @@ _MOST_CONFUSIONS = 15
 
 
 def curve(
-    results: Results,
+    results: Analysis,
     *,
     ax: Any = None,
     facet: str | None = None,
@@ -92,7 +90,7 @@ def _draw_curve(ax: Axes, summary: pd.DataFrame, levels: list[str], styles: Styl
 
 
 def forest(
-    results: Results,
+    results: Analysis,
     baseline: Any = None,
     *,
     ax: Axes | None = None,
@@ -117,7 +115,7 @@ def forest(
     return _draw_comparison(results, comparison, ax, facet=None, folded=False)[0]
 
 
-def _draw_comparison(results: Results, comparison: Comparison, ax: Any, *, facet: str | None, folded: bool) -> Any:
+def _draw_comparison(results: Analysis, comparison: Comparison, ax: Any, *, facet: str | None, folded: bool) -> Any:
     rows = with_short_model_names(comparison.rows)
     naming = [name for name in comparison.names if name != facet]
     rows = rows.assign(_name=[", ".join(names) for names in rows[naming].to_numpy()], _found=comparison.is_found)
@@ -177,7 +175,7 @@ def _draw_differences(ax: Axes, compared: pd.DataFrame, fold: variants.Fold, sty
     ticks.name_rows(ax, names)
 
 
-def pareto(results: Results, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
+def pareto(results: Analysis, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
     """Score against `tokens` or `cost`. A dashed front joins the conditions that none beats on both.
 
     Models' tokens differ in price, so against tokens each model has a front of its own.
@@ -226,7 +224,7 @@ def _number_points(ax: Axes, points: pd.DataFrame, x: str, levels: list[str]) ->
     return wrapped(key, room.letters(0.8 * room.width))
 
 
-def heatmap(results: Results, *, ax: Axes | None = None, strict: bool = False) -> Axes:
+def heatmap(results: Analysis, *, ax: Axes | None = None, strict: bool = False) -> Axes:
     """Each task's mean score in each condition, easiest first. Grey has no score."""
     summary, scores = _summary(results, strict), results.by_task(strict=strict)
     scores = scores.iloc[np.argsort(-scores.mean(axis=1).to_numpy(), kind="stable")]
@@ -246,7 +244,7 @@ def heatmap(results: Results, *, ax: Axes | None = None, strict: bool = False) -
     return canvas.finish(ax, results)
 
 
-def failures(results: Results, *, ax: Axes | None = None) -> Axes:
+def failures(results: Analysis, *, ax: Axes | None = None) -> Axes:
     """The share of each condition's trials that fell short, by first cause."""
     summary = _summary(results, False)
     counts = results.failures().pivot(index=CONDITION, columns="kind", values="trials").astype(float)
@@ -263,7 +261,7 @@ def failures(results: Results, *, ax: Axes | None = None) -> Axes:
     return canvas.finish(ax, results, handles)
 
 
-def confusion(results: Results, *, ax: Axes | None = None) -> Axes:
+def confusion(results: Analysis, *, ax: Axes | None = None) -> Axes:
     """Which tool was called in place of which, in how many trials of each condition. The most frequent come first."""
     summary, counts = _summary(results, False), results.confusion()
     counts = counts[counts["expected"] != counts["called"]]
@@ -295,14 +293,14 @@ def confusion(results: Results, *, ax: Axes | None = None) -> Axes:
     return canvas.finish(ax, results, title="Expected \N{RIGHTWARDS ARROW} called, in trials")
 
 
-def _require_scores(results: Results) -> None:
-    if not hasattr(results, "verdict"):
+def _require_scores(results: Analysis) -> None:
+    if not isinstance(results, Analysis):
         raise TypeError(f"A plot takes results, not a {type(results).__name__}. For a frame, use cn.Results(frame).")
     if results.trials["score"].isna().all():
         raise ValueError("No trial has a score, so there is nothing to plot. Print the results to see why.")
 
 
-def _summary(results: Results, strict: bool) -> pd.DataFrame:
+def _summary(results: Analysis, strict: bool) -> pd.DataFrame:
     _require_scores(results)
     return with_short_model_names(results.summary(strict=strict)).assign(tokens=tokens_of)
 

@@ -13,8 +13,8 @@ from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.ablating.verdict import AblationVerdict, noun_for, verdict_of
 from corral_nb.models.tokens import count_text
+from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import counted
-from corral_nb.results.results import Results
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
 from corral_nb.suites.task import Task, calls_in

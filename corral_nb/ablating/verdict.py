@@ -15,10 +15,10 @@ from corral_nb.ablating.draws import BLOCK
 from corral_nb.ablating.effects import OWN, Estimates, Trials
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
+from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Cell, Styled, Table
 from corral_nb.reporting.verdict import verdict_html, verdict_text
 from corral_nb.results.formatting import counted, interval, listed, number
-from corral_nb.results.results import Results
 
 MORE_CALLS = 0.1  # A harmful unit is said to draw calls if it raises its tool's share of trials by this much.
 

@@ -13,9 +13,9 @@ import pandas as pd
 from corral_nb.checking.findings import Sides
 from corral_nb.checking.summary import Edit, Summary
 from corral_nb.checking.versions import Versions, reads_alike
+from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import markdown_code
 from corral_nb.results.formatting import counted, listed
-from corral_nb.results.results import Results
 from corral_nb.study.study import Study, one_run
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import read_calls, tools_called

@@ -17,9 +17,9 @@ from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, tri
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
 from corral_nb.reporting.diffs import by_sentence, unified
+from corral_nb.reporting.results import Results
 from corral_nb.reporting.verdict import verdict_html
 from corral_nb.results.formatting import counted, interval, listed, number
-from corral_nb.results.results import Results
 from corral_nb.tools.levels import Variant
 
 NOT_SHOWN_TRUE = "A model wrote this. A test can show that it helps, not that it is true: read it before you apply it."

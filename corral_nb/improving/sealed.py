@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.search import Search, tasks_that_use, trials_by_task
+from corral_nb.reporting.results import Results, read_results
 from corral_nb.results.formatting import counted
-from corral_nb.results.results import Results, read_results
 from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
 from corral_nb.store.records import Design
 from corral_nb.study.study import Study

@@ -14,7 +14,7 @@ from corral_nb.improving.editable_tools import Documentation, Versions
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.reporting.notes import unscored_note
-from corral_nb.results.results import Results
+from corral_nb.reporting.results import Results
 from corral_nb.study.progress import Progress, show_progress
 from corral_nb.study.study import Study, ask_once
 from corral_nb.suites.suite import Suite

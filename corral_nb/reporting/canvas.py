@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.frame import UNKNOWN
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 COLOURS = [sns.color_palette("colorblind")[index] for index in (0, 1, 2, 4, 3, 9, 5, 7, 6)]  # Yellow is too faint.
 _MARKERS = "osD^vP*Xph"  # So that lines differ in print too.
@@ -157,7 +155,7 @@ def axes(given: Any, count: int, width: float, height: float) -> Any:
     return flat
 
 
-def finish(ax: Any, results: Results, handles: Sequence[Any] = (), *, title: str = "") -> Any:
+def finish(ax: Any, results: Analysis, handles: Sequence[Any] = (), *, title: str = "") -> Any:
     """Fit the text to the room, and put the legend above the axes. An array of axes shares one legend if it can."""
     panels: list[Axes] = list(np.ravel(ax))
     figure, room = _figure_of(panels[0]), Room.of(panels[0])

@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from corral_nb.reporting.table import Table
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import interval, number
 from corral_nb.results.frame import CONDITION, name_of, varying
 from corral_nb.results.inference import subset_column
 from corral_nb.results.stats import ALPHA
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 
 @dataclass
@@ -33,7 +31,7 @@ class Comparison:
 
 
 def comparison_of(
-    results: Results,
+    results: Analysis,
     baseline: Any = None,
     *,
     by: str = "level",
@@ -71,7 +69,7 @@ def comparison_of(
     return Comparison(rows, baseline, metric, subject, names, lines, pooling, is_found, margin)
 
 
-def table_of(results: Results, baseline: Any = None, **question: Any) -> Table:
+def table_of(results: Analysis, baseline: Any = None, **question: Any) -> Table:
     """A plain comparison of scores also has each condition's own score, and so the baseline's rows."""
     if not results.conditions:
         raise ValueError("These results have no trials, so there is no table. Run the study first.")
@@ -113,7 +111,7 @@ def _places(figures: pd.DataFrame, metric: str) -> int:
     return max(0, 2 - math.floor(math.log10(largest)))
 
 
-def _caption(results: Results, comparison: Comparison, has_scores: bool) -> str:
+def _caption(results: Analysis, comparison: Comparison, has_scores: bool) -> str:
     sentences = [f"{comparison.subject}, paired on tasks.", comparison.pooling]
     if has_scores:
         sentences.append(f"Scores are means over {results.grid.unit}s.")

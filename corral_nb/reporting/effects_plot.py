@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from corral_nb.reporting import canvas
-from corral_nb.results.results import Results
+from corral_nb.results.analysis import Analysis
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "helps": {"marker": "^", "color": canvas.COLOURS[2]},
@@ -26,7 +26,7 @@ class Found(Protocol):
     """What `cn.ablate` returns."""
 
     unit: str
-    results: Results
+    results: Analysis
 
     @property
     def effects(self) -> pd.DataFrame: ...

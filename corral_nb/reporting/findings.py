@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from corral_nb.reporting.variants import has_many_variants, is_finding
 from corral_nb.results import stats
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import counted, interval, listed, named, number
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, varying
 from corral_nb.results.stats import ALPHA
 from corral_nb.store.records import Condition
 
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
-
-def headline(results: Results, compared: pd.DataFrame, by: str, margin: float) -> str:
+def headline(results: Analysis, compared: pd.DataFrame, by: str, margin: float) -> str:
     baseline, tested = results.baseline(by=by), compared.dropna(subset="p")
     if tested.empty:
         if compared["tasks"].any():
@@ -63,7 +60,7 @@ def _scope(found: pd.DataFrame, tested: pd.DataFrame, others: list[str]) -> str:
     return f" for {len(shown)} of {len(lines)} {noun}"
 
 
-def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: str, margin: float) -> str:
+def advice(results: Analysis, compared: pd.DataFrame, summary: pd.DataFrame, by: str, margin: float) -> str:
     """The second line: which level is enough, or else how much could have been missed."""
     tested = compared.dropna(subset="p")
     if tested.empty:
@@ -97,7 +94,7 @@ def advice(results: Results, compared: pd.DataFrame, summary: pd.DataFrame, by: 
     return line
 
 
-def _by_plan(results: Results, tested: pd.DataFrame, margin: float) -> str:
+def _by_plan(results: Analysis, tested: pd.DataFrame, margin: float) -> str:
     """The looks compare levels with the baseline alone, so they cannot say which of two better ones is enough."""
     line = "Every level was decided"
     if results.stopped_early and results.design:
@@ -107,7 +104,7 @@ def _by_plan(results: Results, tested: pd.DataFrame, margin: float) -> str:
     return f"{line}."
 
 
-def _enough(results: Results, lines: list[list[Condition]], found: pd.DataFrame, margin: float) -> list[Condition]:
+def _enough(results: Analysis, lines: list[list[Condition]], found: pd.DataFrame, margin: float) -> list[Condition]:
     """The recommendations, less any that would have people pay more than the baseline for no gain that was shown."""
     gains = found.loc[found["decision"] == "better", ["model", "format"]].to_numpy().tolist()
     baseline, enough = results.baseline(), []
@@ -121,7 +118,7 @@ def _enough(results: Results, lines: list[list[Condition]], found: pd.DataFrame,
 
 
 def _against_the_best(
-    results: Results,
+    results: Analysis,
     cheapest_first: list[Condition],
     enough: list[Condition],
     found: pd.DataFrame,
@@ -158,7 +155,7 @@ def _against_the_best(
     return f"{best.level} is the cheapest level, and none is shown to beat it."
 
 
-def other_findings(results: Results, by: str) -> Iterator[str]:
+def other_findings(results: Analysis, by: str) -> Iterator[str]:
     """Where there are several models or formats: the effect over all of them, and how they differ."""
     axes = varying(results.conditions)
     if not (others := [axis for axis in axes if axis != by]):
@@ -169,7 +166,7 @@ def other_findings(results: Results, by: str) -> Iterator[str]:
         yield from _findings(results, f"By {axis}", axes, by=axis, pool=None)
 
 
-def _findings(results: Results, lead: str, axes: list[str], *, by: str, pool: list[str] | None) -> Iterator[str]:
+def _findings(results: Analysis, lead: str, axes: list[str], *, by: str, pool: list[str] | None) -> Iterator[str]:
     baseline = results.baseline(by=by)
     tested = results.compare(baseline, by=by, pool=pool).dropna(subset="p")
     if results.stopped_early:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from corral_nb.reporting.notes import count_groups, labelled_by, model_labelled, unreplayed
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.early_stopping import Looks
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.frame import UNKNOWN, names_of, varying
 from corral_nb.store.records import CUT_SHORT, Design
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 _STATUSES = {
     "provider_error": "a fault of the model's provider",
@@ -24,7 +22,7 @@ _STATUSES = {
 }
 
 
-def methods_of(results: Results) -> str:
+def methods_of(results: Analysis) -> str:
     if results.trials["score"].isna().all():
         raise ValueError("No trial has a score, so there are no methods to describe. Print the results to see why.")
     sentences = [*_study(results), *_exclusions(results), *_tests(results), *_stopping(results)]
@@ -39,7 +37,7 @@ def _list_all(items: Iterable[Any]) -> str:
     return listed(distinct, most=len(distinct))
 
 
-def _study(results: Results) -> Iterator[str]:
+def _study(results: Analysis) -> Iterator[str]:
     trials, designs = results.trials, results.designs
     levels, formats, models = (names_of(results.conditions, name) for name in ("level", "format", "model"))
     tasks = trials.groupby("suite", sort=False)["task"].nunique()
@@ -103,7 +101,7 @@ def _model(label: str, designs: list[Design]) -> Iterator[str]:
         yield f"{label} ({', '.join(facts)})" if facts else label
 
 
-def _exclusions(results: Results) -> Iterator[str]:
+def _exclusions(results: Analysis) -> Iterator[str]:
     trials = results.trials
     unscored = trials["score"].isna()
     if unscored.any():
@@ -120,7 +118,7 @@ def _exclusions(results: Results) -> Iterator[str]:
         yield f"In {counted(repaired, 'trial')}, a malformed call was repaired before it was run."
 
 
-def _tests(results: Results) -> Iterator[str]:
+def _tests(results: Analysis) -> Iterator[str]:
     if results.grid.has_groups:
         yield (
             "We averaged the repeats of each task, and then the tasks of each group. The "
@@ -152,7 +150,7 @@ def _tests(results: Results) -> Iterator[str]:
     yield f"{scope} adjusted p values by Holm's method over the rows of each table, and did not adjust the intervals."
 
 
-def _stopping(results: Results) -> Iterator[str]:
+def _stopping(results: Analysis) -> Iterator[str]:
     plans = [(Looks(*design.looks), design.conditions[0].level) for design in results.designs if design.looks]
     yield from dict.fromkeys(_rule(looks, baseline, results.grid.unit) for looks, baseline in plans)
     if (stopping := results.stopping) and not plans:  # An export keeps the decisions, but not the looks.

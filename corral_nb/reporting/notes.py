@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import counted, listed, named
 from corral_nb.results.frame import CONDITION, varying
 from corral_nb.results.inference import differences
 from corral_nb.results.stats import ALPHA, Paired
 from corral_nb.store.records import CUT_SHORT, UNSCORED, Condition
 
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
-
 FEW_SHARED = 0.8  # Of the tasks that either side has.
 
 
-def doubts(results: Results, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
+def doubts(results: Analysis, compared: pd.DataFrame, by: str, margin: float) -> dict[str, str]:
     """What could overturn the headline: each sentence, and the words that it adds to a finding."""
     baseline, axes, scores = results.baseline(by=by), varying(results.conditions), results.trials["score"]
     grid = results.grid
@@ -67,7 +64,7 @@ def _opposes(decision: str, level: np.ndarray, baseline: np.ndarray) -> bool:
     return sign is not None and sign * (np.nanmean(level) - np.nanmean(baseline)) <= 0
 
 
-def about_the_tasks(results: Results) -> Iterator[str]:
+def about_the_tasks(results: Analysis) -> Iterator[str]:
     """What changes the meaning of every figure, and so is never folded away."""
     grid = results.grid
     if grid.has_groups:
@@ -85,11 +82,11 @@ def about_the_tasks(results: Results) -> Iterator[str]:
         yield f"Tasks that need a hidden tool still count: {listed(affected, most=4)}."
 
 
-def count_groups(results: Results) -> int:
+def count_groups(results: Analysis) -> int:
     return len(np.unique(results.grid.group_of_task))
 
 
-def notes(results: Results, summary: pd.DataFrame) -> Iterator[str]:
+def notes(results: Analysis, summary: pd.DataFrame) -> Iterator[str]:
     trials = results.trials
     if trials["score"].isna().any():
         yield unscored_note(results)
@@ -109,7 +106,7 @@ def notes(results: Results, summary: pd.DataFrame) -> Iterator[str]:
     yield from _notes_on_plans(results)
 
 
-def _notes_on_plans(results: Results) -> Iterator[str]:
+def _notes_on_plans(results: Analysis) -> Iterator[str]:
     if results.stopped_early:
         yield (
             "Levels stopped early, so their scores are over different tasks. A lucky run stops sooner, so the "
@@ -145,15 +142,15 @@ def _notes_on_plans(results: Results) -> Iterator[str]:
         yield f"{outside:,} other trials in the file belong to other plans. results.plans() lists them."
 
 
-def unreplayed(results: Results) -> int:
+def unreplayed(results: Analysis) -> int:
     return sum(design.unreplayed for design in results.designs)
 
 
-def model_labelled(results: Results) -> int:
+def model_labelled(results: Analysis) -> int:
     return labelled_by(results, "model")
 
 
-def labelled_by(results: Results, source: str) -> int:
+def labelled_by(results: Analysis, source: str) -> int:
     """How many tasks say that their target is from this source."""
     trials = results.trials
     if "labelled_by" not in trials:
@@ -161,7 +158,7 @@ def labelled_by(results: Results, source: str) -> int:
     return len(trials.loc[trials["labelled_by"].isin([source]), ["suite", "task"]].drop_duplicates())
 
 
-def unscored_note(results: Results) -> str:
+def unscored_note(results: Analysis) -> str:
     unscored, statuses = results.trials["score"].isna(), results.trials["status"]
     kinds = ", ".join(f"{count} {kind}" for kind, count in statuses[unscored].value_counts().items())
     note = f"{unscored.sum()} of {len(unscored)} trials have no score and are left out ({kinds})."

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -22,12 +22,10 @@ from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.verdict import verdict_of
 from corral_nb.results import inference
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import listed, named
 from corral_nb.results.frame import CONDITION, UNKNOWN, compared_axis, varying
 from corral_nb.store.records import Condition
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 # The bytes that each section may take. With the verdict and the methods they stay under 5 MB.
 BUDGETS = {"plots": 1_500_000, "tables": 500_000, "texts": 900_000, "flips": 1_200_000}
@@ -37,7 +35,7 @@ MOST_LETTERS = 2_000  # Of one message.
 MOST_PLOTTED = 300  # Conditions.
 
 
-def write_report(results: Results, path: str | os.PathLike[str]) -> Path:
+def write_report(results: Analysis, path: str | os.PathLike[str]) -> Path:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"A report is a web page, so its name ends in .html, unlike {os.fspath(path)!r}.")
     page = _page(results)
@@ -46,7 +44,7 @@ def write_report(results: Results, path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def _page(results: Results) -> str:
+def _page(results: Analysis) -> str:
     methods = methods_of(results)
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     macros: Any = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source).module
@@ -75,7 +73,7 @@ def _fitting(pieces: Iterable[str], budget: int) -> dict[str, Any]:
     return {"pieces": kept, "left_out": left_out}
 
 
-def _questions(results: Results, by: str) -> Iterator[dict[str, Any]]:
+def _questions(results: Analysis, by: str) -> Iterator[dict[str, Any]]:
     """The verdict's comparison, then those that a reviewer would ask of a study of this shape."""
     yield {"by": by}
     gains = inference.differences(results.conditions, by, results.baseline(by=by))
@@ -89,7 +87,7 @@ def _questions(results: Results, by: str) -> Iterator[dict[str, Any]]:
             yield {"interaction": axis, "pool": [other for other in others if other != axis]}
 
 
-def _plots(results: Results, questions: list[dict[str, Any]]) -> Iterator[tuple[str, int, str]]:
+def _plots(results: Analysis, questions: list[dict[str, Any]]) -> Iterator[tuple[str, int, str]]:
     if len(results.conditions) > MOST_PLOTTED:
         return
     plots: list[tuple[str, Callable[..., Any]]] = [("How each level scores", plot.curve)]
@@ -106,7 +104,7 @@ def _plots(results: Results, questions: list[dict[str, Any]]) -> Iterator[tuple[
         yield description, round(figure.get_figwidth() * 90), base64.b64encode(picture.getvalue()).decode()
 
 
-def _texts(results: Results) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
+def _texts(results: Analysis) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
     """Each suite's tools, each with its readings and the levels that have them."""
     seen = set()
     for design in results.designs:
@@ -121,7 +119,7 @@ def _texts(results: Results) -> Iterator[tuple[str, str, list[tuple[str, str]]]]
                     yield design.suite, tool, readings
 
 
-def _flips(results: Results, by: str) -> list[tuple[tuple[str, str], Condition, Condition]]:
+def _flips(results: Analysis, by: str) -> list[tuple[tuple[str, str], Condition, Condition]]:
     """Each task that flipped, once, where it changed most. Gains and losses take turns, so that both are shown."""
     originals = results.grid.originals()
     contrasts = inference.differences(results.conditions, by, results.baseline(by=by))
@@ -138,7 +136,7 @@ def _flips(results: Results, by: str) -> list[tuple[tuple[str, str], Condition, 
     ]
 
 
-def _pair(results: Results, task: tuple[str, str], *conditions: Condition) -> tuple[str, list[dict[str, Any]]]:
+def _pair(results: Analysis, task: tuple[str, str], *conditions: Condition) -> tuple[str, list[dict[str, Any]]]:
     """The two sides of a flip, each by the repeat that shows it most."""
     trials = results.trials[results.trials["task"] == task[1]]
     trials = trials[trials["suite"] == task[0]].dropna(subset="score")
@@ -152,7 +150,7 @@ def _pair(results: Results, task: tuple[str, str], *conditions: Condition) -> tu
     return task[1] if results.trials["suite"].nunique() == 1 else " / ".join(task), shown
 
 
-def _messages(results: Results, trial: pd.Series) -> list[tuple[str, str]]:
+def _messages(results: Analysis, trial: pd.Series) -> list[tuple[str, str]]:
     """Less the system message, which repeats the tools' text."""
     try:
         transcript = results.transcript(trial["key"], suite=trial["suite"])

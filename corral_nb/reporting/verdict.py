@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from corral_nb.reporting import findings, notes, variants
 from corral_nb.reporting.table import Cell, Styled, Table
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import counted, interval, named, number
 from corral_nb.results.frame import CONDITION, tokens_of, varying, with_short_model_names
 from corral_nb.store.records import Condition
-
-if TYPE_CHECKING:
-    from corral_nb.results.results import Results
 
 MARGIN = 0.05
 
@@ -98,7 +95,7 @@ def _cells(row: Row) -> list[Cell]:
     return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]
 
 
-def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
+def verdict_of(results: Analysis, *, is_running: bool = False) -> Verdict:
     """It compares levels; with one level, formats; with one format too, models."""
     if not results.conditions:
         return Verdict("There are no trials.", "", [], False, "", [], [])
@@ -129,7 +126,9 @@ def verdict_of(results: Results, *, is_running: bool = False) -> Verdict:
     return Verdict(headline, detail, other_notes, is_interim, baseline, columns, rows, folded, fold.label)
 
 
-def _sentences(results: Results, summary: pd.DataFrame, compared: pd.DataFrame, by: str, is_interim: bool) -> list[str]:
+def _sentences(
+    results: Analysis, summary: pd.DataFrame, compared: pd.DataFrame, by: str, is_interim: bool
+) -> list[str]:
     """The headline, the second line, and any findings and doubts that those leave out."""
     trials = results.trials
     if len(trials) and trials["score"].isna().all():

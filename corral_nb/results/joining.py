@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import pandas as pd
 
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import listed
 from corral_nb.results.frame import CONDITION, MISSING, SETTINGS, TASK, UNKNOWN
 from corral_nb.results.provenance import SETTINGS_BY_SCOPE, split_settings
-from corral_nb.results.results import Results
 
+T = TypeVar("T", bound=Analysis)
 _TRIAL = [*CONDITION, *TASK, "repeat", "key"]
 _ROUNDING = 0.005  # What a spreadsheet can do to a score.
 
 
-def join(parts: Mapping[str, Results]) -> Results:
+def join(parts: Mapping[str, T], make: type[T]) -> T:
     """`parts` has each file's results by its name. A trial that several of them have counts once."""
     trials = _stacked(parts)
     _require_same_settings(trials)
     _require_same_scores(trials)
-    joined = Results(_without_copies(trials), origin=[origin for part in parts.values() for origin in part.origins])
+    joined = make(_without_copies(trials), origin=[origin for part in parts.values() for origin in part.origins])
     for part in parts.values():  # If one file has it all, its planned looks still decide.
         if _size(part) == _size(joined) and (part.origins or not joined.origins):
             return part
     return joined
 
 
-def _stacked(parts: Mapping[str, Results]) -> pd.DataFrame:
+def _stacked(parts: Mapping[str, Analysis]) -> pd.DataFrame:
     """All the rows, by file and row. Study files come first, since they know the most."""
     frames: dict[str, pd.DataFrame] = {}
     seen: list[pd.DataFrame] = []
@@ -112,5 +114,5 @@ def _without_copies(trials: pd.DataFrame) -> pd.DataFrame:
     return trials.assign(cost=trials["cost"].mask(is_shared, 0.0))  # It was paid for once.
 
 
-def _size(results: Results) -> tuple[int, int, int]:
+def _size(results: Analysis) -> tuple[int, int, int]:
     return len(results.trials), results.trials["score"].count(), results.planned

@@ -17,7 +17,7 @@ from corral_nb.study.scheduler import Scheduler
 from corral_nb.study.store_writer import StoreWriter
 
 if TYPE_CHECKING:
-    from corral_nb.results.results import Results
+    from corral_nb.reporting.results import Results
 
 
 class Run:
@@ -87,7 +87,7 @@ class Run:
     @property
     def results(self) -> Results:
         """The results so far."""
-        from corral_nb.results.results import read_results
+        from corral_nb.reporting.results import read_results
 
         return read_results(self._store, self._scheduler.plan_writer.number)
 

@@ -34,7 +34,7 @@ from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
 from corral_nb.tools.tool import require_unique
 
 if TYPE_CHECKING:
-    from corral_nb.results.results import Results
+    from corral_nb.reporting.results import Results
 
 MOST_TRIALS = 5_000_000
 
@@ -183,7 +183,7 @@ class Study:
     @property
     def results(self) -> Results:
         """This study's last run, as the file has it. Nothing is executed, so an edit since then is not seen."""
-        from corral_nb.results.results import read_results
+        from corral_nb.reporting.results import read_results
 
         plan = Plan(self._settings())
         with self._open() as store:

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.reporting import variants
+from corral_nb.reporting.results import Results
 from corral_nb.results.frame import LEVELS, varying, with_short_model_names
-from corral_nb.results.results import Results
 from corral_nb.widgets.markup import render, shortened
 
 LEFT, TOP, HEIGHT = 34, 10, 190

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from corral_nb.reporting.load import load_results
+from corral_nb.reporting.results import Results, read_results
 from corral_nb.results.formatting import counted
 from corral_nb.results.frame import names_of
-from corral_nb.results.load import load_results
-from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import TaskRecord
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.side_by_side import Side, comparison

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-from corral_nb.results.results import Results, read_results
+from corral_nb.reporting.results import Results, read_results
 from corral_nb.store.records import Design
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study, spent_since

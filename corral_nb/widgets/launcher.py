@@ -12,7 +12,7 @@ from typing import Any
 import ipywidgets
 
 from corral_nb.credentials import redact
-from corral_nb.results.results import Results
+from corral_nb.reporting.results import Results
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study, one_run, set_note

@@ -6,7 +6,7 @@ import base64
 import io
 from typing import TYPE_CHECKING
 
-from corral_nb.results.results import Results
+from corral_nb.reporting.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,8 +7,8 @@ import json
 from typing import Any
 
 from corral_nb.reporting import diffs
+from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import clipped
-from corral_nb.results.results import Results
 from corral_nb.suites.targets import stored_calls
 from corral_nb.suites.task import Call, call_text, calls_in, request_in
 from corral_nb.tools.prose import descriptions

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from corral_nb.credentials import redact
+from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import counted, dollars
-from corral_nb.results.results import Results
 from corral_nb.study.progress import Progress
 from corral_nb.study.run import Run
 from corral_nb.widgets.markup import date_and_time

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.reporting import variants
+from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Table
 from corral_nb.results.frame import TASK, compared_axis
-from corral_nb.results.results import Results
 from corral_nb.store.records import CUT_SHORT, Condition
 
 MOST_VARIANTS_SHOWN = 11

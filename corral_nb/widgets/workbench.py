@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from corral_nb.results.results import Results
+from corral_nb.reporting.results import Results
 from corral_nb.study.study import Study
 from corral_nb.widgets.explorer import Explorer
 from corral_nb.widgets.launcher import Launcher

@@ -13,7 +13,7 @@ from corral_nb.study.study import Study
 from corral_nb.suites.task import Task
 
 if TYPE_CHECKING:
-    from corral_nb.results.results import Results
+    from corral_nb.reporting.results import Results
 
 _ANY_CREDIT = 1e-300  # Corral counts any score above 0 as a success.
 

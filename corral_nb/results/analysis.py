@@ -1,4 +1,4 @@
-"""Results: a study's trials, and every question that can be asked of them."""
+"""A study's trials, and every question that can be asked of them."""
 
 from __future__ import annotations
 
@@ -6,15 +6,11 @@ import math
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from corral_nb.reporting.comparison import table_of
-from corral_nb.reporting.methods import methods_of
-from corral_nb.reporting.verdict import Verdict, verdict_of
 from corral_nb.results import early_stopping, exports, inference, measures, provenance, stats
 from corral_nb.results.calls import CallLog
 from corral_nb.results.early_stopping import Outcome, Stopping
@@ -36,33 +32,15 @@ from corral_nb.results.frame import (
 )
 from corral_nb.results.grid import Grid
 from corral_nb.results.stats import ALPHA
-from corral_nb.results.stored import Origin, details_of, read_plan
+from corral_nb.results.stored import Origin, details_of
 from corral_nb.results.summary import summarize
-from corral_nb.store.records import CUT_SHORT, Condition, Design
-from corral_nb.store.store import Store
+from corral_nb.store.records import CUT_SHORT, Condition
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
 
-class ShownAsIs(str):
-    """Text that a notebook shows as it is, ready to copy."""
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
-
-
-class Results:
-    """Scores from anywhere: a frame with the columns task, level and score, and any others that `trials` has.
-
-    A task is a `suite` and an id. The tasks of a `group` count as one, in every mean, interval and number of tasks
-    needed. Further columns describe the tasks, and `within=` takes their names.
-    Wherever `strict=True` is taken, a trial with a repaired call counts as a failure.
-
-    Attributes:
-        trials: A row for each trial.
-        design: What the study's plan records of it; None for a frame, and for several files that were joined.
-        designs: That of each study file that the trials came from.
-    """
+class Analysis:
+    """Trials, and the statistics of them. `cn.Results` adds the words, tables and plots, and describes the frame."""
 
     def __init__(self, frame: pd.DataFrame, *, origin: Origin | list[Origin] | None = None) -> None:
         """`origin` is the plan that the frame was read from, or a list of those of frames that were joined."""
@@ -331,35 +309,6 @@ class Results:
         holders = self.details["origin"][is_meant & (self.details["origin"] >= 0)]
         return self.origins[next(iter(holders), 0)].transcript(key)
 
-    def verdict(self, *, interim: bool = False) -> Verdict:
-        """What the results show as, in plain data: a headline, a second line, a short table and notes.
-
-        Args:
-            interim: Name no finding even if every trial has a row, as while a run tries failed ones again.
-        """
-        return verdict_of(self, is_running=interim)
-
-    def methods(self) -> str:
-        """A paper's methods paragraph, with this study's tasks, models, settings, exclusions, tests and versions."""
-        return ShownAsIs(methods_of(self))
-
-    def table(self, style: str, baseline: Any = None, **question: Any) -> str:
-        """A comparison as a "latex" or "markdown" table with its caption. It takes the options of `cn.plot.forest`.
-
-        Args:
-            baseline: By default, what `baseline()` gives.
-        """
-        if style not in ("latex", "markdown"):
-            raise ValueError(f"No table style {style!r}. Choose from: latex, markdown.")
-        table = table_of(self, baseline, **question)
-        return ShownAsIs(table.latex() if style == "latex" else table.markdown())
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file: the verdict, plots, comparisons, each level's text, methods and flipped tasks."""
-        from corral_nb.reporting.report import write_report  # It loads matplotlib.
-
-        return write_report(self, path)
-
     def plans(self) -> pd.DataFrame:
         """Every plan in the study file. `cn.load_results(path, plan=...)` takes one's number."""
         if self.origin is None:
@@ -381,12 +330,6 @@ class Results:
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write the trials, with the same columns as `to_csv`."""
         exports.write_parquet(self.with_provenance(), path)
-
-    def __repr__(self) -> str:
-        return str(self.verdict())
-
-    def _repr_html_(self) -> str:
-        return self.verdict().html()
 
     @property
     def _task_columns(self) -> list[str]:
@@ -428,10 +371,3 @@ class Results:
                 filled = {f"difference_if_{score}": self.grid.mean(values.fillna(score)) for score in (0, 1)}
         means = self.grid.mean(values)
         return inference.estimate(contrasts, self.grid, means, test, within=within, pool=pool, filled=filled)
-
-
-def read_results(store: Store, plan: int, design: Design | None = None) -> Results:
-    """A plan that was never started has the number 0, and the file lacks its `design`."""
-    with store.reader() as reader:
-        frame, origin = read_plan(reader, plan, design or reader.design(plan))
-    return Results(frame, origin=origin)

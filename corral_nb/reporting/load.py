@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from corral_nb.integrations.corral.reports import read_reports
+from corral_nb.lookup import look_up
+from corral_nb.reporting.results import Results, read_results
 from corral_nb.results import exports
 from corral_nb.results.frame import UNKNOWN
 from corral_nb.results.joining import join
-from corral_nb.results.results import Results, read_results
 from corral_nb.store.records import Design
 from corral_nb.store.store import Store
 
@@ -37,7 +37,8 @@ def load_results(
         raise ValueError("plan= picks a plan of one study file. To join that plan with others, export it first.")
     if len(paths) == 1:
         return _load(paths[0], plan)
-    return join({str(file): _load_corral_apart(file) if _is_corral(file) else _load(file, None) for file in paths})
+    parts = {str(file): _load_corral_apart(file) if _is_corral(file) else _load(file, None) for file in paths}
+    return join(parts, Results)
 
 
 def _is_corral(path: Path) -> bool:
@@ -46,7 +47,7 @@ def _is_corral(path: Path) -> bool:
 
 def _load(path: Path, plan: int | None) -> Results:
     if _is_corral(path):
-        return Results(read_reports(path))
+        return Results(look_up("corral reports")(path))
     if read := _EXPORTS.get(path.suffix.lower()):
         frame = read(path)
         try:
@@ -65,7 +66,7 @@ def _load(path: Path, plan: int | None) -> Results:
 
 def _load_corral_apart(path: Path) -> Results:
     """Reports name neither their model nor their suite, and two models must never be taken for one."""
-    trials = Results(read_reports(path)).trials
+    trials = Results(look_up("corral reports")(path)).trials
     warnings.warn(f"Corral's reports name no model, so {path} is taken as a model of its own.", stacklevel=4)
     models = [str(path) if model == UNKNOWN else str(path / model) for model in trials["model"]]
     return Results(trials.assign(model=models, suite="corral"))
