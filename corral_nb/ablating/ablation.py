@@ -54,6 +54,8 @@ class Ablation:
         results: Its trials. Each draw is a level.
     """
 
+    previewed_as = "heat map"  # Its entry in lookup.py.
+
     def __init__(self, plan: AblationPlan, results: Results) -> None:
         self.plan, self.results, self.unit = plan, results, plan.unit
         self.is_complete = len(results.trials) == len(plan.panel) * plan.draws

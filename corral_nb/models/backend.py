@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from corral_nb.background import Hung, describe_error, in_thread
 from corral_nb.models.completion import Completion, assistant_message
@@ -17,6 +17,7 @@ Price = tuple[float, float, float]  # Dollars for a million input, output and ca
 
 class Backend(ABC):
     concurrency = 8
+    default_parameters: ClassVar[Mapping[str, Any]] = {}  # What each request carries unless the model is given others.
     may_drop_text = False  # Whether it may answer a prompt that its model did not read whole.
     shares_prefixes = False  # Whether requests with one prefix are much cheaper back to back.
 

@@ -24,13 +24,13 @@ from corral_nb.credentials import (
     secrets_in_address,
     without_secrets,
 )
+from corral_nb.lookup import look_up
 from corral_nb.models.backend import Backend, CallableBackend, Price
 from corral_nb.models.completion import Completion, from_fault
 from corral_nb.models.faults import AgentFault, ModelError, ProviderFault
 from corral_nb.models.truncation import PromptCheck
 from corral_nb.tools.signature import describe
 
-LOCAL_MAX_TOKENS = 512
 LONGEST_MESSAGE = 700
 _REPLY_LIMITS = {"max_tokens", "max_completion_tokens", "num_predict"}
 _SET_BY_STUDY = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
@@ -99,8 +99,7 @@ class Model:
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """What each request carries. Found on first use, since for a hosted model that imports litellm."""
-        defaults = {"max_tokens": LOCAL_MAX_TOKENS, "seed": 0} if self.backend.shares_prefixes else {}
-        merged = {**defaults, "temperature": self.temperature, **self._given}
+        merged = {**self.backend.default_parameters, "temperature": self.temperature, **self._given}
         parameters = {key: value for key, value in merged.items() if value is not None}
         if isinstance(self.temperature, _Default):
             parameters["temperature"] = float(self.temperature)
@@ -113,9 +112,7 @@ class Model:
             return CallableBackend(self.name, self.label)
         kind, _, rest = self.name.partition("/")
         if kind == "local":
-            from corral_nb.integrations.local.backend import LocalBackend
-
-            return LocalBackend(rest)
+            return look_up("local model")(rest)
         if kind == "endpoint":
             from corral_nb.models.endpoint import EndpointBackend
 

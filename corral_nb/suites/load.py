@@ -7,6 +7,7 @@ from pathlib import Path
 
 from corral_nb.credentials import redact
 from corral_nb.files import bundled
+from corral_nb.lookup import look_up
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.suite_file import run_suite_file
 
@@ -24,13 +25,9 @@ def load_suite(
     name = os.fspath(name)
     names = sorted(path.stem for path in bundled("tasks").glob("*.py"))
     if name.startswith(("http://", "https://")):
-        from corral_nb.integrations.corral.suite import RemoteSuite
-
-        suite: Suite = RemoteSuite(name, version)
+        suite: Suite = look_up("corral suite")(name, version)
     elif name.partition("/")[0] == "bfcl" and not name.endswith(".py"):
-        from corral_nb.integrations.bfcl.suite import load_bfcl
-
-        suite = load_bfcl(name.partition("/")[2], folder)
+        suite = look_up("bfcl suite")(name.partition("/")[2], folder)
     elif name in names:
         suite = run_suite_file(bundled("tasks") / f"{name}.py", is_bundled=True)
     elif name.endswith(".py") and Path(name).expanduser().is_file():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -188,3 +189,15 @@ def function_to_tool_schema(function: Callable[..., Any]) -> Schema:
     name, docstring = describe(function)
     model = arguments_model(name, visible_parameters(function, hidden), namespace_of(function))
     return {**schema_of(model), "description": docstring, "name": name}
+
+
+def annotated_types(function: Any, hidden: Collection[str] = ()) -> list[Any]:
+    """The types of its parameters, and the members of those: `list[int]` gives `list` and `int`."""
+    found = []
+    for name, annotation in getattr(function, "__annotations__", {}).items():
+        if name in (*hidden, "return"):
+            continue
+        with contextlib.suppress(Exception):  # A bad annotation is reported with the others, when the schema is made.
+            hint = resolve_annotation(annotation, namespace_of(function))
+            found += [typing.get_origin(member) or member for member in (hint, *typing.get_args(hint))]
+    return found

@@ -6,12 +6,11 @@ import dataclasses
 import itertools
 import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from corral_nb.ablating.ablation import Ablation
 from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.credentials import redact
-from corral_nb.improving.draft_tags import draft_tags
+from corral_nb.lookup import look_up
 from corral_nb.models.tokens import count_text
 from corral_nb.suites.suite import Suite
 from corral_nb.tools import spans
@@ -24,12 +23,14 @@ from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
 from corral_nb.tools.toolset import ToolSet, check_names
 from corral_nb.widgets import marked_lines
-from corral_nb.widgets.ablation import AblationPanel
-from corral_nb.widgets.heat_map import HeatMap
 from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.variant_draft import Draft
 from corral_nb.widgets.view import View
+
+if TYPE_CHECKING:  # These belong to a method, and are imported when they are asked for.
+    from corral_nb.widgets.ablation import AblationPanel
+    from corral_nb.widgets.heat_map import HeatMap
 
 LEVELS = list(ToolVerbosity)
 MOST_CHARACTERS_AT_ONCE = 200_000  # Past this, start on one tool: nine copies go to the browser.
@@ -142,6 +143,8 @@ class Preview(View):
         if mode == "levels" or not self._launcher:
             self.children = [self.screen]
             return
+        from corral_nb.widgets.ablation import AblationPanel
+
         self.ablation = self.ablation or AblationPanel(
             self._launcher, self._format, lambda level: self._draft.at(level)
         )
@@ -194,6 +197,8 @@ class Preview(View):
 
     def _draft_tags(self, writer: str) -> None:
         """The drafts become edits, which can be read, changed and undone like any other."""
+        from corral_nb.improving.draft_tags import draft_tags
+
         if not (tools := self._flat_tools()):
             return
         models = {model.label: model for model in self._launcher.study.models} if self._launcher else {}
@@ -366,4 +371,6 @@ def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Prev
 
     What `cn.ablate` found is shown as a heat map, at the level and in the format that were ablated.
     """
-    return HeatMap(tools) if isinstance(tools, Ablation) else Preview(tools, level, format)
+    if view := getattr(type(tools), "previewed_as", None):  # What a method found names its own view.
+        return look_up(view)(tools)
+    return Preview(tools, level, format)

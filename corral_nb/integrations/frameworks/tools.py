@@ -10,17 +10,17 @@ import contextlib
 import copy
 import inspect
 import json
-import typing
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from corral_nb.lookup import framework_classes
 from corral_nb.tools.adapters.json_schema import declare_schema
-from corral_nb.tools.content_blocks import readable, result_text
+from corral_nb.tools.content_blocks import readable
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.schemas import Schema, transform
-from corral_nb.tools.signature import namespace_of, resolve_annotation
+from corral_nb.tools.signature import annotated_types
 
 _CALL_ID = "call_0"
 
@@ -74,7 +74,7 @@ def _fastmcp(given: Any) -> Declaration:
     async def run(**arguments: Any) -> str:
         server = fastmcp.FastMCP("tools")
         client = fastmcp.Client(server, log_handler=ignore)
-        return result_text(await _within_request(server, client, lambda context: tool.run(arguments), fastmcp.Context))
+        return readable(await _within_request(server, client, lambda context: tool.run(arguments), fastmcp.Context))
 
     return _declare(tool, tool.parameters, run)
 
@@ -203,27 +203,18 @@ _CONTEXTS = {
 Reader = Callable[[Any], Declaration]
 
 
-def _lookup(table: dict[tuple[str, str], Any], kind: Any) -> Reader | None:
-    keys = [(base.__module__.partition(".")[0], base.__name__) for base in getattr(kind, "__mro__", ())]
-    return next((table[key] for key in keys if key in table), None)
+def _reader_in(table: dict[tuple[str, str], Any], kinds: Iterable[Any]) -> Reader | None:
+    return next((table[key] for kind in kinds for key in framework_classes(kind) if key in table), None)
 
 
 def _reader_for_context(function: Any, hidden: Collection[str]) -> Reader | None:
-    for name, annotation in getattr(function, "__annotations__", {}).items():
-        if name in (*hidden, "return"):
-            continue
-        with contextlib.suppress(Exception):  # A plain function's bad annotation is reported with the others.
-            hint = resolve_annotation(annotation, namespace_of(function))
-            for member in (hint, *typing.get_args(hint)):
-                if reader := _lookup(_CONTEXTS, typing.get_origin(member) or member):
-                    return reader
-    return None
+    return _reader_in(_CONTEXTS, annotated_types(function, hidden))
 
 
 def reader_for(given: Any, hidden: Collection[str] = ()) -> Reader | None:
     """What reads a framework's tool, or a function that is written for one. None for anything else."""
     if not inspect.isroutine(given):
-        return _lookup(_TOOLS, type(given))
+        return _reader_in(_TOOLS, [type(given)])
     if _reader_for_context(given, ()) and not _reader_for_context(given, hidden):  # The setup gives the context.
         return None
     # FastMCP's decorator returns the function, with a note of the options.

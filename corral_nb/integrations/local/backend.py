@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import httpx
 import psutil
@@ -102,6 +102,7 @@ _one_at_a_time = asyncio.Lock()  # Two models on the same cores crawl.
 
 class LocalBackend(Backend):
     concurrency = 1
+    default_parameters: ClassVar = {"max_tokens": 512, "seed": 0}
     shares_prefixes = True
 
     def __init__(self, source: str) -> None:

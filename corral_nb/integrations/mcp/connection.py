@@ -18,7 +18,8 @@ import pydantic
 from corral_nb.background import describe_error
 from corral_nb.credentials import redact
 from corral_nb.integrations.mcp.address import Address
-from corral_nb.tools.content_blocks import ToolError, result_text
+from corral_nb.integrations.mcp.results import result_text
+from corral_nb.tools.content_blocks import ToolError
 from corral_nb.tools.outage import Outage
 
 START_SECONDS = 60.0

@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
 from corral_nb.credentials import learn_secrets
-from corral_nb.integrations.frameworks.tools import reader_for
+from corral_nb.lookup import framework_classes, look_up
 from corral_nb.tools.declaration import Declaration
 from corral_nb.tools.signature import (
+    annotated_types,
     arguments_model,
     describe,
     namespace_of,
@@ -31,7 +32,7 @@ def each_tool(given: Any) -> Iterable[Any]:
         raise TypeError(
             f"{given!r} is text, not a tool. Read a file with cn.read_tools, or a suite with cn.load_suite."
         )
-    return [given] if callable(given) or reader_for(given) else given
+    return [given] if callable(given) or framework_reader(given) else given
 
 
 def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -> Declaration:
@@ -41,7 +42,7 @@ def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -
         if given.arguments_model is None:
             return _adapted(given, hidden, name)
         given, hidden, name = given.function, (*given.hidden_args, *hidden), name or given.name
-    if read := reader_for(given, hidden):
+    if read := framework_reader(given, hidden):
         return _adapted(read(given), hidden, name)
     if isinstance(given, type) and issubclass(given, ToolMessage):
         return _from_message(given)
@@ -51,6 +52,14 @@ def declare(given: Any, hidden: tuple[str, ...] = (), name: str | None = None) -
             "cn.Tool.from_schema(...); for an MCP server, cn.mcp_tools(server)."
         )
     return _from_function(given, hidden, name)
+
+
+def framework_reader(given: Any, hidden: Collection[str] = ()) -> Callable[[Any], Declaration] | None:
+    """What reads a framework's tool, or a function that is marked by one or takes its context. Else None."""
+    kinds = annotated_types(given) if inspect.isroutine(given) else [type(given)]
+    if hasattr(given, "__fastmcp__") or any(map(framework_classes, kinds)):
+        return look_up("framework tool")(given, hidden)
+    return None
 
 
 def _adapted(tool: Declaration, hidden: tuple[str, ...], name: str | None) -> Declaration:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from corral_nb.integrations.frameworks.tools import smolagents_parameters
+from corral_nb.lookup import look_up
 from corral_nb.tools.files.static_values import Entry, Evaluator, Unknown, noting
 from corral_nb.tools.signature import schema_of, verbatim_fields
 from corral_nb.tools.source_lines import docstring_node, lines_of
@@ -191,7 +191,7 @@ class _File:
         attributes = self.values.attributes(node).values()
         options = {_OPTION_OF.get(name, name): value for name, _, value in attributes if value}
         if "inputs" in options:
-            parameters = smolagents_parameters(self.values.evaluate(options["inputs"]))
+            parameters = look_up("smolagents inputs")(self.values.evaluate(options["inputs"]))
             return self.from_parameters(self.text(options["name"]), options.get("description"), parameters)
         if "schema" in options:
             return self.schema_tool(options)

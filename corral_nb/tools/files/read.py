@@ -9,8 +9,6 @@ import tokenize
 from pathlib import Path
 
 from corral_nb.files import read_text
-from corral_nb.integrations.mcp.config import is_config
-from corral_nb.integrations.mcp.server import mcp_tools
 from corral_nb.tools.files.json_file import read_json
 from corral_nb.tools.files.python_file import read_python
 from corral_nb.tools.tool import Tool, require_unique
@@ -32,12 +30,6 @@ def read_tools(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         )
     require_unique("tool name", [tool.name for tool in tools])
     return [dataclasses.replace(tool, source_path=path.resolve()) for tool in tools]
-
-
-def tools_of(path: str | os.PathLike[str]) -> list[Tool]:
-    """The tools in a file, or if it is an MCP config, those of its servers, which are started to list them."""
-    path = Path(path).expanduser()
-    return mcp_tools(path) if path.suffix.lower() != ".py" and is_config(path) else read_tools(path)
 
 
 def _read_python_file(path: Path, encoding: str | None) -> list[Tool]:
