@@ -11,9 +11,10 @@ import pandas as pd
 
 from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
 from corral_nb.ablating.plan import AblationPlan
-from corral_nb.ablating.verdict import AblationVerdict, noun_for, verdict_of
+from corral_nb.ablating.verdict import noun_for, verdict_of
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting.results import Results
+from corral_nb.reporting.verdict import Verdict
 from corral_nb.results.formatting import counted
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.study import Study
@@ -122,7 +123,7 @@ class Ablation:
         """The trials still to run, their cost, and the effect that they can find."""
         return self.plan.estimate()
 
-    def verdict(self) -> AblationVerdict:
+    def verdict(self) -> Verdict:
         """What it shows as, in plain data: a `headline`, a `detail`, a `table` of the findings, and `notes`."""
         return verdict_of(self)
 

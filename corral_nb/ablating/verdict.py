@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -16,8 +15,8 @@ from corral_nb.ablating.effects import OWN, Estimates, Trials
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
 from corral_nb.reporting.results import Results
-from corral_nb.reporting.table import Cell, Styled, Table
-from corral_nb.reporting.verdict import verdict_html, verdict_text
+from corral_nb.reporting.table import Cell, Styled
+from corral_nb.reporting.verdict import Verdict
 from corral_nb.results.formatting import counted, interval, listed, number
 
 MORE_CALLS = 0.1  # A harmful unit is said to draw calls if it raises its tool's share of trials by this much.
@@ -39,32 +38,21 @@ class Findings(Protocol):
     def call_shares(self, unit: int, scope: int) -> tuple[float, float]: ...
 
 
-@dataclass(frozen=True)
-class AblationVerdict:
-    """All of its text is plain, and needs escaping in HTML."""
-
-    headline: str
-    detail: str
-    notes: list[str]
-    table: Table  # Of the findings.
-
-    def __str__(self) -> str:
-        return verdict_text(self.headline, self.detail, self.table, self.notes)
-
-    def html(self) -> str:
-        return verdict_html(self.headline, self.detail, self.table.html() if self.table.rows else "", self.notes)
-
-
-def verdict_of(found: Findings) -> AblationVerdict:
+def verdict_of(found: Findings) -> Verdict:
     plan, tests = found.plan, found.tests
     findings = tests[tests["decision"] != "undecided"].sort_values("effect", ascending=False)
-    table = Table(["tool", plan.unit, "effect", "decision", "tokens"], _rows(findings), names=2)
     if not found.is_complete:
         headline = f"{len(found.results.trials):,} of {len(plan.panel) * plan.draws:,} trials have run."
-        return AblationVerdict(headline, f"Nothing is decided until all have. {plan.estimate()}", [], table)
+        return Verdict(headline, f"Nothing is decided until all have. {plan.estimate()}", interim=True)
     noun = noun_for(plan.unit)
-    notes = [*_notes_on_findings(found, findings), *_notes_on_trials(found)]
-    return AblationVerdict(_headline(findings, noun), _detail(found, findings, noun), notes, table)
+    return Verdict(
+        _headline(findings, noun),
+        _detail(found, findings, noun),
+        notes=[*_notes_on_findings(found, findings), *_notes_on_trials(found)],
+        columns=["tool", plan.unit, "effect", "decision", "tokens"],
+        cells=_rows(findings),
+        names=2,
+    )
 
 
 def noun_for(unit: str) -> str:

@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from html import escape
 from pathlib import Path
 
 import pandas as pd
@@ -16,19 +15,12 @@ from corral_nb.improving.sealed import SealedTest, Split, tail_of
 from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, trials_by_task
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
-from corral_nb.reporting.diffs import by_sentence, unified
 from corral_nb.reporting.results import Results
-from corral_nb.reporting.verdict import verdict_html
+from corral_nb.reporting.verdict import Change, Verdict
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.tools.levels import Variant
 
 NOT_SHOWN_TRUE = "A model wrote this. A test can show that it helps, not that it is true: read it before you apply it."
-# Inline, since an untrusted notebook drops a style sheet.
-_RUNS = {
-    "same": "{}",
-    "added": '<ins style="background-color: rgba(46, 160, 67, 0.25); text-decoration: none">{}</ins>',
-    "removed": '<del style="background-color: rgba(248, 81, 73, 0.2)">{}</del>',
-}
 
 
 class Improvement:
@@ -79,19 +71,22 @@ class Improvement:
 
     def diff(self) -> str:
         """What the model is shown, at the start and with the winner, as a unified diff of each changed tool."""
-        lines: list[str] = []
-        for name, (before, after) in self._texts.items():
-            if self._split.margin is None:
-                lines.append(f"# {NOT_SHOWN_TRUE}")
-            labels = f"{name} ({self._start.name})", f"{name} ({self.variant.name})"
-            lines += unified(before, after, labels)
-        return "\n".join(lines)
+        return self._verdict.diff()
 
     def apply(self) -> list[Path]:
         """Write an adopted winner into the tools' Python or JSON files, and return those. All are changed, or none."""
         if self.decision != "adopt":
             raise ValueError('The decision is "keep", so there is nothing to apply. found.diff() has what was tried.')
         return self._sources.write(self.variant)
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        changes = [
+            Change(before, after, f"{name} ({self._start.name})", f"{name} ({self.variant.name})")
+            for name, (before, after) in self._texts.items()
+        ]
+        caveat = NOT_SHOWN_TRUE if self._split.margin is None else ""
+        return Verdict(self._headline(), "\n".join(self._lines()), changes=changes, caveat=caveat)
 
     def _headline(self) -> str:
         if self.stopped_because:
@@ -148,13 +143,7 @@ class Improvement:
         return float(self.results.summary().set_index("level")["score"][level])
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self._lines(), "", self.diff()]).strip()
+        return str(self._verdict)
 
     def _repr_html_(self) -> str:
-        blocks = []
-        for before, after in self._texts.values():
-            marked = "".join(_RUNS[kind].format(escape(text)) for kind, text in by_sentence(before, after))
-            blocks.append(f'<pre style="white-space: pre-wrap">{marked}</pre>')
-        if blocks and self._split.margin is None:
-            blocks.append(f"<p><i>{NOT_SHOWN_TRUE}</i></p>")
-        return verdict_html(self._headline(), " ".join(self._lines()), "".join(blocks), [])
+        return self._verdict.html()

@@ -20,7 +20,7 @@ from corral_nb import plot
 from corral_nb.files import replacing
 from corral_nb.reporting.comparison import table_of
 from corral_nb.reporting.methods import methods_of
-from corral_nb.reporting.verdict import verdict_of
+from corral_nb.reporting.study_verdict import verdict_of
 from corral_nb.results import inference
 from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import listed, named
