@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _ENCODING_ADVICE = (
     'Save it as UTF-8 (in Excel, "CSV UTF-8"), or name its encoding, as in encoding="cp1252" (Western European), '
@@ -47,6 +48,37 @@ def read_lines(path: Path, *, encoding: str | None = None) -> Iterator[str]:
                 yield line.lstrip("\ufeff").removesuffix("\x1a")  # Files that were joined keep these marks.
     except (LookupError, UnicodeError) as error:
         raise ValueError(f"{path} cannot be read in the encoding {encoding!r} ({error}). {_ENCODING_ADVICE}") from None
+
+
+class JsonRow(NamedTuple):
+    unit: str  # What `number` counts: "line" in JSON Lines, and "row" in one JSON value.
+    number: int
+    value: Any
+
+
+def json_rows(lines: Iterable[str], source: object, rows_in: Callable[[Any], list[Any]]) -> Iterator[JsonRow]:
+    """Each line of JSON Lines, one at a time, since a log can be very large. Of one JSON value, its `rows_in`."""
+    lines, ahead = itertools.tee(lines)
+    head = list(itertools.islice(filter(None, map(str.strip, ahead)), 2))
+    del ahead  # It would keep every line in memory.
+    # Within one value, an object or a list comes only after one of these three marks.
+    if len(head) == 2 and head[1].startswith(("{", "[")) and not head[0].endswith(("[", ",", ":")):
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                yield JsonRow("line", number, _parse_json(line, source, number))
+    elif head:
+        for number, value in enumerate(rows_in(_parse_json("".join(lines), source, 1)), 1):
+            yield JsonRow("row", number, value)
+
+
+def _parse_json(text: str, source: object, first_line: int) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise ValueError(f"{source}, line {line}: this is no valid JSON ({error.msg}). Mend or remove it.") from None
+    except RecursionError:
+        raise ValueError(f"{source}, line {first_line}: this is nested too deeply. Make it flatter.") from None
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import datetime
 import io
-import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable
@@ -13,7 +12,7 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from corral_nb.files import read_text
+from corral_nb.files import json_rows, read_lines, read_text
 
 Row = tuple[int, list[Any]]
 KnownColumns = Callable[[list[Any]], int]  # How many known columns a row names; 0 if it is no header.
@@ -109,21 +108,8 @@ def _as_shown(cell: Any) -> str:
 
 
 def json_records(path: Path, known_columns: KnownColumns, encoding: str | None) -> Iterable[tuple[int, Any]]:
-    text = read_text(path, encoding=encoding)
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as whole:
-        if text.lstrip().startswith("[") or re.match(r"\s*\{\s*\n", text):
-            raise ValueError(f"{path}, line {whole.lineno}: this is no valid JSON ({whole.msg}). Mend it.") from None
-        records = []
-        for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-            try:
-                if line.strip():
-                    records.append((number, json.loads(line)))
-            except json.JSONDecodeError as error:
-                raise ValueError(f"{path}, row {number}: this is no valid JSON ({error.msg}). Mend it.") from None
-        return records
-    return enumerate(_unwrapped(data, known_columns, path), 1)
+    rows = json_rows(read_lines(path, encoding=encoding), path, lambda data: _unwrapped(data, known_columns, path))
+    return [(row.number, row.value) for row in rows]
 
 
 def _unwrapped(data: Any, known_columns: KnownColumns, path: Path) -> list[Any]:

@@ -6,7 +6,6 @@ The data is by Huanzhi Mao, Shishir Patil and the Sky Computing Lab, under Apach
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 import subprocess
@@ -16,7 +15,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from corral_nb.files import cache
+from corral_nb.files import cache, json_rows
 from corral_nb.integrations.bfcl.scorer import score
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task
@@ -61,7 +60,8 @@ def load_bfcl(category: str, folder: str | os.PathLike[str] | None) -> Suite:
 def _rows(file: Any) -> list[dict[str, Any]]:
     if not file.is_file():
         raise FileNotFoundError(f"No BFCL data at {file}. Name the folder bfcl_eval/data of bfcl-eval {RELEASE}.")
-    return [json.loads(line) for line in file.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+    with file.open(encoding="utf-8-sig") as lines:
+        return [row.value for row in json_rows(lines, file, lambda only_row: [only_row])]
 
 
 def _task(row: dict[str, Any], gold: list[dict[str, Any]]) -> Task:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corral_nb.files import read_lines
+from corral_nb.files import json_rows, read_lines
 from corral_nb.tools.content_blocks import readable
 
 Message = dict[str, Any]
@@ -42,7 +41,8 @@ class LogRow:
 
 
 def log_rows(path: Path, encoding: str | None) -> Iterator[LogRow]:
-    for place, record in _conversations(_records(path, encoding)):
+    rows = json_rows(read_lines(path, encoding=encoding), path, _rows_in)
+    for place, record in _conversations((f"{row.unit} {row.number}", row.value) for row in rows):
         try:
             yield _row(place, record)
         except ValueError as error:
@@ -53,29 +53,10 @@ def log_rows(path: Path, encoding: str | None) -> Iterator[LogRow]:
             ) from None
 
 
-def _records(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    """JSON Lines are read one at a time, since a log of requests repeats itself and can be very large."""
-    lines = ((number, line) for number, line in enumerate(read_lines(path, encoding=encoding), 1) if line.strip())
-    head = list(itertools.islice(lines, 2))
-    if len(head) == 2 and head[0][1].rstrip().endswith(("}", "]")) and head[1][1].lstrip().startswith(("{", "[")):
-        for number, line in itertools.chain(head, lines):
-            yield f"line {number}", _parsed(line, path, number)
-    elif head:
-        whole = _parsed("".join(read_lines(path, encoding=encoding)), path, 1)
-        if isinstance(whole, dict):
-            whole = next((whole[key] for key in _ROWS_KEYS if isinstance(whole.get(key), list)), whole)
-        for number, record in enumerate(whole if isinstance(whole, list) else [whole], 1):
-            yield f"row {number}", record
-
-
-def _parsed(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text.rstrip())
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise ValueError(f"{path}, line {line}: this is no valid JSON ({error.msg}). Mend or remove it.") from None
-    except RecursionError:
-        raise ValueError(f"{path}, line {first_line}: this is nested too deeply to be a conversation.") from None
+def _rows_in(whole: Any) -> list[Any]:
+    if isinstance(whole, dict):
+        whole = next((whole[key] for key in _ROWS_KEYS if isinstance(whole.get(key), list)), whole)
+    return whole if isinstance(whole, list) else [whole]
 
 
 def _conversations(records: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
