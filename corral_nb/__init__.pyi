@@ -11,7 +11,7 @@ from .integrations.corral.runner import CorralRunner as CorralRunner
 from .integrations.corral.runner import ReActAgent as ReActAgent
 from .integrations.corral.runner import ToolCallingAgent as ToolCallingAgent
 from .integrations.logs.read_traces import read_traces as read_traces
-from .integrations.mcp.server import mcp_tools as mcp_tools
+from .integrations.mcp.tools import mcp_tools as mcp_tools
 from .integrations.promptulate import ToolAgent as ToolAgent
 from .models.model import Model as Model
 from .reporting.load import load_results as load_results

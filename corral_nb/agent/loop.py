@@ -100,9 +100,7 @@ async def score_again(job: Job, trial: Trial, consult: Consult) -> Trial:
 @contextlib.asynccontextmanager
 async def trial_session(job: Job, trial: Trial) -> AsyncIterator[Session]:
     """A fault that is not the agent's leaves the trial without a score."""
-    session = Session(
-        job.suite, job.task, job.tools, job.timeout, executes_tools=job.agent is None, toolset=job.toolset
-    )
+    session = Session(job.suite, job.task, job.tools, job.timeout, toolset=job.toolset)
     cancelled = False
     try:
         yield session

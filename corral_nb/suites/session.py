@@ -15,15 +15,14 @@ import pydantic_core
 
 from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
-from corral_nb.integrations.mcp.server import STATE_KEY
-from corral_nb.integrations.mcp.trials import TrialServers
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
 from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.content_blocks import readable
 from corral_nb.tools.outage import Outage
-from corral_nb.tools.tool import BadArguments, Tool
+from corral_nb.tools.resource import Resource
+from corral_nb.tools.tool import BadArguments, Tool, resources_of
 from corral_nb.tools.toolset import ToolSet
 
 MAX_OBSERVATION_CHARACTERS = 20_000
@@ -44,43 +43,38 @@ class Session:
     """`tools` are by the names that the model calls. Setups, servers and the scorer have the real ones."""
 
     def __init__(
-        self,
-        suite: Suite,
-        task: Task,
-        tools: Sequence[Tool],
-        timeout: float,
-        *,
-        executes_tools: bool = True,
-        toolset: ToolSet | None = None,
+        self, suite: Suite, task: Task, tools: Sequence[Tool], timeout: float, *, toolset: ToolSet | None = None
     ) -> None:
         self.suite, self.task, self.timeout = suite, task.copy(), timeout
         self.tools = toolset.by_shown_name if toolset else {tool.name: tool for tool in tools}
         self._real_tools, self._toolset = tuple(tools), toolset
         self.state: dict[str, Any] = {}
+        self.ids = Ids()  # In a replay, the model's stored replies name the ids of an earlier execution.
         self.worker = Worker()
         self._setups = Setups(self.worker, max(timeout, LEAST_PATIENCE_SECONDS))
-        self._executed = tools if executes_tools and suite.mode == "agent" else ()
-        self._servers = TrialServers(self._executed)
+        self._resources: list[Resource] = []
+        self._to_close = contextlib.AsyncExitStack()
         self._opening: asyncio.Task[None] | None = None
         self._asking: concurrent.futures.Future[Any] | None = None
 
-    async def open(self) -> None:
+    async def open(self, *, executes_tools: bool = True) -> None:
         """Run the setup, or raise Outage. Call `close` either way."""
-        if self._servers:
-            await self._servers.reserve(has_setup=self.suite.setup is not None)
-        # A cancel must not come between a setup's work and the record of its teardown.
-        self._opening = asyncio.ensure_future(self._open())
-        await asyncio.shield(self._opening)
-        if self._servers:
-            if STATE_KEY in self.state:
-                raise Outage(f"The setup gave {STATE_KEY!r}, which is kept for the trial's servers. Use another name.")
-            self.state = {**self.state, STATE_KEY: self._servers}
-            await self._servers.connect(self.state)
+        executed = self._real_tools if executes_tools and self.suite.mode == "agent" else ()
+        self._resources = resources_of(executed)
+        for resource in self._resources:
+            await self._to_close.enter_async_context(resource.for_trial(has_setup=self.suite.setup is not None))
+        self._to_close.push_async_callback(self._setups.leave, self.suite.name)
+        if self.suite.setup or any(tool.hidden_args for tool in executed):
+            # A cancel must not come between a setup's work and the record of its teardown.
+            self._opening = asyncio.ensure_future(self._set_up(executed))
+            await asyncio.shield(self._opening)
+        for resource in self._resources:
+            self.state = {**self.state, **await self._to_close.enter_async_context(resource.for_calls(self.state))}
 
-    async def _open(self) -> None:
+    async def _set_up(self, executed: Sequence[Tool]) -> None:
         if self.suite.setup:
             self.state = await self._setups.enter(self.suite.setup, self.task)
-        for tool in self._executed:
+        for tool in executed:
             own_setup = getattr(tool.message_class, "setup", None)
             if own_setup and not set(tool.hidden_args) <= set(self.state):
                 self.state = {**await self._setups.enter(own_setup, self.task), **self.state}
@@ -107,17 +101,18 @@ class Session:
         if fault := self.vet(call):
             return fault
         real_name = self.real_call(call).name
-        await self._servers.prepare(real_name)
+        for resource in self._resources:
+            await resource.before_call(real_name)
         try:
             bound = self.tools[call.name].bind(call.arguments, self.state)
             result = await self.worker.call(bound, timeout=self.timeout)
-            if isinstance(result, Observation):  # A remote suite's.
+            if isinstance(result, Observation):  # It has sorted its own failures.
                 return Observation(clip(redact(result.text)), result.error)
             return Observation(clip(redact(_as_text(result))))
         except BadArguments as error:
             return _bad_arguments(call, error)
         except Hung as error:
-            if self._servers.may_retry_alone(real_name):
+            if any(resource.may_retry(real_name) for resource in self._resources):
                 return await self.call(call)
             if self.state:  # What the setup made may work on that thread alone.
                 await self.worker.settle(self.timeout)
@@ -170,7 +165,7 @@ class Session:
         """Tear down. A cancel that comes meanwhile waits for it."""
         if self._asking:
             self._asking.cancel()
-        if not self._servers and not self._setups.are_open and (self._opening is None or self._opening.done()):
+        if not self._resources and not self._setups.are_open and (self._opening is None or self._opening.done()):
             return self.worker.close()
         closing = asyncio.ensure_future(self._close(cancelled))
         try:
@@ -184,9 +179,7 @@ class Session:
             await asyncio.gather(self._opening, return_exceptions=True)
         if cancelled:  # The thread may still be in a tool.
             await self.worker.settle(self.suite.cancel_grace_seconds)
-        await self._servers.disconnect()  # Before a teardown removes a server's folder.
-        await self._setups.leave(self.suite.name)
-        await self._servers.release()
+        await self._to_close.aclose()
         self.worker.close()
 
 

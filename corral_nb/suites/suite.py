@@ -13,14 +13,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from corral_nb.integrations.mcp.trials import can_write, check_servers, instructions_of, keeping_servers
 from corral_nb.suites.judge import Judge
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.prose import check_replacement
-from corral_nb.tools.tool import Tool, as_tool, as_tools, require_unique
+from corral_nb.tools.tool import Tool, as_tool, as_tools, require_unique, resources_of
 from corral_nb.tools.toolset import ToolSet, check_names
 
 MODES = ("agent", "first_reply")
@@ -80,9 +79,10 @@ class Suite:
             require_one_argument(setup, "The setup", "the task")
         if max_concurrency is not None:
             require_count("max_concurrency", max_concurrency)
-        for instructions in instructions_of(self._given_tools):
-            if instructions not in (self.system or ""):
-                self.system = f"{self.system}\n\n{instructions}" if self.system else instructions
+        for resource in resources_of(self._given_tools):
+            for instructions in resource.instructions:
+                if instructions not in (self.system or ""):
+                    self.system = f"{self.system}\n\n{instructions}" if self.system else instructions
 
     @property
     def loaded_as(self) -> str | None:
@@ -184,14 +184,16 @@ class Suite:
     def has_state(self, tools: Sequence[Tool]) -> bool:
         """Whether a trial has a state of its own, which a scorer may read and only a replay brings back."""
         has_setup = self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
-        return has_setup or (self.mode == "agent" and can_write(tools))
+        return has_setup or (self.mode == "agent" and any(resource.keeps_state for resource in resources_of(tools)))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Held for as long as a run lasts."""
         if self.before_run:
             self.before_run()
-        async with keeping_servers(self._given_tools):
+        async with contextlib.AsyncExitStack() as stack:
+            for resource in resources_of(self._given_tools):
+                await stack.enter_async_context(resource.for_run())
             yield
 
     def lint(self) -> list[Finding]:
@@ -229,7 +231,8 @@ class Suite:
         self._check_executable(self.all_tools if executes_tools and self.mode == "agent" else [])
 
     def _check_executable(self, executed: list[Tool]) -> None:
-        check_servers(executed, has_setup=self.setup is not None)
+        for resource in resources_of(executed):
+            resource.check(has_setup=self.setup is not None)
         for tool in executed:
             if tool.function is None:
                 raise ValueError(f'{tool.name} has no body to run. Give the function, or use mode="first_reply".')
@@ -249,9 +252,10 @@ class Suite:
         smaller.loaded_as = self.loaded_as and f"{self.loaded_as}.sample({arguments})"
         return smaller
 
-    def select(self, task_ids: Iterable[str]) -> Self:
-        """The suite with only these tasks."""
-        wanted, known = set(task_ids), [task.id for task in self.tasks]
+    def select(self, task_ids: Iterable[str | int] | str | int) -> Self:
+        """The suite with only these tasks, or only this one."""
+        ids = task_ids if isinstance(task_ids, Iterable) and not isinstance(task_ids, str) else [task_ids]
+        wanted, known = set(map(str, ids)), [task.id for task in self.tasks]
         if not wanted or not wanted <= set(known):
             fault = f"No task {min(wanted - set(known))!r}" if wanted else "No task is chosen"
             choices = [*known[:20], "..."] if len(known) > 20 else known

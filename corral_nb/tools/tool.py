@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import pydantic
 
@@ -20,6 +20,7 @@ from corral_nb.tools.docstring import Docstring, parse_docstring
 from corral_nb.tools.levels import Level, ToolLevel, as_variant
 from corral_nb.tools.render import render_schema
 from corral_nb.tools.render_text import render_text
+from corral_nb.tools.resource import Resource
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.signature import visible_parameters
 from corral_nb.tools.spans import Text
@@ -51,6 +52,8 @@ class Tool(Declaration):
         docstring: All of its documentation, with the tags.
         parameters: The JSON schema of the arguments that the model gives.
     """
+
+    resource: ClassVar[type[Resource] | None] = None  # What this kind of tool needs in order to run.
 
     @classmethod
     def from_schema(cls, schema: Mapping[str, Any], *, function: Callable[..., Any] | None = None) -> Tool:
@@ -192,6 +195,14 @@ def as_tools(given: Any) -> tuple[Tool, ...]:
     if not hasattr(given, "all_tools"):  # A suite's tasks may each have their own tool of one name.
         require_unique("tool name", [tool.name for tool in tools])
     return tools
+
+
+def resources_of(tools: Iterable[Tool]) -> list[Resource]:
+    by_kind: dict[type[Resource], list[Tool]] = {}
+    for each in tools:
+        if each.resource:
+            by_kind.setdefault(each.resource, []).append(each)
+    return [kind(users) for kind, users in by_kind.items()]
 
 
 def require_unique(what: str, names: Iterable[str]) -> None:

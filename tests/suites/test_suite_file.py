@@ -62,3 +62,9 @@ def test_a_file_named_as_another_module_does_not_replace_it():
 def test_a_file_that_exits_is_an_error():
     with pytest.raises(ValueError, match=r"sys.exit\(0\)"):
         load("mine", "raise SystemExit(0)")
+
+
+@pytest.mark.parametrize(("ids", "chosen"), [("12", ["12"]), (12, ["12"]), ([2, 3], ["2", "3"]), (["1"], ["1"])])
+def test_select_takes_ids_as_a_task_does(ids, chosen):
+    suite = cn.Suite("s", tasks=[cn.Task(number, f"Q{number}") for number in range(15)], scorer=cn.scorers.exact)
+    assert [task.id for task in suite.select(ids).tasks] == chosen

@@ -81,7 +81,7 @@ class CorralRunner:
         if max([k_values] if isinstance(k_values, int) else k_values or [1]) > max(trials_per_task, 1):
             raise ValueError(f"k_values cannot exceed trials_per_task ({trials_per_task}). Run more trials.")
         agent, suite = self.agent, RemoteSuite(self.interface.base_url)
-        suite = suite if task_ids is None else suite.select([task_ids] if isinstance(task_ids, str) else task_ids)
+        suite = suite if task_ids is None else suite.select(task_ids)
         if agent.system_prompt:
             system = {"role": "system", "content": agent.system_prompt}
             suite.tasks = [Task(task.id, [system, *task.messages]) for task in suite.tasks]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from corral_nb.background import wait_for
@@ -14,7 +14,10 @@ from corral_nb.integrations.mcp.config import addresses
 from corral_nb.integrations.mcp.connection import Connection
 from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, require_allowed
 from corral_nb.tools.outage import Outage
+from corral_nb.tools.resource import Resource
 from corral_nb.tools.tool import Tool
+
+STATE_KEY = "mcp"  # Of a trial's servers, in its state.
 
 
 def functions_of(tools: Iterable[Tool]) -> list[ServerFunction]:
@@ -23,22 +26,6 @@ def functions_of(tools: Iterable[Tool]) -> list[ServerFunction]:
 
 def instructions_of(tools: Iterable[Tool]) -> list[str]:
     return list(dict.fromkeys(filter(None, (function.server.instructions for function in functions_of(tools)))))
-
-
-def can_write(tools: Iterable[Tool]) -> bool:
-    return not all(function.is_read_only for function in functions_of(tools))
-
-
-def check_servers(tools: list[Tool], *, has_setup: bool) -> None:
-    require_allowed(functions_of(tools))
-    if can_write(tools) and not has_setup:
-        writers = dict.fromkeys(function.name for function in functions_of(tools) if not function.is_read_only)
-        raise ValueError(
-            f"These MCP tools may write, and the suite has no setup: {', '.join(writers)}. What one trial leaves in "
-            "files or on the server would change the scores of the next. Give a setup that returns an mcp_server or "
-            "mcp_folder for each trial, or that resets the server. If the tools leave nothing behind, say so with "
-            "setup=lambda task: {}."
-        )
 
 
 class _Pool:
@@ -86,43 +73,76 @@ def _servers(functions: Iterable[ServerFunction]) -> list[ListedServer]:
     return [by_id[key] for key in sorted(by_id)]
 
 
-@contextlib.asynccontextmanager
-async def keeping_servers(tools: Iterable[Tool]) -> AsyncIterator[None]:
-    """Shared sessions stay open between trials until this ends."""
-    async with contextlib.AsyncExitStack() as stack:
-        for server in _servers(functions_of(tools)):
-            await stack.enter_async_context(_holding(server))
-        yield
+class Servers(Resource):
+    """The servers behind some tools. A scorer finds those of its trial in the state."""
 
-
-class TrialServers:
-    """One trial's servers. `reserve` comes before the setup and `connect` after it; then `disconnect` and `release`."""
-
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        super().__init__(tools)
         self._functions = {tool.name: function for tool in tools for function in functions_of([tool])}
-        self._writers = {function.server.id for function in self._functions.values() if not function.is_read_only}
+        self._writers = {function.server.id for function in functions_of(tools) if not function.is_read_only}
         self._pools: dict[str, _Pool] = {}
         self._own: dict[str, Connection] = {}
         self._turns: set[str] = set()
         self._call_turn: asyncio.Lock | None = None
         self._was_behind_others = False  # The latest call.
-        self._stack = contextlib.AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._functions)
+    @property
+    def instructions(self) -> list[str]:
+        return instructions_of(self.tools)
 
-    async def reserve(self, *, has_setup: bool) -> None:
+    @property
+    def keeps_state(self) -> bool:
+        return bool(self._writers)
+
+    def check(self, *, has_setup: bool) -> None:
+        functions = functions_of(self.tools)
+        require_allowed(functions)
+        if self._writers and not has_setup:
+            writers = dict.fromkeys(function.name for function in functions if not function.is_read_only)
+            raise ValueError(
+                f"These MCP tools may write, and the suite has no setup: {', '.join(writers)}. What one trial leaves "
+                "in files or on the server would change the scores of the next. Give a setup that returns an "
+                "mcp_server or mcp_folder for each trial, or that resets the server. If the tools leave nothing "
+                "behind, say so with setup=lambda task: {}."
+            )
+
+    @contextlib.asynccontextmanager
+    async def for_run(self) -> AsyncIterator[None]:
+        """Shared sessions stay open between trials until this ends."""
+        async with contextlib.AsyncExitStack() as stack:
+            for server in _servers(functions_of(self.tools)):
+                self._pools[server.id] = await stack.enter_async_context(_holding(server))
+            yield
+
+    @contextlib.asynccontextmanager
+    async def for_trial(self, *, has_setup: bool) -> AsyncIterator[None]:
         """A setup may reset a server that all trials write to, so they take turns until it gives them their own."""
         require_allowed(self._functions.values())
         self._loop = asyncio.get_running_loop()
-        for server in _servers(self._functions.values()):
-            pool = self._pools[server.id] = await self._stack.enter_async_context(_holding(server))
-            if has_setup and server.id in self._writers:
-                await pool.turn.acquire()
-                self._turns.add(server.id)
+        async with self.for_run():
+            try:
+                for key, pool in self._pools.items():
+                    if has_setup and key in self._writers:
+                        await pool.turn.acquire()
+                        self._turns.add(key)
+                yield
+            finally:
+                self._end_call_turn()
+                self._end_turns(self._pools)
 
-    async def connect(self, state: Mapping[str, Any]) -> None:
+    @contextlib.asynccontextmanager
+    async def for_calls(self, state: Mapping[str, Any]) -> AsyncIterator[Mapping[str, Any]]:
+        """Its own sessions end before a teardown removes a server's folder."""
+        if STATE_KEY in state:
+            raise Outage(f"The setup gave {STATE_KEY!r}, which is kept for the trial's servers. Use another name.")
+        try:
+            await self._connect(state)
+            yield {STATE_KEY: self}
+        finally:
+            await asyncio.shield(asyncio.gather(*(connection.close() for connection in self._own.values())))
+
+    async def _connect(self, state: Mapping[str, Any]) -> None:
         address_of = {key: self._address(pool.server, state) for key, pool in self._pools.items()}
         changed = {key for key, pool in self._pools.items() if address_of[key] is not pool.server.address}
         self._end_turns(changed)
@@ -154,7 +174,7 @@ class TrialServers:
             self._turns.remove(key)
             self._pools[key].turn.release()
 
-    async def prepare(self, name: str) -> None:
+    async def before_call(self, name: str) -> None:
         """Have a tool's server ready, so that a new start or a wait for the turn is not timed as part of the call."""
         self._end_call_turn()
         self._was_behind_others = False
@@ -168,7 +188,7 @@ class TrialServers:
                 await ended.wait()
         await pool.shared_connection()
 
-    def may_retry_alone(self, name: str) -> bool:
+    def may_retry(self, name: str) -> bool:
         """After a timeout: whether the call may only have been queued behind other trials' calls.
 
         That is not the agent's failure, and the call only reads. From now on the server's calls take turns.
@@ -207,11 +227,3 @@ class TrialServers:
         if name not in self._functions:
             raise ValueError(f"The trial has no MCP tool {name!r}. Choose from: {', '.join(self._functions)}.")
         return wait_for(self.execute(self._functions[name], arguments), loop=self._loop)
-
-    async def disconnect(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._own.values()))
-
-    async def release(self) -> None:
-        self._end_call_turn()
-        self._end_turns(self._pools)
-        await self._stack.aclose()

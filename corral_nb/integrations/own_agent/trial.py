@@ -79,7 +79,7 @@ class OwnAgentRun:
 
     async def run(self, consult: Consult) -> Trial:
         async with trial_session(self._job, self._trial) as self._session:
-            await self._session.open()
+            await self._session.open(executes_tools=False)
             with address().key_for(self._answer) as key:
                 await self._watch(asyncio.ensure_future(self._call_agent(key)))
             await score_trial(self._job, self._session, self._trial, consult, Ids())

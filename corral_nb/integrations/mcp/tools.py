@@ -1,0 +1,83 @@
+"""An MCP server's tools, as tools that execute."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from corral_nb.background import wait_for
+from corral_nb.credentials import redact
+from corral_nb.integrations.mcp.config import addresses
+from corral_nb.integrations.mcp.connection import Connection
+from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, use_once
+from corral_nb.integrations.mcp.trials import STATE_KEY, Servers
+from corral_nb.tools.schemas import Schema
+from corral_nb.tools.tool import Tool, require_unique
+
+
+class ServerTool(Tool):
+    function: ServerFunction
+    resource = Servers
+
+    def bind(self, arguments: Mapping[str, Any], state: Mapping[str, Any]) -> Callable[[], Any]:
+        hidden = {name: state[name] for name in self.hidden_args if name in state}
+        hidden = json.loads(json.dumps(hidden, default=str))  # Such as a Path.
+        return partial(state[STATE_KEY].execute, self.function, {**arguments, **hidden})
+
+    @property
+    def required_hidden_args(self) -> list[str]:
+        return [name for name in self.hidden_args if name in self.function.schema["required"]]
+
+
+def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
+    """The tools of an MCP server, which a study runs by starting or reaching the server itself.
+
+    Args:
+        server: A command as a list, a URL, a config file or its content, or a server object.
+        allow: The tools that may run although the server does not mark them read-only.
+    """
+    if not importlib.util.find_spec("mcp"):
+        raise ImportError('MCP servers need the official SDK. In the folder of corral_nb, run: pip install ".[mcp]"')
+    allowed = {allow} if isinstance(allow, str) else set(allow)
+    listings = [wait_for(use_once(address, _introduce, is_for_listing=True)) for address in addresses(server)]
+    servers_with = Counter(name for _, entries in listings for name in {str(entry.get("name")) for entry in entries})
+    tools = []
+    for listed, entries in listings:
+        for entry in entries:
+            name = str(entry.get("name"))
+            if servers_with[name] > 1:
+                name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name) + f"__{name}"
+            try:
+                tools.append(_as_tool(entry, name, listed, allowed))
+            except ValueError as error:
+                warnings.warn(f"{name} was skipped. {error}", stacklevel=2)
+    names = [tool.name for tool in tools]
+    if not names:
+        raise ValueError("The MCP server offers no tools. Check its command and its settings.")
+    require_unique("tool name", names)
+    if unknown := sorted(map(str, allowed - set(names))):
+        raise ValueError(f"allow names no tool {unknown[0]!r}. Choose from: {', '.join(names)}.")
+    return tools
+
+
+async def _introduce(connection: Connection) -> tuple[ListedServer, list[Schema]]:
+    address, about = connection.address, connection.session.server_info
+    name = address.name or (about.name if about else repr(address))
+    instructions = redact(connection.session.instructions or "").strip()
+    entries = [entry for entry in await connection.list_tools() if address.offers(str(entry.get("name")))]
+    return ListedServer(address, name, instructions), entries
+
+
+def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) -> Tool:
+    tool = ServerTool.from_schema(entry)
+    annotations = entry.get("annotations")
+    is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
+    function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)
+    return dataclasses.replace(tool, name=name, function=function)
