@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import Sentence, as_shown, sentences, texts
+from corral_nb.tools.prose import Sentence, as_shown, texts
 from corral_nb.tools.tool import Tool
 
 UNITS = ("sentence", "section", "tool")
@@ -39,14 +40,8 @@ def _common(values: Iterable[str]) -> str:
     return distinct.pop() if len(distinct) == 1 else ""
 
 
-def first_sentence(tool: Tool, level: Variant) -> Sentence | None:
-    """It says what the tool is for, so every draw shows it."""
-    return next((sentence for sentence in sentences(tool, level) if not sentence.arguments), None)
-
-
 def units_of(tool: Tool, level: Variant, unit: str) -> list[Unit]:
-    first = first_sentence(tool, level)
-    shown = [sentence for sentence in sentences(tool, level) if sentence != first]
+    shown = removable(tool, level)
     if unit == "sentence":
         groups = _with_whole_items(as_shown(tool, level), shown)
     elif unit == "section":

@@ -13,6 +13,7 @@ from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
 from corral_nb.results.formatting import counted
 from corral_nb.study.asking import ask_model
+from corral_nb.tools.kept_sentences import beyond_summaries
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
 from corral_nb.tools.schemas import Place
@@ -86,11 +87,12 @@ def draft_tags(tools: Any, model: Any) -> list[Tool]:
 def _unsorted(tool: Tool) -> list[Sentence]:
     """All but the first untagged sentence of the tool, and of each argument."""
     tagged = {place for place, text in texts(tool).items() if find_tags(text)[0]}
-    groups: dict[tuple[Place, tuple[str, ...]], list[Sentence]] = {}
-    for sentence in sentences(tool, _EVERYTHING):
-        if sentence.section in ("prose", "args_brief") and sentence.place not in tagged:
-            groups.setdefault((sentence.place, sentence.arguments), []).append(sentence)
-    return [sentence for group in groups.values() for sentence in group[1:]]
+    untagged = [
+        sentence
+        for sentence in sentences(tool, _EVERYTHING)
+        if sentence.section in ("prose", "args_brief") and sentence.place not in tagged
+    ]
+    return beyond_summaries(untagged)
 
 
 def _ask_for_sections(tool: Tool, unsorted: list[Sentence], writer: Model) -> dict[Sentence, str]:

@@ -12,6 +12,7 @@ from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.leakage import copied_from, without_examples
 from corral_nb.improving.proposal import Proposal, mentions, read_proposal, said_in
 from corral_nb.improving.search import ScoredTrial, Search, TrialsByTask, gains_of, is_gain, tasks_that_use
+from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import Sentence, sentences
 from corral_nb.tools.tags import find_tags
@@ -194,6 +195,6 @@ def _about(tool: Tool, argument: str | None, level: Variant) -> list[Sentence]:
     shown = sentences(tool, level)
     if argument is None:
         return shown
-    of_tool = [sentence for sentence in shown if not sentence.arguments]
+    of_tool = [sentence for sentence in removable(tool, level) if not sentence.arguments]
     own = [sentence for sentence in shown if argument in (name.partition(".")[0] for name in sentence.arguments)]
-    return [sentence for sentence in of_tool[1:] if mentions(sentence.text, argument)] + own
+    return [sentence for sentence in of_tool if mentions(sentence.text, argument)] + own

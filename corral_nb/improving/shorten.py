@@ -5,6 +5,7 @@ from __future__ import annotations
 from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.search import Search, gains_of, is_gain, tasks_that_use
 from corral_nb.results.formatting import counted
+from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.prose import Sentence, sentences, without_sentences
 from corral_nb.tools.tool import Tool
 
@@ -51,21 +52,16 @@ def _shorten_tool(search: Search, tool: Tool, of_other_tools: Versions, tasks: l
 
 
 def _spare(search: Search, tool: Tool) -> list[Sentence]:
-    """The sentences that the open tasks could miss: those of a tool, or an argument, that some trial used with success.
-
-    The first sentence stays. It says what the tool is for, which tasks that name the tool do not need to be told.
-    """
+    """The sentences that the open tasks could miss: those of a tool, or an argument, that a trial used with success."""
     trials = [trial for trials in search.at_start.values() for trial in trials if trial.score > 0]
     calls = [call for trial in trials for call in trial.calls if call.name == tool.name]
     if not calls:
         return []
     used = {argument for call in calls for argument in call.arguments}
-    shown = sentences(tool, search.documentation.level)
-    of_tool = [sentence for sentence in shown if not sentence.arguments]
     spare = []
-    for sentence in shown:
+    for sentence in removable(tool, search.documentation.level):
         arguments = {name.partition(".")[0] for name in sentence.arguments}
-        if sentence not in of_tool[:1] and arguments <= used:
+        if arguments <= used:
             spare.append(sentence)
     return spare
 

@@ -13,11 +13,11 @@ import pandas as pd
 
 from corral_nb.ablating.ablation import Ablation, Example
 from corral_nb.ablating.effects import OTHERS, OWN
-from corral_nb.ablating.units import first_sentence
 from corral_nb.ablating.verdict import noun_for
 from corral_nb.reporting.diffs import by_word
 from corral_nb.results.formatting import clipped, interval, number
 from corral_nb.suites.task import call_text, calls_in, request_in
+from corral_nb.tools.kept_sentences import always_kept
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.view import View
@@ -277,7 +277,7 @@ def _tool_rows(found: Ablation, rows: list[UnitRow]) -> list[ToolRows]:
     plan, untested, tools = found.plan, found.untested, []
     for index, (name, tool) in enumerate(plan.tools.items()):
         if units := [rows[unit] for unit in np.flatnonzero(plan.tool_of == index)]:
-            first = first_sentence(tool, plan.level)
+            kept = " ".join(sentence.text for sentence in always_kept(tool, plan.level))
             signature = f"{name}({', '.join(tool.parameters['properties'])})"
-            tools.append(ToolRows(name, signature, first.text if first else "", name not in untested, units))
+            tools.append(ToolRows(name, signature, kept, name not in untested, units))
     return sorted(tools, key=lambda tool: (-round(max(row.strength for row in tool.units), 2), not tool.is_tested))
