@@ -31,12 +31,12 @@ def add_one(tools: Any, *, level: str = "brief") -> list[Variant]:
 
 def one_tool_at_a_time(tools: Any, *, level: str = "minimal", to: str = "comprehensive") -> list[Variant]:
     """The level, then for each tool a variant in which that tool alone has the sections of `to`."""
+    tools = as_tools(tools)
     have, want = tool_level(ToolVerbosity(level)).shown, tool_level(ToolVerbosity(to)).shown
     add = [section for section in SECTIONS if section in want - have]
     drop = [section for section in SECTIONS if section in have - want]
     variants = [
-        Variant(level, add=add, drop=drop, only=tool.name, name=f"{tool.name} at {Variant(to).name}")
-        for tool in as_tools(tools)
+        Variant(level, add=add, drop=drop, only=tool.name, name=f"{tool.name} at {Variant(to).name}") for tool in tools
     ]
     return _with_baseline(tools, level, variants)
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from corral_nb.tools.adapters.objects import each_tool
 from corral_nb.tools.docstring import THE_ARGUMENT, Docstring
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.lint_prose import placeholders, unknown_tools, wrong_default
@@ -52,7 +53,7 @@ class Finding:
         return f"{self.tool}, line {self.line}: {self.message} [{self.code}]"
 
 
-def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Iterable[Any] = ()) -> list[Finding]:
+def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Any = ()) -> list[Finding]:
     """Check a tool, a list of tools or a suite. Lines count in the source, or without one in the docstring.
 
     Args:
@@ -63,7 +64,7 @@ def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Iterable[Any] 
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if unknown := ignored - {*MISTAKES, *NOTES}:
         raise ValueError(f"No lint code {min(unknown)!r}. Choose from: {', '.join(sorted(MISTAKES + NOTES))}.")
-    others, checked = list(map(as_tool, beside)), as_tools(tools)
+    others, checked = list(map(as_tool, each_tool(beside))), as_tools(tools)
     offers = [tools.tools_for(task) for task in tools.tasks] if hasattr(tools, "tools_for") else [checked]
     offer_of: dict[Tool, _Offer] = {}
     for together in dict.fromkeys(map(tuple, offers)):

@@ -228,3 +228,16 @@ def test_mistakes_in_prose_are_found_and_their_look_alikes_are_not(description, 
 def test_an_unknown_code_cannot_be_ignored():
     with pytest.raises(ValueError, match=r"'flat'.*flat-levels"):
         cn.lint(weigh, ignore=["flat"])
+
+
+def test_beside_takes_one_tool_and_never_a_name_letter_by_letter():
+    def look():
+        """Look up. Then call `read_gauge()`."""
+
+    def read_gauge():
+        """Read the gauge."""
+
+    assert "unknown-tool" in [finding.code for finding in cn.lint(look)]
+    assert "unknown-tool" not in [finding.code for finding in cn.lint(look, beside=read_gauge)]
+    with pytest.raises(TypeError, match="'read_gauge' is text"):
+        cn.lint(look, beside="read_gauge")

@@ -158,3 +158,11 @@ def test_a_version_with_another_name_or_other_arguments_is_refused():
             check_replacement(cn.tool(weigh), cn.Variant("brief", replace={"weigh": other}))
     for other in (version("unit", "item"), version(), "Weigh.\n\nArgs:\n    item: What."):
         check_replacement(cn.tool(weigh), cn.Variant("brief", replace={"weigh": other}))
+
+
+def test_a_design_takes_tools_that_can_be_gone_through_only_once():
+    def look():
+        """[BRIEF] Look up. [/BRIEF] [DETAILED] It reads the index. [/DETAILED]"""
+
+    levels = cn.designs.one_tool_at_a_time(iter([look]))
+    assert [level.name for level in levels] == ["minimal", "look at comprehensive"]
