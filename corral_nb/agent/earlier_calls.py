@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from corral_nb.agent.formats.base import Format, Message
 from corral_nb.agent.formats.prompted import PromptedFormat
-from corral_nb.models.completion import text_of
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call, arguments_of
+from corral_nb.tools.content_blocks import text_of
 from corral_nb.tools.renaming import Renames
 from corral_nb.tools.tool import Tool
 

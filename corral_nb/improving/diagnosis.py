@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from corral_nb.improving.search import ScoredTrial, TrialsByTask
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call, call_text, calls_in, request_in, value_text
+from corral_nb.suites.task import Call, call_text, request_in, value_text
+from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.tool import Tool
 
 LONGEST_QUOTE = 600
@@ -86,15 +87,12 @@ def describe_failure(trial: ScoredTrial, tool: Tool, argument: str | None) -> st
 
 
 def _steps(trial: ScoredTrial) -> Iterator[tuple[str, str]]:
-    for turn in trial.transcript:
-        if turn.get("calls"):
-            yield "Called", "; ".join(map(call_text, calls_in([turn])))
-        elif "calls" in turn:
-            yield "Replied", turn.get("content") or ""
-        elif turn["role"] == "tool" and "error" in turn:
-            yield "Result", turn["content"]
-        elif turn["role"] == "scorer":
-            yield "Grader", turn["content"]
+    labels = {"reply": "Replied", "result": "Result", "reason": "Grader"}
+    for turn in Transcript(trial.transcript).turns:
+        if turn.calls:
+            yield "Called", "; ".join(map(call_text, turn.calls))
+        elif turn.kind in labels:
+            yield labels[turn.kind], turn.text
 
 
 def _text(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from corral_nb.models.faults import MALFORMED_CALL, AgentFault, ProviderFault
 from corral_nb.models.tokens import count_request
+from corral_nb.tools.content_blocks import text_of
 
 # Some providers refuse the next turn of a tool call unless these come back with it.
 _REASONING = ("thinking_blocks", "reasoning_content", "reasoning_details", "reasoning_items", "extra_content")
@@ -85,13 +86,3 @@ def from_fault(fault: AgentFault, request: dict[str, Any]) -> Completion:
     else:
         completion.status, completion.detail = fault.kind, str(fault)
     return completion
-
-
-def text_of(content: Any) -> str:
-    """A message's content as text. Of a list of parts, those that hold reasoning are left out."""
-    if isinstance(content, list):
-        parts = [part if isinstance(part, dict) else {"text": part} for part in content]
-        return "".join(part.get("text") or "" for part in parts if part.get("type", "text") in ("text", "output_text"))
-    if not isinstance(content, str | None):
-        raise TypeError(f"A message's content is text or a list of parts, not {type(content).__name__}.")
-    return content or ""

@@ -12,9 +12,10 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from corral_nb.models.completion import Completion, text_of
+from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ModelError
 from corral_nb.models.tokens import count_request, count_text
+from corral_nb.tools.content_blocks import text_of
 
 Body = dict[str, Any]
 

@@ -12,6 +12,7 @@ import pydantic_core
 
 from corral_nb.credentials import redact_data
 from corral_nb.suites.task import Attempt
+from corral_nb.suites.transcript import Transcript
 
 _INSTRUCTIONS = """You grade an agent's attempt at a task by this rubric:
 
@@ -77,9 +78,8 @@ def judges_of(scorer: Any) -> list[Judge]:
 
 
 def _material(attempt: Attempt) -> str:
-    results = [turn["content"] for turn in attempt.transcript if turn["role"] == "tool" and "error" in turn]
     calls: list[dict[str, Any]] = [{"name": call.name, "arguments": call.arguments} for call in attempt.calls]
-    for call, result in zip(calls, results, strict=False):  # A first reply's calls have none.
+    for call, result in zip(calls, Transcript(attempt.transcript).results, strict=False):
         call["result"] = result
     material = {"task": attempt.task.prompt, "calls": calls, "answer": attempt.answer}
     if attempt.task.target is not None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from corral_nb.credentials import redact, redact_data
+from corral_nb.tools.content_blocks import text_of
 from corral_nb.tools.tool import Tool, as_tools
 
 
@@ -75,9 +76,7 @@ class Task:
 def request_in(messages: Iterable[Mapping[str, Any]]) -> str:
     """The text of the user's last message, which is what a conversation asks for now."""
     content = next((message["content"] for message in reversed(list(messages)) if message["role"] == "user"), "")
-    if isinstance(content, list):  # Parts, some of which may be images.
-        return "".join(part.get("text") or "" if isinstance(part, Mapping) else str(part) for part in content)
-    return str(content or "")
+    return text_of(content) if isinstance(content, list) else str(content or "")
 
 
 def _copy_if_possible(value: Any) -> Any:

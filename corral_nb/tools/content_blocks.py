@@ -1,4 +1,4 @@
-"""A result that comes in blocks, as text. Models are sent text alone, so other data is only named."""
+"""A message or a tool's result that comes in blocks, as text. In a result, other data is only named."""
 
 from __future__ import annotations
 
@@ -10,11 +10,22 @@ import pydantic_core
 
 from corral_nb.lookup import framework_classes, look_up
 
+_TEXT_PARTS = ("text", "input_text", "output_text")
 _INLINE_DATA = re.compile(r"data:([\w.+-]+/[\w.+-]+)")
 
 
 class ToolError(Exception):
     """A tool reported a failure in its result. It becomes an observation, as any exception does."""
+
+
+def text_of(content: Any) -> str:
+    """A message's content as text. Of a list of parts, those that hold reasoning are left out."""
+    if isinstance(content, list):
+        parts = [part if isinstance(part, dict) else {"text": part} for part in content]
+        return "".join(part.get("text") or "" for part in parts if part.get("type", "text") in _TEXT_PARTS)
+    if not isinstance(content, str | None):
+        raise TypeError(f"A message's content is text or a list of parts, not {type(content).__name__}.")
+    return content or ""
 
 
 def readable(result: Any, *, has_dict_blocks: bool = False) -> Any:

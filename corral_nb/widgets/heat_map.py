@@ -16,7 +16,8 @@ from corral_nb.ablating.effects import OTHERS, OWN
 from corral_nb.ablating.verdict import noun_for
 from corral_nb.reporting.diffs import by_word
 from corral_nb.results.formatting import clipped, interval, number
-from corral_nb.suites.task import call_text, calls_in, request_in
+from corral_nb.suites.task import call_text, request_in
+from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.kept_sentences import always_kept
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.markup import render
@@ -248,14 +249,13 @@ class HeatMap(View):
 
     def _account(self, trial: pd.Series) -> str:
         """The agent's calls, their results and its answer."""
-        turns = self.found.results.transcript(trial["key"])
-        first_reply = next((index for index, turn in enumerate(turns) if "calls" in turn), len(turns))
+        transcript = Transcript(self.found.results.transcript(trial["key"]))
         lines: list[str] = []
-        for turn in turns[first_reply:]:
-            if turn.get("calls"):
-                lines += map(call_text, calls_in([turn]))
-            elif turn["role"] != "scorer":
-                lines.append(f"{'→ ' if turn['role'] == 'tool' else ''}{turn.get('content') or ''}")
+        for turn in transcript.turns if transcript.replies else ():
+            if turn.calls:
+                lines += map(call_text, turn.calls)
+            elif turn.kind != "reason":
+                lines.append(f"→ {turn.text}" if turn.kind == "result" else turn.text)
         return clipped("\n".join(lines).strip() or "(no reply)", LONGEST_TRIAL)
 
     def __repr__(self) -> str:

@@ -10,7 +10,8 @@ from corral_nb.reporting import diffs
 from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import clipped
 from corral_nb.suites.targets import stored_calls
-from corral_nb.suites.task import Call, call_text, calls_in, request_in
+from corral_nb.suites.task import Call, call_text, request_in
+from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.prose import descriptions
 from corral_nb.tools.render_text import render_text
 from corral_nb.widgets.marked_lines import Line
@@ -36,28 +37,22 @@ class Side:
             return cls(name, trial, missing=str(error))
 
     @property
-    def replies(self) -> list[dict[str, Any]]:
-        """The model's own, and not those that the task's prompt holds."""
-        return [message for message in self.messages if "calls" in message]
-
-    @property
-    def calls(self) -> list[Call]:
-        return calls_in(self.messages)
+    def transcript(self) -> Transcript:
+        return Transcript(self.messages)
 
     @property
     def summary(self) -> str:
         """Its calls, then its answer."""
-        parts = [call_text(call) for call in self.calls]
-        if self.replies and not self.replies[-1]["calls"]:
-            parts.append(as_text(self.replies[-1].get("content") or "").strip())
+        parts, replies = [call_text(call) for call in self.transcript.calls], self.transcript.replies
+        if replies and not replies[-1].calls:
+            parts.append(as_text(replies[-1].text).strip())
         return clipped("\n".join(parts), LONGEST_SUMMARY)
 
     @property
     def remarks(self) -> list[str]:
         """Faults, and the scorer's reason."""
-        errors = [reply["error"] for reply in self.replies if reply["error"]]
-        roles = (self.trial.status, "scorer") if self.trial else ()
-        endings = [message["content"] for message in self.messages if message["role"] in roles]
+        errors = [reply.error for reply in self.transcript.replies if reply.error]
+        endings = [turn.text for turn in self.transcript.turns if turn.kind in ("fault", "reason")]
         return [clipped(str(remark), LONGEST_SUMMARY) for remark in dict.fromkeys([*errors, *endings])]
 
     def documentation(self) -> dict[str, list[str]]:
@@ -116,13 +111,13 @@ def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any
     messages = (task.messages if task else []) or sides[-1].messages
     target = task.target if task else None
     offered = {tool for side in sides if side.messages for tool in side.documentation()}
-    called = {call.name for side in sides for call in side.calls}
+    called = {call.name for side in sides for call in side.transcript.calls}
     calls = stored_calls(target, offered | called)
     expected = clipped(_target_text(target, calls), LONGEST_SUMMARY)
     summaries = [side.summary for side in sides]
     # Two sides that did the same are marked against the call that was expected.
     against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
-    can_compare = by_level and len(sides) == 2 and all(side.messages and side.replies for side in sides)
+    can_compare = by_level and len(sides) == 2 and all(side.transcript.replies for side in sides)
     changes = _documentation_changes(*sides) if can_compare else None
     involved = called | {call.name for call in calls}
     return {

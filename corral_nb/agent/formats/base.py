@@ -8,9 +8,9 @@ from typing import Any
 
 from corral_nb.agent.formats.other_notations import holds_call
 from corral_nb.agent.formats.reply import MAX_REPLY_CHARACTERS, Reply, Unreadable
-from corral_nb.models.completion import text_of
 from corral_nb.suites.session import Observation
 from corral_nb.suites.task import Call
+from corral_nb.tools.content_blocks import text_of
 from corral_nb.tools.levels import Level
 from corral_nb.tools.spans import Text
 from corral_nb.tools.tool import Tool
