@@ -46,6 +46,7 @@ def curve(
     if facet not in (None, "model", "format", "suite"):
         raise ValueError(f"Cannot facet by {facet!r}. Choose from: model, format, suite.")
     _require_scores(results)
+    results.require_levels("A curve")
     pooled = axes_to_pool(pool, ["level", facet or ""])
     if variants.has_many_variants(results.conditions):
         comparison = comparison_of(results, strict=strict, pool=pooled, within="suite" if facet == "suite" else None)
@@ -183,6 +184,7 @@ def pareto(results: Analysis, *, ax: Axes | None = None, x: str = "tokens", stri
     if x not in ("tokens", "cost"):
         raise ValueError(f"Cannot plot against {x!r}. Choose from: tokens, cost.")
     summary = _summary(results, strict)
+    results.require_levels("A Pareto front")
     summary = summary[summary["same_as"].isna()].dropna(subset=[x, "score"])
     if summary.empty:
         raise ValueError(f"These results have no {x}. Plot against tokens, or give the model a price.")

@@ -1,4 +1,4 @@
-"""An ablation in words: what was found, what could have been missed, and what a reader should know."""
+"""An ablation in words: what was found, what could have been missed, and the methods."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pandas as pd
 from corral_nb.ablating.draws import BLOCK
 from corral_nb.ablating.effects import OWN, Estimates, Trials
 from corral_nb.ablating.plan import AblationPlan
+from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Cell, Styled
@@ -53,6 +54,27 @@ def verdict_of(found: Findings) -> Verdict:
         cells=_rows(findings),
         names=2,
     )
+
+
+def methods_of(found: Findings) -> str:
+    """docs/ablation.md describes the same method at length."""
+    plan, results, noun = found.plan, found.results, noun_for(found.plan.unit)
+    opening = (
+        f"We ablated {counted(len(plan.units), noun)} of the tools' documentation at {plan.level.name}, on "
+        f"{tasks_in_words(results)}. Each task had {counted(plan.draws, 'draw')}: in each block of {BLOCK}, each "
+        f"{noun} was shown in a random half, independently of the others. A tool's name, first sentence and "
+        "arguments' names and types were always shown."
+    )
+    analysis = (
+        f"A {noun}'s effect is the score with it less the score without it, within a task and a block, adjusted by "
+        "forward regression for the text that stood out. Its 95% interval has errors clustered by draw, and is not "
+        f"adjusted for the number of tests. We tested each {noun} with a two-sided conditional randomization test, "
+        "on the tasks that use its tool and on the others. Holm's method held the chance of any false finding at 5%: "
+        "4% for a tool's own tasks and 1% for the others. The findings are about these tasks and this model."
+    )
+    if (results.trials["status"] == "context_overflow").any():
+        analysis += " The effects and tests leave out the trials that overflowed, which tell of length and not content."
+    return paragraph(results, opening, analysis)
 
 
 def noun_for(unit: str) -> str:

@@ -23,9 +23,18 @@ _STATUSES = {
 
 
 def methods_of(results: Analysis) -> str:
-    if results.trials["score"].isna().all():
-        raise ValueError("No trial has a score, so there are no methods to describe. Print the results to see why.")
-    sentences = [*_study(results), *_exclusions(results), *_tests(results), *_stopping(results)]
+    """Of a study."""
+    levels = names_of(results.conditions, "level")
+    opening = (
+        f"We evaluated {counted(len(levels), 'version')} of the tools' documentation ({_list_all(levels)}) on "
+        f"{tasks_in_words(results)}."
+    )
+    return paragraph(results, opening, " ".join([*_tests(results), *_stopping(results)]))
+
+
+def paragraph(results: Analysis, opening: str, analysis: str) -> str:
+    """What was done and how it was tested, around what any trials record: their models, settings and exclusions."""
+    sentences = [opening, *_settings(results), *_exclusions(results), analysis]
     versions = [f"{name} {version}" for design in results.designs for name, version in design.versions.items()]
     if versions:
         sentences.append(f"The trials ran on {_list_all(versions)}.")
@@ -37,16 +46,16 @@ def _list_all(items: Iterable[Any]) -> str:
     return listed(distinct, most=len(distinct))
 
 
-def _study(results: Analysis) -> Iterator[str]:
-    trials, designs = results.trials, results.designs
-    levels, formats, models = (names_of(results.conditions, name) for name in ("level", "format", "model"))
-    tasks = trials.groupby("suite", sort=False)["task"].nunique()
-    suites = [_suite(str(name), count, len(tasks), designs) for name, count in tasks.items()]
+def tasks_in_words(results: Analysis) -> str:
+    tasks = results.trials.groupby("suite", sort=False)["task"].nunique()
+    suites = [_suite(str(name), count, len(tasks), results.designs) for name, count in tasks.items()]
     source = "" if list(tasks.index) == [UNKNOWN] else f" from {_list_all(suites)}"
-    yield (
-        f"We evaluated {counted(len(levels), 'version')} of the tools' documentation ({_list_all(levels)}) on "
-        f"{counted(tasks.sum(), 'task')}{source}."
-    )
+    return f"{counted(tasks.sum(), 'task')}{source}"
+
+
+def _settings(results: Analysis) -> Iterator[str]:
+    trials, designs = results.trials, results.designs
+    formats, models = names_of(results.conditions, "format"), names_of(results.conditions, "model")
     if drafted := model_labelled(results):
         yield f"A language model wrote and labelled {drafted:,} of the tasks."
     if logged := labelled_by(results, "log"):
@@ -64,7 +73,8 @@ def _study(results: Analysis) -> Iterator[str]:
     repeats = [int(count) for cells in results.grid.finished.values() for count in set(cells) if count]
     times = counted(max(repeats), "time") if len(set(repeats)) == 1 else f"{min(repeats)} to {max(repeats)} times"
     distinct = int((trials["key"].isna() | ~trials.duplicated(["suite", "key"])).sum())
-    yield f"A task was run {times} in a condition, for {counted(len(trials), 'trial')} in all."
+    each = "once in each draw" if results.kind == "ablation" else f"{times} in a condition"
+    yield f"A task was run {each}, for {counted(len(trials), 'trial')} in all."
     if distinct < len(trials):
         yield f"Conditions that sent the same requests share their trials, so {distinct:,} were distinct."
     if count := unreplayed(results):

@@ -132,6 +132,10 @@ def _notes_on_plans(results: Analysis) -> Iterator[str]:
             f"{counted(count, 'trial')} came from the study file without executing their tools, so a change to "
             "the tools or their data does not show in them. The run had replay=False, or could not replay them."
         )
+    yield from on_other_plans(results)
+
+
+def on_other_plans(results: Analysis) -> Iterator[str]:
     for origin in results.origins:
         if others := [f"{suite} (plan={plan})" for suite, plan in origin.other_suites.items()]:
             yield (

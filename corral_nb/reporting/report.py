@@ -19,8 +19,7 @@ from matplotlib import pyplot
 from corral_nb import plot
 from corral_nb.files import replacing
 from corral_nb.reporting.comparison import table_of
-from corral_nb.reporting.methods import methods_of
-from corral_nb.reporting.study_verdict import verdict_of
+from corral_nb.reporting.verdict import Verdict
 from corral_nb.results import inference
 from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import listed, named
@@ -35,19 +34,22 @@ MOST_LETTERS = 2_000  # Of one message.
 MOST_PLOTTED = 300  # Conditions.
 
 
-def write_report(results: Analysis, path: str | os.PathLike[str]) -> Path:
+def write_report(results: Analysis, verdict: Verdict, methods: str, path: str | os.PathLike[str]) -> Path:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"A report is a web page, so its name ends in .html, unlike {os.fspath(path)!r}.")
-    page = _page(results)
+    page = _page(results, verdict, methods)
     with replacing(path) as draft:
         Path(draft).write_text(page, encoding="utf-8", errors="replace")
     return Path(path)
 
 
-def _page(results: Analysis) -> str:
-    methods = methods_of(results)
+def _page(results: Analysis, verdict: Verdict, methods: str) -> str:
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     macros: Any = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source).module
+    suites = listed(name for name in results.trials["suite"].unique() if name != UNKNOWN)
+    title = f"Tool documentation {results.kind}{': ' if suites else ''}{suites}"
+    if results.kind not in ("study", "sealed test"):  # The other kinds' own plans hold no levels to compare.
+        return str(macros.page(title, verdict.html(), methods))
     by = compared_axis(results.conditions)
     questions, flips = list(_questions(results, by)), _flips(results, by)
     sections = {
@@ -57,8 +59,7 @@ def _page(results: Analysis) -> str:
         "flips": (macros.flip(*_pair(results, *flip)) for flip in flips[:MOST_FLIPS]),
     }
     fitted = {name: _fitting(pieces, BUDGETS[name]) for name, pieces in sections.items()}
-    title = listed(name for name in results.trials["suite"].unique() if name != UNKNOWN)
-    return str(macros.page(title, verdict_of(results).html(), methods, len(flips), **fitted))
+    return str(macros.page(title, verdict.html(), methods, len(flips), **fitted))
 
 
 def _fitting(pieces: Iterable[str], budget: int) -> dict[str, Any]:

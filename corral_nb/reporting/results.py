@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
 from corral_nb.reporting.comparison import table_of
+from corral_nb.reporting.conclusion import concluded_methods, concluded_verdict
 from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.study_verdict import verdict_of
 from corral_nb.reporting.verdict import Verdict
@@ -32,6 +34,7 @@ class Results(Analysis):
 
     Attributes:
         trials: A row for each trial.
+        kind: "study", or else "ablation", "search", "sealed test" or "check".
         design: What the study's plan records of it; None for a frame, and for several files that were joined.
         designs: That of each study file that the trials came from.
     """
@@ -39,14 +42,21 @@ class Results(Analysis):
     def verdict(self, *, interim: bool = False) -> Verdict:
         """What the results show as, in plain data: a headline, a second line, a short table and notes.
 
+        The trials of an ablation, a search or a check have the verdict that it came to.
+
         Args:
             interim: Name no finding even if every trial has a row, as while a run tries failed ones again.
         """
-        return verdict_of(self, is_running=interim)
+        verdict = verdict_of(self, is_running=interim) if self.kind == "study" else concluded_verdict(self)
+        if self.origin and self.origin.other_suites:
+            return dataclasses.replace(verdict, headline=f"{self.origin.design.suite}: {verdict.headline}")
+        return verdict
 
     def methods(self) -> str:
         """A paper's methods paragraph, with this study's tasks, models, settings, exclusions, tests and versions."""
-        return ShownAsIs(methods_of(self))
+        if self.trials["score"].isna().all():
+            raise ValueError("No trial has a score, so there are no methods to describe. Print the results to see why.")
+        return ShownAsIs(methods_of(self) if self.kind == "study" else concluded_methods(self))
 
     def table(self, style: str, baseline: Any = None, **question: Any) -> str:
         """A comparison as a "latex" or "markdown" table with its caption. It takes the options of `cn.plot.forest`.
@@ -60,10 +70,13 @@ class Results(Analysis):
         return ShownAsIs(table.latex() if style == "latex" else table.markdown())
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file: the verdict, plots, comparisons, each level's text, methods and flipped tasks."""
+        """Write one HTML file: the verdict, plots, comparisons, each level's text, methods and flipped tasks.
+
+        That of an ablation, a step of a search or a check has its verdict and its methods.
+        """
         from corral_nb.reporting.report import write_report  # It loads matplotlib.
 
-        return write_report(self, path)
+        return write_report(self, self.verdict(), self.methods(), path)
 
     def __repr__(self) -> str:
         return str(self.verdict())

@@ -31,8 +31,6 @@ def verdict_of(results: Analysis, *, is_running: bool = False) -> Verdict:
     if is_interim and not (results.interim and results.outcomes):  # A planned look decides for good.
         compared["decision"] = "undecided"
     headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
-    if results.origin and results.origin.other_suites:
-        headline = f"{results.origin.design.suite}: {headline}"
     detail, *other_notes = dict.fromkeys([*lines, *notes.notes(results, summary)])
     detail = " ".join([detail, *notes.about_the_tasks(results)]).strip()
     figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))

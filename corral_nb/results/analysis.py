@@ -18,6 +18,7 @@ from corral_nb.results.failures import count_failures, kinds_of_failure
 from corral_nb.results.frame import (
     CONDITION,
     EARLY_STOP,
+    KIND,
     LEVELS,
     MISSING,
     PROVENANCE,
@@ -34,7 +35,7 @@ from corral_nb.results.grid import Grid
 from corral_nb.results.stats import ALPHA
 from corral_nb.results.stored import Origin, details_of
 from corral_nb.results.summary import summarize
-from corral_nb.store.records import CUT_SHORT, Condition
+from corral_nb.store.records import CUT_SHORT, Condition, Kind
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
 
@@ -51,6 +52,22 @@ class Analysis:
         self.designs = [origin.design for origin in self.origins]
         self.trials = complete(with_tasks_of(self.design, frame) if self.design else frame)
         self._provenance = frame.filter(PROVENANCE).reindex(columns=PROVENANCE).reset_index(drop=True)
+        self.conclusion = self.design.conclusion if self.design else None
+
+    @cached_property
+    def kind(self) -> Kind:
+        """What the plan was run for. Trials with no plan are a study's, unless they were exported from an ablation."""
+        if self.design:
+            return self.design.kind
+        return "ablation" if (self._provenance[KIND] == "ablation").any() else "study"
+
+    def require_levels(self, question: str) -> None:
+        """An ablation's draws stand in the column of levels, but each shows every task some other text."""
+        if self.kind == "ablation":
+            raise ValueError(
+                f"{question} needs levels, and an ablation has random draws in their place. Print the results for its "
+                "findings. What cn.ablate returns has each sentence's `effects`, and cn.plot.effects draws them."
+            )
 
     @cached_property
     def grid(self) -> Grid:
@@ -141,6 +158,7 @@ class Analysis:
             within: "suite", "tool" or a key of the tasks' metadata. Each of its values gets its own rows.
             pool: "model", "format" or both, to average over. Tasks count equally; `weights` has each one's share.
         """
+        self.require_levels("A comparison")
         name = name_of(baseline, by)
         contrasts = inference.differences(self.conditions, by, name)
         compared = self._estimate(contrasts, [by], metric, strict, within, pool)
@@ -174,6 +192,7 @@ class Analysis:
         Args:
             by: "model" or "format".
         """
+        self.require_levels("An interaction")
         if by not in ("model", "format"):
             raise ValueError(f"An interaction is by model or by format, not by {by!r}.")
         gains = inference.differences(self.conditions, "level", level_name(baseline))
@@ -187,6 +206,12 @@ class Analysis:
         If none is, the level is `undecided`, and `tasks_needed` is about how many tasks would decide it. It is also
         undecided, with no such number, if unscored trials could reverse the choice.
         """
+        self.require_levels("A recommendation")
+        if self.kind in ("search", "check"):
+            raise ValueError(
+                f"These trials are only a part of a {self.kind}, so no level is recommended from them. Print the "
+                "results for its verdict, or run a study of the levels that you want to choose from."
+            )
         if not 0 <= margin < 1:
             raise ValueError(f"margin is a difference in score, from 0 to below 1, not {margin!r}.")
         grid, scores = self.grid, measures.scores(self.trials, strict=strict)
@@ -224,6 +249,7 @@ class Analysis:
         Args:
             comparisons: How many the study would make. They share the 5% error level.
         """
+        self.require_levels("tasks_needed")
         if not 0 < gain <= 1:
             raise ValueError(f"gain is a difference in score, above 0 and at most 1, not {gain!r}.")
         require_count("comparisons", comparisons)
@@ -287,6 +313,7 @@ class Analysis:
 
     def flips(self, before: Level, after: Level) -> pd.DataFrame:
         """The tasks whose mean score differs between two levels, the largest gain first."""
+        self.require_levels("flips")
         inference.require_among(self.conditions, "level", level_name(after))
         scores, rows = self.grid.scores, list[list[Any]]()
         for _, (level,), (baseline,) in inference.differences(self.conditions, "level", level_name(before)):
@@ -310,7 +337,7 @@ class Analysis:
         return self.origins[next(iter(holders), 0)].transcript(key)
 
     def plans(self) -> pd.DataFrame:
-        """Every plan in the study file. `cn.load_results(path, plan=...)` takes one's number."""
+        """Every plan in the study file, with its `kind`. `cn.load_results(path, plan=...)` takes one's number."""
         if self.origin is None:
             raise ValueError("These results were not read from one study file, so they have no plans to list.")
         return self.origin.plans()
@@ -321,6 +348,7 @@ class Analysis:
         early_stop = provenance.early_stop_column(self.trials, self.stopping, stopped_early=self.stopped_early)
         settings = provenance.settings_of(self.design, self.trials) if self.design else self._provenance[SETTINGS]
         columns = pd.DataFrame({MISSING: missing, EARLY_STOP: early_stop, SETTINGS: settings}, self.trials.index)
+        columns[KIND] = self.kind if self.kind == "ablation" else None  # Or its draws would be read as levels.
         return self.trials.join(columns.dropna(axis=1, how="all"))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:

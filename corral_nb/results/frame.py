@@ -17,7 +17,8 @@ USAGE = ["input_tokens", "output_tokens", "cost"]
 MEASURES = ["steps", "calls", "errors", "repairs", *USAGE, "seconds", "cached_tokens", "reasoning_tokens"]
 COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason", "group"]
 # What an export keeps of its study: see provenance.py.
-PROVENANCE = MISSING, EARLY_STOP, SETTINGS = ["study_missing_trials", "study_early_stop", "study_settings"]
+MISSING, EARLY_STOP, SETTINGS, KIND = "study_missing_trials", "study_early_stop", "study_settings", "study_kind"
+PROVENANCE = [MISSING, EARLY_STOP, SETTINGS, KIND]
 LEVELS = [level.value for level in ToolVerbosity]
 UNKNOWN = "unknown"
 

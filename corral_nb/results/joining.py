@@ -19,6 +19,12 @@ _ROUNDING = 0.005  # What a spreadsheet can do to a score.
 
 def join(parts: Mapping[str, T], make: type[T]) -> T:
     """`parts` has each file's results by its name. A trial that several of them have counts once."""
+    for name, part in parts.items():
+        if part.kind == "ablation":
+            raise ValueError(
+                f"Cannot join {name}: it holds an ablation, whose draws are no levels. Load it alone. If it also holds "
+                "a study, load that with plan= and join its export."
+            )
     trials = _stacked(parts)
     _require_same_settings(trials)
     _require_same_scores(trials)

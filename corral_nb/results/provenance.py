@@ -1,4 +1,4 @@
-"""Three columns that go with trials into an export or a join, since the scores mislead without them.
+"""The columns that go with trials into an export or a join, since the scores mislead without them.
 
 They stand on every row, so sorting or filtering an export does not lose them. They hold no prompt and no target.
 """

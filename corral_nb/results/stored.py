@@ -20,7 +20,9 @@ from corral_nb.store.store import ROW_COLUMNS, Store
 _FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"]
 _TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(["condition", "task", "repeat", "steps", "calls"], int)
 _ROW = np.dtype([(name, _TYPES.get(name, object)) for name in ROW_COLUMNS])
-_PLAN_COLUMNS = ["plan", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned"]
+_PLAN_COLUMNS = [
+    "plan", "kind", "started", "suite", "models", "formats", "levels", "tasks", "repeats", "finished", "planned",
+]  # fmt: skip
 
 
 @dataclass
@@ -73,7 +75,8 @@ class Origin:
             for plan, design in designs.items():
                 names = [", ".join(dict.fromkeys(axis)) for axis in zip(*design.conditions, strict=True)]
                 sizes = len(design.tasks), design.repeats, store.count_scored(plan), design.planned_trials
-                rows.append([plan, pd.Timestamp(int(starts[plan]), unit="s", tz="UTC"), design.suite, *names, *sizes])
+                started = pd.Timestamp(int(starts[plan]), unit="s", tz="UTC")
+                rows.append([plan, design.kind, started, design.suite, *names, *sizes])
         return pd.DataFrame(rows, columns=_PLAN_COLUMNS)
 
 

@@ -76,6 +76,7 @@ class Explorer(View):
 
     def _load(self, results: Results) -> None:
         self.results = results
+        self._verdict = None if results.kind == "study" else results.verdict()
         self._plans = results.origin.designs() if results.origin else {}
         self._tasks: dict[Any, TaskRecord] = {
             (design.suite, task.id): task for design in results.designs for task in design.tasks
@@ -95,7 +96,7 @@ class Explorer(View):
 
     def _refresh(self) -> None:
         if (origin := self.results.origin) and origin.is_stale():
-            self._load(read_results(origin.store, origin.plan, origin.design))
+            self._load(read_results(origin.store, origin.plan, None if origin.plan else origin.design))
 
     def _pick(self, name: str, text: str) -> None:
         self._picked.pop(name, None)
@@ -231,7 +232,7 @@ class Explorer(View):
         sentences = [f"{counted(tasks, 'task')}."]
         if scored := grid.count_tasks(np.flatnonzero(grid.could_differ(self._compared))):
             differing = grid.count_tasks(np.flatnonzero(self._differs))
-            between = " and ".join(grid.names_of(self._compared)) if self._pair else f"{grid.across}s"
+            between = " and ".join(grid.names_of(self._compared)) if self._pair else f"{grid.noun}s"
             verb = "differs" if differing == 1 else "differ"
             sentences = [f"{differing:,} of {counted(scored, 'task')} {verb} between {between}."]
             if scored < ran:
@@ -245,12 +246,18 @@ class Explorer(View):
             sentences.append(f"The filters leave {counted(grid.count_tasks(self._rows), 'task')}.")
         return " ".join(sentences)
 
+    @property
+    def _may_change(self) -> bool:
+        return self.results.interim or (self.results.kind != "study" and not self.results.conclusion)
+
     def _render(self, template: str, first: int, count: int) -> str:
         grid, rows = self._grid, self._rows
         return render(
             template,
             error=self.error,
-            polls=self._polls and self.results.interim,
+            polls=self._polls and self._may_change,
+            kind=self.results.kind,
+            verdict=self._verdict,
             plan=self.results.origin and self.results.origin.plan,
             plans=self._plans,
             options=self._options,

@@ -18,6 +18,7 @@ from corral_nb.results.frame import TASK, compared_axis
 from corral_nb.store.records import CUT_SHORT, Condition
 
 MOST_VARIANTS_SHOWN = 11
+MOST_DRAWS_SHOWN = 10
 _ALIKE = 1e-9
 
 
@@ -53,7 +54,10 @@ class TaskGrid:
         self.lines = pd.MultiIndex.from_frame(conditions[apart].drop_duplicates())
         self.columns: list[str] = list(conditions[self.across].unique())
         self.unfolded = len(self.columns)  # The first so many columns are shown at first.
-        self.is_ranked = variants.has_many_variants(results.conditions)
+        self.noun = "draw" if results.kind == "ablation" else self.across  # What a column is.
+        self.is_ranked = results.kind != "ablation" and variants.has_many_variants(results.conditions)
+        if results.kind == "ablation":
+            self.unfolded = min(self.unfolded, MOST_DRAWS_SHOWN)
         if self.is_ranked:
             self.baseline = results.baseline()
             self._compared = results.compare(self.baseline)
