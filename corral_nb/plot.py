@@ -11,7 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from corral_nb.reporting import canvas, ticks, variants
+from corral_nb.reporting import canvas, many_variants
 from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
 from corral_nb.reporting.comparison import Comparison, comparison_of
 from corral_nb.reporting.effects_plot import effects
@@ -48,7 +48,7 @@ def curve(
     _require_scores(results)
     results.require_levels("A curve")
     pooled = axes_to_pool(pool, ["level", facet or ""])
-    if variants.has_many_variants(results.conditions):
+    if many_variants.has_many_variants(results.conditions):
         comparison = comparison_of(results, strict=strict, pool=pooled, within="suite" if facet == "suite" else None)
         axes = _draw_comparison(results, comparison, ax, facet=facet, folded=True)
         return axes if facet else axes[0]
@@ -69,7 +69,7 @@ def curve(
     axes = canvas.axes(ax, len(panels), width, 4 + 0.15 * len(handles))
     for axis, panel in zip(axes, panels.values(), strict=True):
         _draw_curve(axis, panel, levels, styles)
-        ticks.name_levels(axis, panel, levels, with_tasks=panel["tasks"][panel["trials"] > 0].nunique() > 1)
+        canvas.name_levels(axis, panel, levels, with_tasks=panel["tasks"][panel["trials"] > 0].nunique() > 1)
         _label_scores(axis, strict)
     _name_panels(axes, list(panels))
     title = f"Mean over {' and '.join(f'{name}s' for name in pooled)}." if pooled else ""
@@ -123,7 +123,7 @@ def _draw_comparison(results: Analysis, comparison: Comparison, ax: Any, *, face
     styles, panels = Styles(rows, [name for name in comparison.lines if name != facet]), _panels(rows, facet)
     names = list(dict.fromkeys(rows["_name"]))
     ranking = rows["_name"], rows["difference"], rows["_found"]
-    count = len(variants.fold(*ranking).shown) + 1 if folded else len(names)
+    count = len(many_variants.fold(*ranking).shown) + 1 if folded else len(names)
     longest = max(map(len, names))
     row_height = max(0.35 if longest <= 56 else 0.5, 0.2 + 0.1 * len(styles))
     height = min(1.9 + 0.1 * len(styles) + row_height * count, 40)
@@ -135,11 +135,11 @@ def _draw_comparison(results: Analysis, comparison: Comparison, ax: Any, *, face
         fitting //= 2
     most = max(1, fitting - 1)
     if folded:
-        fold = variants.fold(*ranking, most=min(most, variants.MOST_SHOWN))
+        fold = many_variants.fold(*ranking, most=min(most, many_variants.MOST_SHOWN))
     elif len(names) > fitting:
-        fold = variants.fold(*ranking, fewest=most, most=most)
+        fold = many_variants.fold(*ranking, fewest=most, most=most)
     else:
-        fold = variants.Fold(names, [], "")
+        fold = many_variants.Fold(names, [], "")
     handles: list[Any] = styles.legend(joined=False)
     if not rows["_found"].all():
         handles.append(_hollow("no difference shown"))
@@ -159,7 +159,7 @@ def _draw_comparison(results: Analysis, comparison: Comparison, ax: Any, *, face
     return canvas.finish(axes, results, handles, title=f"{comparison.pooling} {exploratory}".strip())
 
 
-def _draw_differences(ax: Axes, compared: pd.DataFrame, fold: variants.Fold, styles: Styles) -> None:
+def _draw_differences(ax: Axes, compared: pd.DataFrame, fold: many_variants.Fold, styles: Styles) -> None:
     """The folded rows share the last place, where they are faint."""
     names, room = [*fold.shown, *filter(None, [fold.label])], Room.of(ax)
     places = {name: place for place, name in enumerate(fold.shown)} | dict.fromkeys(fold.rest, len(fold.shown))
@@ -173,7 +173,7 @@ def _draw_differences(ax: Axes, compared: pd.DataFrame, fold: variants.Fold, sty
         fill = [colour if is_found else "white" for is_found in rows["_found"]]
         ax.scatter(rows["difference"], y, size**2, fill, marker=marker, edgecolors=[colour], lw=size / 5, zorder=3)
     ax.axvline(0, color="0.4", linewidth=0.8)
-    ticks.name_rows(ax, names)
+    canvas.name_rows(ax, names)
 
 
 def pareto(results: Analysis, *, ax: Axes | None = None, x: str = "tokens", strict: bool = False) -> Axes:
@@ -241,7 +241,7 @@ def heatmap(results: Analysis, *, ax: Axes | None = None, strict: bool = False) 
         names = [f"{suite} / {task}" if has_suites else task for suite, task in scores.index]
         tasks = [plain(name, most=room.letters(0.3 * room.width)) for name in names]
         ax.set_yticks(np.arange(len(tasks)) + 0.5, tasks, size=room.font)
-    ticks.name_conditions(ax.xaxis, summary, first=0.5)
+    canvas.name_conditions(ax.xaxis, summary, first=0.5)
     ax.set(facecolor="0.88", ylabel="Tasks, easiest first")
     return canvas.finish(ax, results)
 
@@ -258,7 +258,7 @@ def failures(results: Analysis, *, ax: Axes | None = None) -> Axes:
         look: dict[str, Any] = {"color": canvas.COLOURS[index % len(canvas.COLOURS)], "edgecolor": "white", "lw": 0}
         handles.append(ax.barh(range(len(summary)), share, left=left, hatch="////" * (index % 2), label=kind, **look))
         left += share
-    ticks.name_conditions(ax.yaxis, summary, first=0)
+    canvas.name_conditions(ax.yaxis, summary, first=0)
     ax.set(xlim=(0, 1), ylim=(len(summary) - 0.5, -0.5), xlabel="Share of trials that fell short")
     return canvas.finish(ax, results, handles)
 
@@ -290,8 +290,8 @@ def confusion(results: Analysis, *, ax: Axes | None = None) -> Axes:
         for row, column in np.argwhere(cells):
             ink = "white" if shares[row, column] > 0.6 * shares.max() else "black"
             ax.text(column, row, f"{cells[row, column]:,.0f}", color=ink, ha="center", va="center", size=room.font)
-    ticks.name_rows(ax, names)
-    ticks.name_conditions(ax.xaxis, summary, first=0)
+    canvas.name_rows(ax, names)
+    canvas.name_conditions(ax.xaxis, summary, first=0)
     return canvas.finish(ax, results, title="Expected \N{RIGHTWARDS ARROW} called, in trials")
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from corral_nb.ablating.adjustment import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
 from corral_nb.ablating.draws import BLOCK
+from corral_nb.ablating.regression import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
 from corral_nb.results.stats import ALPHA, holm
 
 OWN, OTHERS = 0, 1  # The tasks that use a unit's tool, and those that are only offered it.

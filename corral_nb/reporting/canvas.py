@@ -1,7 +1,8 @@
-"""What the plots share: their axes, a look for each line, text that fits any size, and fonts for any script."""
+"""What the plots share: their axes, a look for each line, labels that fit any size, and fonts for any script."""
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache, partial
@@ -18,7 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from corral_nb.results.analysis import Analysis
-from corral_nb.results.frame import UNKNOWN
+from corral_nb.results.frame import CONDITION, UNKNOWN
 
 COLOURS = [sns.color_palette("colorblind")[index] for index in (0, 1, 2, 4, 3, 9, 5, 7, 6)]  # Yellow is too faint.
 _MARKERS = "osD^vP*Xph"  # So that lines differ in print too.
@@ -27,6 +28,8 @@ LETTER = 0.068  # Inches, about, in a small font.
 SMALL_WIDTH = 4.5  # Inches. A journal's column has about 3.4.
 SMALL_FONT = 6.5  # Points.
 _DEFAULT_SHARE = 0.775  # Of a figure's width and height, that which axes have before any layout.
+_SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+_MARGINS = 0.9  # Inches of a small plot that its legend and labels take.
 
 
 class Room(NamedTuple):
@@ -230,3 +233,69 @@ def _font_for(letter: str) -> str | None:
         except (OSError, RuntimeError):  # Its file has gone, or cannot be read.
             continue
     return None
+
+
+def name_levels(ax: Axes, summary: pd.DataFrame, levels: Sequence[str], *, with_tasks: bool) -> None:
+    """Under the curve: each level with its tokens. They stand upright if they fit, else slanted, else on end."""
+    room = Room.of(ax)
+    inches = (room.width - 0.5) / len(levels)
+    letters = room.letters(inches)
+    is_upright = all(len(level) <= 3 * letters and max(map(len, level.split(" "))) <= letters for level in levels)
+    is_on_end = not is_upright and inches < 1.7 * room.font / 72
+    labels = []
+    for level in levels:
+        rows = summary[(summary["level"] == level) & (summary["trials"] > 0)]
+        tokens = _span(rows["tokens"]) if is_upright and letters > 11 else _about(rows["tokens"].mean())
+        facts = list(filter(None, [tokens, f"{_span(rows['tasks'])} tasks" if with_tasks and len(rows) else ""]))
+        if is_upright:
+            labels.append("\n".join([wrapped(level, letters), *facts]))
+        else:
+            name = plain(level, most=max(13, room.letters(0.3 * room.height)))
+            labels.append(f"{name} ({', '.join(facts)})" if facts and not is_on_end else name)
+    turned = {"rotation": 90} if is_on_end else _SLANTED
+    slant = {} if is_upright else turned
+    ax.set_xticks(range(len(levels)), labels, size=room.font, **slant)
+    has_tokens = summary["tokens"].notna().any() and not is_on_end
+    label = wrapped("Level (tokens in a trial)" if has_tokens else "Level", room.letters(0.8 * room.width))
+    ax.set(xlim=(-0.5, len(levels) - 0.5), xlabel=label)
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """From the top down."""
+    room = Room.of(ax)
+    lines = min(3, room.lines((room.height - _MARGINS) / len(names)))
+    labels = [wrapped(name, min(56, room.letters(0.5 * room.width)), most_lines=lines) for name in names]
+    ax.set_yticks(range(len(names)), labels, size=room.font)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def name_conditions(axis: Any, summary: pd.DataFrame, *, first: float) -> None:
+    """Name each condition if there is room. Else name each model and format once, or else every few levels."""
+    room, is_across = Room.of(axis.axes), axis.axis_name == "x"
+    inches = (room.width - _MARGINS) / 1.4 if is_across else room.height - 0.6  # Slanted names need more.
+    apart = [name for name in CONDITION[:2] if summary[name].nunique() > 1]
+    places = np.arange(len(summary)) + first
+    names = [" / ".join(row) for row in summary[[*apart, "level"]].to_numpy()]
+    if len(names) > room.lines(inches) and apart:
+        lines = pd.Series(places, summary.index).groupby([summary[name] for name in apart], sort=False)
+        names = [" / ".join(key) for key, _ in lines]
+        places = lines.mean().to_numpy()
+        for border in lines.max()[:-1] + 0.5:
+            (axis.axes.axvline if is_across else axis.axes.axhline)(border, color="white" if is_across else "0.3", lw=1)
+        order = f"Levels in each: {summary['level'].iloc[0]} to {summary['level'].iloc[-1]}"
+        axis.set_label_text(wrapped(order, room.letters(inches), most_lines=2))
+    step = math.ceil(len(names) / room.lines(inches))
+    letters = room.letters(0.3 * (room.height if is_across else room.width))
+    most_lines = min(2, room.lines(inches / len(names)))
+    labels = [wrapped(name, letters if room.is_small else 60, most_lines=most_lines) for name in names[::step]]
+    axis.set_ticks(places[::step], labels, size=room.font, **(_SLANTED if is_across else {}))
+
+
+def _span(values: pd.Series) -> str:
+    return "\N{EN DASH}".join(dict.fromkeys(f"{end:,.0f}" for end in values.agg(["min", "max"]).dropna()))
+
+
+def _about(tokens: float) -> str:
+    if math.isnan(tokens):
+        return ""
+    return f"{tokens:.0f}" if tokens < 1000 else f"{tokens / 1000:.1f}k"

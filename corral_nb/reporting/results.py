@@ -13,7 +13,7 @@ from corral_nb.reporting.methods import methods_of
 from corral_nb.reporting.study_verdict import verdict_of
 from corral_nb.reporting.verdict import Verdict
 from corral_nb.results.analysis import Analysis
-from corral_nb.results.stored import read_plan
+from corral_nb.results.plan_reader import read_plan
 from corral_nb.store.records import Design
 from corral_nb.store.store import Store
 

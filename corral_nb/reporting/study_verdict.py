@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from corral_nb.reporting import findings, notes, variants
+from corral_nb.reporting import headlines, many_variants, notes
 from corral_nb.reporting.table import Cell, Styled
 from corral_nb.reporting.verdict import Row, Verdict
 from corral_nb.results.analysis import Analysis
@@ -16,7 +16,7 @@ MARGIN = 0.05
 
 
 def _cells(row: Row) -> list[Cell]:
-    decision = Styled(row.decision, variants.STYLES.get(row.decision, "quiet"))
+    decision = Styled(row.decision, many_variants.STYLES.get(row.decision, "quiet"))
     return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]
 
 
@@ -34,9 +34,9 @@ def verdict_of(results: Analysis, *, is_running: bool = False) -> Verdict:
     detail, *other_notes = dict.fromkeys([*lines, *notes.notes(results, summary)])
     detail = " ".join([detail, *notes.about_the_tasks(results)]).strip()
     figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))
-    fold = variants.Fold([], [], "")
-    if variants.has_many_variants(results.conditions):
-        fold = variants.fold_levels(compared)
+    fold = many_variants.Fold([], [], "")
+    if many_variants.has_many_variants(results.conditions):
+        fold = many_variants.fold_levels(compared)
         order = {level: place for place, level in enumerate([baseline, *fold.shown, *fold.rest])}
         figures = figures.sort_values("level", key=lambda levels: levels.map(order).fillna(0), kind="stable")
         figures = with_short_model_names(figures)
@@ -71,13 +71,13 @@ def _sentences(
         score = f"{number(row.score)} {interval(row.low, row.high, signed=False)}"
         return [f"{row.level} scores {score} on {counted(row.tasks, 'task')}.", "Add a level to compare it with."]
     margin = results.stopping.margin if results.stopping else MARGIN
-    headline, doubts = findings.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
-    if doubts and variants.is_finding(compared).any():
+    headline, doubts = headlines.headline(results, compared, by, margin), notes.doubts(results, compared, by, margin)
+    if doubts and many_variants.is_finding(compared).any():
         headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
     if "exploratory" in compared:
         headline = f"{headline.removesuffix('.')} (exploratory, since a study stopped early)."
     lines = list(doubts) or [findings.advice(results, compared, summary, by, margin)]
-    lines += findings.other_findings(results, by)
+    lines += headlines.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
     if is_unclear.any():
         lines.append(
@@ -106,5 +106,5 @@ def _row(row: pd.Series, axes: list[str], is_interim: bool) -> Row:
 
 
 def _cells(row: Row) -> list[Cell]:
-    decision = Styled(row.decision, variants.STYLES.get(row.decision, "quiet"))
+    decision = Styled(row.decision, many_variants.STYLES.get(row.decision, "quiet"))
     return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]

@@ -32,8 +32,8 @@ from corral_nb.results.frame import (
     with_tasks_of,
 )
 from corral_nb.results.grid import Grid
+from corral_nb.results.plan_reader import Origin, details_of
 from corral_nb.results.stats import ALPHA
-from corral_nb.results.stored import Origin, details_of
 from corral_nb.results.summary import summarize
 from corral_nb.store.records import CUT_SHORT, Condition, Kind
 from corral_nb.suites.suite import require_count

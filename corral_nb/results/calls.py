@@ -12,7 +12,7 @@ import pandas as pd
 
 from corral_nb.results.frame import CONDITION, TASK
 from corral_nb.results.grid import offered_tools
-from corral_nb.results.stored import Origin
+from corral_nb.results.plan_reader import Origin
 from corral_nb.store.records import Condition, Design
 from corral_nb.suites.targets import accepted_answers, stored_calls, tools_called
 from corral_nb.suites.task import Call

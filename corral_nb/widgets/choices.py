@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.models.model import Model
-from corral_nb.reporting.variants import MANY_VARIANTS
+from corral_nb.reporting.many_variants import MANY_VARIANTS
 from corral_nb.store.records import Design
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from corral_nb.reporting import variants
+from corral_nb.reporting import many_variants
 from corral_nb.reporting.results import Results
 from corral_nb.results.frame import LEVELS, varying, with_short_model_names
 from corral_nb.widgets.markup import render, shortened
@@ -44,7 +44,7 @@ class Series:
 
 def curve(results: Results) -> str:
     *apart, across = varying(results.conditions) or ["level"]
-    if variants.has_many_variants(results.conditions):
+    if many_variants.has_many_variants(results.conditions):
         return _differences(results, apart)
     summary = results.summary()
     series = list(_series(summary, apart))
@@ -58,7 +58,7 @@ def _differences(results: Results, apart: list[str]) -> str:
     compared = results.compare(results.baseline()).dropna(subset="difference")
     if compared.empty:
         return ""
-    fold = variants.fold_levels(compared)
+    fold = many_variants.fold_levels(compared)
     rows = {level: [level] for level in fold.shown}
     if fold.rest:
         rows[fold.label] = fold.rest

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corral_nb.reporting import variants
+from corral_nb.reporting import many_variants
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Table
 from corral_nb.results.frame import TASK, compared_axis
@@ -55,13 +55,13 @@ class TaskGrid:
         self.columns: list[str] = list(conditions[self.across].unique())
         self.unfolded = len(self.columns)  # The first so many columns are shown at first.
         self.noun = "draw" if results.kind == "ablation" else self.across  # What a column is.
-        self.is_ranked = results.kind != "ablation" and variants.has_many_variants(results.conditions)
+        self.is_ranked = results.kind != "ablation" and many_variants.has_many_variants(results.conditions)
         if results.kind == "ablation":
             self.unfolded = min(self.unfolded, MOST_DRAWS_SHOWN)
         if self.is_ranked:
             self.baseline = results.baseline()
             self._compared = results.compare(self.baseline)
-            fold = variants.fold_levels(self._compared, most=MOST_VARIANTS_SHOWN)
+            fold = many_variants.fold_levels(self._compared, most=MOST_VARIANTS_SHOWN)
             ranked = [self.baseline, *fold.shown, *fold.rest]
             self.columns = sorted(self.columns, key=lambda level: ranked.index(level) if level in ranked else math.inf)
             self.unfolded = min(1 + len(fold.shown), len(self.columns))
@@ -83,7 +83,7 @@ class TaskGrid:
     def differences(self, columns: list[int]) -> Table:
         """With many variants: a numbered row for each of these columns, with its difference from the baseline."""
         numbered = {column: self.columns[column] for column in columns if self.columns[column] != self.baseline}
-        return variants.differences_table(self._compared, numbered)
+        return many_variants.differences_table(self._compared, numbered)
 
     def headings(self, columns: list[int]) -> list[str]:
         """Many variants' names do not fit over their columns, so they have the numbers of their rows."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from corral_nb.reporting.variants import has_many_variants, is_finding
+from corral_nb.reporting.many_variants import has_many_variants, is_finding
 from corral_nb.results import stats
 from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import counted, interval, listed, named, number
