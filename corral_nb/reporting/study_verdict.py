@@ -76,7 +76,7 @@ def _sentences(
         headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
     if "exploratory" in compared:
         headline = f"{headline.removesuffix('.')} (exploratory, since a study stopped early)."
-    lines = list(doubts) or [findings.advice(results, compared, summary, by, margin)]
+    lines = list(doubts) or [headlines.advice(results, compared, summary, by, margin)]
     lines += headlines.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
     if is_unclear.any():
