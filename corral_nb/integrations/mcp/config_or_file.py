@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from corral_nb.integrations.mcp.config import is_config
-from corral_nb.integrations.mcp.server import mcp_tools
+from corral_nb.integrations.mcp.tools import mcp_tools
 from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.tool import Tool
 
