@@ -17,6 +17,8 @@ from corral_nb.reporting.results import Results
 from corral_nb.reporting.verdict import Verdict
 from corral_nb.results.formatting import counted
 from corral_nb.study.estimate import Estimate
+from corral_nb.study.record import stored_results
+from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.suites.task import Task, calls_in
 from corral_nb.tools.levels import Variant
@@ -37,7 +39,17 @@ def ablate(study: Study, *, unit: str = "sentence", draws: int = 10, run: bool =
         run: If False, nothing is run or paid for. What is returned has `estimate()`, and the trials so far.
     """
     plan = AblationPlan(study, unit=unit, draws=draws)
-    return Ablation(plan, plan.study.run() if run else plan.study.results)
+    if not run:
+        return Ablation(plan, stored_results(plan.trials()))
+    work = run_of(plan)
+    found: Ablation = work.complete()
+    work.warn_of_failures(found.results)
+    return found
+
+
+def run_of(plan: AblationPlan) -> Run:
+    """Not yet started. Its outcome is the `Ablation`."""
+    return Run(plan.trials(), lambda run: Ablation(plan, run.results), estimate=plan.estimate)
 
 
 class Example(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, count
 
@@ -15,8 +15,8 @@ from corral_nb.ablating.power import detectable_effect, smallest_p
 from corral_nb.ablating.units import UNITS, units_of
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.stats import ALPHA
-from corral_nb.study.draws import Draw
-from corral_nb.study.estimate import Estimate
+from corral_nb.study.estimate import Estimate, estimate
+from corral_nb.study.plan import Plan
 from corral_nb.study.study import Study, require_one_condition
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Task
@@ -26,6 +26,23 @@ from corral_nb.tools.tool import Tool
 from corral_nb.tools.toolset import ToolSet
 
 MOST_DRAWS = 1000
+
+
+class Draw(Variant):
+    """`variants` maps each task's id to what it is shown.
+
+    `number` is part of each reply's key, so two draws are two samples even where they read alike.
+    """
+
+    def __init__(self, name: str, number: int, variants: Mapping[str, Variant]) -> None:
+        super().__init__(next(iter(variants.values())).level, name=name)
+        self.number, self.variants = number, dict(variants)
+
+    def for_task(self, task_id: str) -> Variant:
+        return self.variants[task_id]
+
+    def repeat_name(self, repeat: int) -> str:
+        return f"draw {self.number}, repeat {repeat}"
 
 
 class AblationPlan:
@@ -54,6 +71,9 @@ class AblationPlan:
         unit_tools = [part.tool for part in self.units]
         self.shown = np.stack([draw_units(study.seed, str(name), unit_tools, self.draws) for name in panel_names])
         self.study = study.replace(levels=list(map(self._draw, range(self.draws))), repeats=1, early_stop=None)
+
+    def trials(self) -> Plan:
+        return self.study.plan("ablation")
 
     def tool_mask(self, names: Iterable[Iterable[str]]) -> np.ndarray:
         """A row for each group of names, and a column for each tool."""
@@ -107,11 +127,11 @@ class AblationPlan:
         tasks = (self.expected + shares).sum(axis=0)
         unit_tasks = tasks[self.tool_of]
         effect = detectable_effect(np.median(unit_tasks[unit_tasks > 0]) * self.draws, self._threshold)
-        estimate = self.study.estimate()
-        notes = list(estimate.notes)
+        of_trials = estimate(self.trials())
+        notes = list(of_trials.notes)
         if unused := [name for name, used in zip(self.tools, tasks, strict=True) if not used]:
             notes.append(f"Not tested, for lack of a task that uses it: {listed(unused)}.")
-        return dataclasses.replace(estimate, detectable_effect=effect, notes=tuple(notes))
+        return dataclasses.replace(of_trials, detectable_effect=effect, notes=tuple(notes))
 
 
 def _check_arguments(study: Study, unit: str, draws: int) -> None:

@@ -16,7 +16,8 @@ from corral_nb.checking.versions import Versions, reads_alike
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import markdown_code
 from corral_nb.results.formatting import counted, listed
-from corral_nb.study.study import Study, one_run
+from corral_nb.study.run import Run
+from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import read_calls, tools_called
 from corral_nb.suites.task import Call, Task, calls_in
@@ -67,10 +68,13 @@ def check(
             edited = ", ".join(dict.fromkeys(edit.tool for edit in edits))
             raise ValueError(f"The documentation of {edited} differs, so a model must try it. Give one with --model.")
         if tasks:
-            study = one_run(Study(after.select(tasks), models, levels=list(edits_at), **options))
+            study = Study(after.select(tasks), models, levels=list(edits_at), **options)
             old_levels = [_old_level(versions, level) for level in edits_at]
-            old_results = study.replace(suite=before.select(tasks), levels=old_levels).run()
-            sides = list(_sides(study, old_results, old_levels, study.run()))
+            old_study = study.replace(suite=before.select(tasks), levels=old_levels)
+            run = Run(old_study.plan("check"), lambda run: (run.results, run.execute(study.plan("check"))))
+            old_results, new_results = run.complete()
+            run.warn_of_failures(new_results)
+            sides = list(_sides(study, old_results, old_levels, new_results))
             untested += _misjudged(suite, versions, sides)
         else:
             untested.append("No task can be done with both versions of the tools, so nothing was run.")

@@ -12,7 +12,7 @@ from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
 from corral_nb.results.formatting import counted
-from corral_nb.study.asking import ask_model
+from corral_nb.study.reply_cache import ask_model
 from corral_nb.tools.kept_sentences import beyond_summaries
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts

@@ -20,7 +20,7 @@ from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
-from corral_nb.study.asking import ask_model
+from corral_nb.study.reply_cache import ask_model
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique

@@ -10,11 +10,12 @@ from corral_nb.improving.improvement import Improvement
 from corral_nb.improving.patch import Sources
 from corral_nb.improving.rewrite import rewrite
 from corral_nb.improving.sealed import Split
-from corral_nb.improving.search import Search, Unfinished
+from corral_nb.improving.search import Search, Unfinished, require_nothing_new
 from corral_nb.improving.shorten import shorten
 from corral_nb.models.model import as_model
-from corral_nb.progress_bars import progress_bar
-from corral_nb.study.study import Study, one_run, require_one_condition
+from corral_nb.study.record import stored_results
+from corral_nb.study.run import Run
+from corral_nb.study.study import Study, require_one_condition
 
 GOALS = {"score": "improved", "tokens": "shortened"}
 
@@ -29,7 +30,7 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
         margin: For "tokens", the loss in score that is too small to matter.
     """
     _check(study, writer, goal, margin)
-    split = Split(one_run(study.replace(early_stop=None)), margin if goal == "tokens" else None)
+    split = Split(study.replace(early_stop=None), margin if goal == "tokens" else None)
     if too_few := split.shortage(1):
         raise ValueError(too_few)
     documentation = Documentation(study.suite, study.levels[0], split.shared_tools())
@@ -39,10 +40,14 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
     if goal == "score":
         writer.prepare(native=False)
     name = f"{documentation.start.name}, {GOALS[goal]}"
-    winner, test, stopped_because = documentation.variant({}, name), None, None
-    with progress_bar(0, study.suite.name) as bar:
-        # A search that has anything to pay for is a new one, whose test would come after all those in the file.
-        search = Search(open_study, documentation, bar, refusal=split.shortage(split.number_of(open_study.results)))
+    first = open_study.plan("search")
+    # A search that has anything to pay for is a new one, whose test would come after all those in the file.
+    refusal = split.shortage(split.number_of(stored_results(first)))
+    require_nothing_new(first, refusal)
+
+    def search_and_test(run: Run) -> Improvement:
+        search = Search(open_study, documentation, run, refusal)
+        winner, test, stopped_because = documentation.variant({}, name), None, None
         try:
             versions = rewrite(search, writer) if goal == "score" else split.in_use(shorten(search), search)
             if versions:
@@ -50,8 +55,12 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
                 test = split.test(winner, search)
         except Unfinished as error:
             stopped_because = str(error)
-            warnings.warn(f"cn.improve did not finish. {stopped_because} Run it again to go on.", stacklevel=2)
-    return Improvement(search, split, winner, test, sources, stopped_because)
+        return Improvement(search, split, winner, test, sources, stopped_because)
+
+    found: Improvement = Run(first, search_and_test).complete()
+    if found.stopped_because:
+        warnings.warn(f"cn.improve did not finish. {found.stopped_because} Run it again to go on.", stacklevel=2)
+    return found
 
 
 def _check(study: Study, writer: Any, goal: str, margin: float) -> None:

@@ -14,6 +14,7 @@ from corral_nb.reporting.results import Results, read_results
 from corral_nb.results.formatting import counted
 from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
 from corral_nb.store.records import Design
+from corral_nb.study.record import stored_results
 from corral_nb.study.study import Study
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
@@ -106,7 +107,7 @@ class Split:
         """Less the tools that no sealed task uses, where any deletion would pass. The test reuses these trials."""
         if not shortened:
             return {}
-        results = search.run_study(self.study_of(self.sealed), "the sealed start", None)
+        results = search.execute(self.study_of(self.sealed).plan("search"), "the sealed start", None)
         trials = trials_by_task(results, self._study.suite, self.sealed)
         unused = [name for name in shortened if not tasks_that_use(trials, name)]
         for name in unused:
@@ -116,7 +117,8 @@ class Split:
 
     def test(self, winner: Variant, search: Search) -> SealedTest:
         study = self.study_of(self.sealed, winner)
-        results = search.run_study(study, "the sealed test", self.shortage(self.number_of(study.results)))
+        plan = study.plan("sealed test")
+        results = search.execute(plan, "the sealed test", self.shortage(self.number_of(stored_results(plan))))
         number = self.number_of(results)
 
         def means(level: Variant, unscored: float) -> Any:

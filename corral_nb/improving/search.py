@@ -1,9 +1,8 @@
-"""What both searches share: trials of edited tools on the open tasks, under one progress bar."""
+"""What both searches share: trials of edited tools on the open tasks, as one run."""
 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,8 +14,10 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.reporting.notes import unscored_note
 from corral_nb.reporting.results import Results
-from corral_nb.study.progress import Progress, show_progress
-from corral_nb.study.study import Study, ask_once
+from corral_nb.study.estimate import estimate
+from corral_nb.study.plan import Plan
+from corral_nb.study.run import Run
+from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task, calls_in
 
@@ -42,18 +43,21 @@ TrialsByTask = dict[str, list[ScoredTrial]]  # By task id.
 
 
 class Search:
-    """`study` has the open tasks alone. `refusal` is raised in place of a run that has a new trial to pay for."""
+    """`study` has the open tasks alone, and `work` has run it as its first plan.
 
-    def __init__(self, study: Study, documentation: Documentation, bar: Any, refusal: str | None) -> None:
-        self._study, self.documentation, self._bar, self._refusal = study, documentation, bar, refusal
+    `refusal` is raised in place of a plan that has a new trial to pay for.
+    """
+
+    def __init__(self, study: Study, documentation: Documentation, work: Run, refusal: str | None) -> None:
+        self._study, self.documentation, self._work, self._refusal = study, documentation, work, refusal
         self.suite = study.suite
         self.tasks = {task.id: task for task in study.suite.tasks}
         self.log: list[dict[str, Any]] = []
-        self._shown_cost = 0.0
+        self._first_results = work.results
 
     @cached_property
     def at_start(self) -> TrialsByTask:
-        results = self.run_study(self._study, "the start", self._refusal)
+        results = self._whole(self._first_results)
         if results.trials["score"].isna().all():
             raise Unfinished(unscored_note(results))
         return trials_by_task(results, self.suite, self.suite.tasks)
@@ -61,37 +65,31 @@ class Search:
     def run(self, versions: Versions, task_ids: Iterable[str], doing: str) -> TrialsByTask:
         level = self.documentation.variant(versions, "candidate")
         study = self._study.replace(suite=self.suite.select(task_ids), levels=level)
-        return trials_by_task(self.run_study(study, doing, self._refusal), self.suite, study.suite.tasks)
+        return trials_by_task(self.execute(study.plan("search"), doing, self._refusal), self.suite, study.suite.tasks)
 
-    def run_study(self, study: Study, doing: str, refusal: str | None) -> Results:
-        if refusal and study.estimate().trials:
-            raise ValueError(refusal)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"cn\.lint")
-            run = study.start()
-        progress, done = run.progress, self._bar.n
-        self._bar.total += progress.total
-        run.follow(lambda: show_progress(self._bar, done + progress.done, self._shown_cost + progress.cost, [doing]))
-        results = run.wait()
-        if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
-            raise Unfinished(unscored_note(results))
-        self._note_end(progress)
-        return results
+    def execute(self, plan: Plan, doing: str, refusal: str | None) -> Results:
+        require_nothing_new(plan, refusal)
+        return self._whole(self._work.execute(plan, doing))
 
     def ask(self, writer: Any, prompt: str, repeat: int) -> Completion:
-        show_progress(self._bar, self._bar.n, self._shown_cost, ["writing"])
+        self._work.progress.doing = "writing"
         try:
-            completion, progress = ask_once(self._study, writer, [{"role": "user", "content": prompt}], repeat=repeat)
+            completion = self._work.ask(writer, [{"role": "user", "content": prompt}], repeat=repeat)
         except ProviderFault as error:
             raise Unfinished(f"The writer gave no reply: {error}") from None
-        self._note_end(progress)
+        self._require_going()
         assert completion
         return completion
 
-    def _note_end(self, progress: Progress) -> None:
-        self._shown_cost += progress.cost
-        if progress.stopped_because:
-            raise Unfinished(f"It stopped, since {progress.stopped_because}.")
+    def _whole(self, results: Results) -> Results:
+        if len(results.trials) and results.trials["status"].isin(["provider_error", "setup_error"]).all():
+            raise Unfinished(unscored_note(results))
+        self._require_going()
+        return results
+
+    def _require_going(self) -> None:
+        if self._work.is_stopped:
+            raise Unfinished(f"It stopped, since {self._work.progress.stopped_because or 'it was told to'}.")
 
     def baseline(self, versions: Versions, task_ids: Iterable[str]) -> TrialsByTask:
         """What a further change is measured against, so that it is not blamed for another tool's."""
@@ -106,6 +104,11 @@ class Search:
         for row in self.log:
             if row["outcome"] == "kept" and tool in (None, row["tool"]):
                 row["outcome"] = "undone"
+
+
+def require_nothing_new(plan: Plan, refusal: str | None) -> None:
+    if refusal and estimate(plan).trials:
+        raise ValueError(refusal)
 
 
 def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> TrialsByTask:

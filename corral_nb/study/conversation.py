@@ -11,8 +11,7 @@ from corral_nb.models.completion import Completion
 from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
 from corral_nb.study.budget import Stopped
-from corral_nb.study.keys import digest
-from corral_nb.study.reply_cache import ReplyCache, as_completion
+from corral_nb.study.reply_cache import ReplyCache, as_completion, digest
 from corral_nb.suites.session import Observation
 from corral_nb.suites.volatile_ids import Difference, Ids, compare, count_new_ids
 

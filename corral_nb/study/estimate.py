@@ -87,7 +87,12 @@ class _Usage:
         return _Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
-def estimate(plan: Plan, store: Store) -> Estimate:
+def estimate(plan: Plan) -> Estimate:
+    with plan.settings.file.open() as store:
+        return _estimate(plan, store)
+
+
+def _estimate(plan: Plan, store: Store) -> Estimate:
     history = History(plan, store)
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
     known: defaultdict[tuple[Model, str], list[int]] = defaultdict(list)  # Trials to go by, for a model and a format.

@@ -10,8 +10,7 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model
 from corral_nb.study.budget import Stopped
-from corral_nb.study.keys import digest, model_key
-from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion
+from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion, digest, model_key
 from corral_nb.suites.session import ScorerFault
 
 

@@ -13,9 +13,8 @@ from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
 from corral_nb.store.records import Trial
-from corral_nb.study.draws import Draw, shown_to
-from corral_nb.study.keys import digest, model_key
 from corral_nb.study.order import BLOCK_OF_TASKS, group_order, trial_order
+from corral_nb.study.reply_cache import digest, model_key
 from corral_nb.study.settings import Settings
 from corral_nb.study.task_records import scorer_settings, task_records
 from corral_nb.tools.levels import Variant
@@ -75,7 +74,7 @@ class Plan:
         self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
         self.preambles = [  # By condition, then by task.
             [
-                self._render(tools, condition.format, shown_to(task, condition.level))
+                self._render(tools, condition.format, condition.level.for_task(task.id))
                 for task, tools in zip(tasks, self.tools[condition.level.name], strict=True)
             ]
             for condition in self.conditions
@@ -139,7 +138,9 @@ class Plan:
         tasks = [(task.target, task.metadata, task.group) for task in self.task_records]
         scoring = suite.scorer_name, scorer_settings(suite), tasks
         agent = [self.origin] if settings.agent else []
-        return digest(suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings, *agent)
+        kind = [] if settings.kind in ("study", "ablation") else [settings.kind]  # Draws tell an ablation apart.
+        what = suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings
+        return digest(*what, *agent, *kind)
 
     def position(self, condition: int, task: int, repeat: int) -> int:
         return (task * len(self.conditions) + condition) * self.settings.repeats + repeat
@@ -176,8 +177,7 @@ class Plan:
         )
 
     def _repeat_name(self, condition: int, repeat: int) -> int | str:
-        level = self.conditions[condition].level
-        return f"draw {level.number}, repeat {repeat}" if isinstance(level, Draw) else repeat
+        return self.conditions[condition].level.repeat_name(repeat)
 
     def _key(self, condition: int, task: int, repeat: int) -> str:
         model, preamble = self.model_keys[self.conditions[condition].model], self.preambles[condition][task]
@@ -187,10 +187,11 @@ class Plan:
         """For each condition, all that send the same request for this task."""
         if self.suite.tasks_in_order:  # Each round of a chain must run every task.
             return [[condition] for condition in range(len(self.conditions))]
-        by_request: dict[tuple[str, str], list[int]] = {}
+        by_request: dict[tuple[str, str, int | str], list[int]] = {}
         groups = []
         for index, condition in enumerate(self.conditions):
-            group = by_request.setdefault((self.model_keys[condition.model], self.preambles[index][task].digest), [])
+            request = self.model_keys[condition.model], self.preambles[index][task].digest, self._repeat_name(index, 0)
+            group = by_request.setdefault(request, [])
             group.append(index)
             groups.append(group)
         return groups
@@ -200,7 +201,7 @@ class Plan:
 
     def slots(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
         """One for each trial, in the order in which they run."""
-        if isinstance(self.settings.levels[0], Draw):
+        if self.settings.kind == "ablation":
             yield from self._slots_of_draws(conditions, tasks)
             return
         wanted = set(conditions)
@@ -210,9 +211,11 @@ class Plan:
                 yield self.slot(condition, task, repeat)
 
     def _slots_of_draws(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
-        """No two share a trial. Tasks that read alike go together, for a model's prefix cache."""
+        """Draw by draw. No two share a trial. Tasks that read alike go together, for a model's prefix cache."""
         for condition in conditions:
-            for _, task in sorted((self.preambles[condition][task].digest, task) for task in tasks):
+            preambles = self.preambles[condition]
+            by_prefix = sorted(sorted(tasks), key=lambda task: preambles[task].digest)
+            for task in by_prefix:
                 yield Slot([condition], task, 0, self._key(condition, task, 0))
 
     def stages(self, conditions: Sequence[int], score_of: ScoreOf) -> Iterator[tuple[Sequence[int], Sequence[int]]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from corral_nb.models.model import Model
 from corral_nb.models.throttle import Throttle
-from corral_nb.results.formatting import dollars
+from corral_nb.results.formatting import counted, dollars
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Progress:
     unpriced: bool = False  # Whether `cost` lacks some request.
     started: float = field(default_factory=time.monotonic)
     stopped_because: str | None = None
+    doing: str = ""  # Which of its plans is under way, if it has several.
     requests: int = 0  # Those that may be billed: the ones that were answered, timed out or were abandoned.
     replayed_calls: int = 0  # The tool calls that its replays repeat.
     failed_replays: list[str] = field(default_factory=list)  # The outage of each. They keep their stored scores.
@@ -52,13 +53,25 @@ class Progress:
         """The first reason stands."""
         self.stopped_because = self.stopped_because or reason
 
+    def draw(self, bar: Any) -> None:
+        """On a tqdm bar, and only what has changed: an update of nothing would spoil its rate."""
+        if bar.disable:
+            return
+        bar.total = self.total
+        waits = [f"{label}: {why}" for label, why in self.waiting.items()]
+        postfix = "; ".join(filter(None, [self.doing, *waits, dollars(self.cost) if self.cost else ""]))
+        if postfix != (bar.postfix or ""):
+            bar.set_postfix_str(postfix)
+        if self.done != bar.n:
+            bar.update(self.done - bar.n)
 
-def show_progress(bar: Any, done: int, cost: float, notes: list[str]) -> None:
-    """It draws only what has changed: an update of nothing would spoil the bar's rate."""
-    if bar.disable:
-        return
-    postfix = "; ".join([*notes, dollars(cost)] if cost else notes)
-    if postfix != (bar.postfix or ""):
-        bar.set_postfix_str(postfix)
-    if done != bar.n:
-        bar.update(done - bar.n)
+    def failure_notes(self) -> list[str]:
+        notes = []
+        if self.stopped_because:
+            notes.append(f"The run stopped early: {self.stopped_because}. Run again to go on.")
+        if causes := self.failed_replays:
+            trials = counted(len(causes), "stored trial")
+            notes.append(f"{trials} could not be replayed, so the earlier scores stand unchecked. {causes[0]}")
+        if errors := self.agent_errors:
+            notes.append(f"The agent failed in {counted(len(errors), 'trial')}, which score 0. The first:\n{errors[0]}")
+        return notes

@@ -1,19 +1,30 @@
-"""Describe a plan for its study file, so that a reader needs none of its code."""
+"""A plan as its study file keeps it, so that a reader needs none of its code."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib.metadata
 import platform
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corral_nb.credentials import redact
 from corral_nb.store.records import Design
-from corral_nb.study.draws import Draw
 from corral_nb.study.plan import Plan
 from corral_nb.study.task_records import scorer_settings
 from corral_nb.tools.toolset import ToolSet
 from corral_nb.version import __version__
+
+if TYPE_CHECKING:
+    from corral_nb.reporting.results import Results
+
+
+def stored_results(plan: Plan) -> Results:
+    """The plan's last run, as the file has it. Nothing is executed."""
+    from corral_nb.reporting.results import read_results
+
+    with plan.settings.file.open() as store:
+        number = store.find_plan(plan.digest)
+        return read_results(store, number, None if number else describe(plan))
 
 
 def describe(plan: Plan) -> Design:
@@ -55,7 +66,7 @@ def describe(plan: Plan) -> Design:
         early_stop=settings.early_stop,
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
-        kind="ablation" if isinstance(settings.levels[0], Draw) else "study",
+        kind=settings.kind,
         agent=settings.agent_name,
         versions=versions,
     )

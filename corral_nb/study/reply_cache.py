@@ -5,25 +5,30 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import hashlib
+import json
 import math
 import weakref
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pydantic
+
 from corral_nb.agent.formats.base import Request
-from corral_nb.background import in_thread
+from corral_nb.background import in_thread, wait_for
+from corral_nb.credentials import without_secrets
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ModelError, ProviderFault, TimedOut
 from corral_nb.models.model import Model, as_model
 from corral_nb.models.throttle import Throttle
 from corral_nb.models.tokens import count_request
 from corral_nb.store.store import Replies
+from corral_nb.store.writer import StoreWriter
 from corral_nb.study.budget import Budget, Stopped, require_price
 from corral_nb.study.progress import Progress
-from corral_nb.study.store_writer import StoreWriter
 
 TOKENS_OF_AN_UNSEEN_REPLY = 1000  # Assumed if the model has no max_tokens.
+SECONDS_WITHOUT_A_STUDY = 120
 _COMPLETION_FIELDS = [part.name for part in dataclasses.fields(Completion)]
 
 
@@ -34,6 +39,27 @@ class Charge(NamedTuple):
     conversation: str = ""
     request: str = ""
     reply: dict[str, Any] | None = None
+
+
+def digest(*parts: Any) -> str:
+    """What replies are filed under. A change here, or in `model_key`, makes every user pay for them again."""
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
+
+
+def model_key(model: Model) -> str:
+    route = ["function", model.label] if callable(model.name) else model.backend.identity()
+    parameters = json.dumps(without_secrets(model.parameters), sort_keys=True, default=_as_data)
+    return digest(route, json.loads(parameters, parse_int=float))  # So that a temperature of 0 is one of 0.0.
+
+
+def _as_data(parameter: Any) -> Any:
+    if isinstance(parameter, type) and issubclass(parameter, pydantic.BaseModel):  # As in response_format.
+        return parameter.model_json_schema()
+    if hasattr(parameter, "tolist"):  # One of numpy's.
+        return parameter.tolist()
+    if type(parameter).__repr__ is object.__repr__ or callable(parameter):  # Its repr is an address in memory.
+        return getattr(parameter, "__qualname__", type(parameter).__qualname__)
+    return repr(parameter)
 
 
 def as_completion(reply: dict[str, Any]) -> Completion:
@@ -53,7 +79,7 @@ def is_asked_again(model: Model) -> bool:
 class ReplyCache:
     """This one stores nothing and allows every request. A study's and a Dask worker's do both."""
 
-    def __init__(self, max_cost: float | None = None, last_earlier_reply: int = 0) -> None:
+    def __init__(self, max_cost: float | None = None, last_earlier_reply: int | None = None) -> None:
         self.max_cost = max_cost
         self.last_earlier_reply = last_earlier_reply  # Replies up to this number are from earlier runs.
         self.throttles: dict[Model, Throttle] = {}
@@ -79,7 +105,7 @@ class ReplyCache:
         own = {
             request: reply
             for request, reply in replies.items()
-            if reply.get("number", math.inf) > self.last_earlier_reply
+            if reply.get("number", math.inf) > (self.last_earlier_reply or 0)
         }
         if len(own) < len(replies) and model.reuse is None and any(model.price or ()):
             raise ModelError(
@@ -125,28 +151,47 @@ class ReplyCache:
         return self._judges[given]
 
 
-@dataclass
-class RunState:
-    """What belongs to one run. Several starts that count as one run share it."""
-
-    budget: Budget = field(default_factory=Budget)
-    last_earlier_reply: int | None = None  # Known once the file is open.
-    scored: dict[str, int] = field(default_factory=dict)  # By key, the number of each trial that it has scored.
-    note: Any = None  # JSON data to keep with each start.
+def ask_model(model: Model, messages: list[dict[str, Any]], *, repeat: int = 0) -> Completion:
+    """With a study's retries, but outside any study: the reply is not stored."""
+    return wait_for(ReplyCache().send(model, {"messages": messages}, digest(repeat), SECONDS_WITHOUT_A_STUDY))
 
 
 class StudyReplyCache(ReplyCache):
-    def __init__(self, writer: StoreWriter, state: RunState, progress: Progress, max_cost: float | None) -> None:
-        if state.last_earlier_reply is None:
-            state.last_earlier_reply = writer.store.last_reply()
-        super().__init__(max_cost, state.last_earlier_reply)
-        self.budget, self._writer, self._progress = state.budget, writer, progress
-        self.start: int | None = None  # The row of the file that counts this run's cost.
+    """That of a run. It lasts over all of the run's plans."""
+
+    _writer: StoreWriter
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.budget, self.progress = Budget(), progress
+        self.start: int | None = None  # The row of the file that counts the cost of the plan under way.
         self.is_stopped = False
         progress.throttles = self.throttles
+        self._cost_before = 0.0  # Of the run's earlier plans.
         self._reserved: list[float] = []  # What each request under way may cost.
         self._dearest: float | None = None  # Of the requests so far.
         self._one_ended = asyncio.Event()
+
+    def use(self, writer: StoreWriter, max_cost: float | None) -> None:
+        """The file is open only while a plan runs, or a request is made."""
+        self._writer, self.max_cost = writer, max_cost
+        if self.last_earlier_reply is None:
+            self.last_earlier_reply = writer.store.last_reply()
+
+    def count_under(self, start: int) -> None:
+        self.start, self._cost_before = start, self.progress.cost
+
+    async def ask_once(
+        self, model: Model, messages: list[dict[str, Any]], seed: int, repeat: int, timeout: float
+    ) -> Completion:
+        """A request outside any trial, such as a writer's."""
+        sample = digest(seed, repeat)
+        conversation, request = digest(model_key(model), sample, messages), digest(messages)
+        if stored := self.usable(await self.load(conversation), model).get(request):
+            return as_completion(stored)
+        completion = await self.send(model, {"messages": messages}, sample, timeout)
+        await self.keep(conversation, request, completion, step=0)
+        return completion
 
     async def load(self, conversation: str) -> Replies:
         return await self._writer.do(self._writer.store.replies, conversation)
@@ -154,7 +199,7 @@ class StudyReplyCache(ReplyCache):
     def may_send(self) -> bool:
         """Ask only for a request that is wanted, since a refusal is the reason that the run gives for stopping."""
         if refusal := self.budget.refusal(self.max_cost):
-            self._progress.stop(refusal)
+            self.progress.stop(refusal)
         return not refusal and not self.is_stopped
 
     @contextlib.asynccontextmanager
@@ -176,12 +221,12 @@ class StudyReplyCache(ReplyCache):
     async def record(self, charge: Charge) -> None:
         self.budget.add(charge.cost)
         self._dearest = max(self._dearest or 0, charge.cost)
-        self._progress.requests += 1
+        self.progress.requests += 1
         if math.isnan(charge.cost):
-            self._progress.unpriced = True
+            self.progress.unpriced = True
         else:
-            self._progress.cost += charge.cost
-        await self._writer.do(self._write, charge, self._progress.cost)
+            self.progress.cost += charge.cost
+        await self._writer.do(self._write, charge, self.progress.cost - self._cost_before)
 
     def _write(self, charge: Charge, total: float) -> None:
         if charge.reply is not None:

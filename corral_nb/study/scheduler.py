@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from corral_nb.agent.loop import Job
+from corral_nb.background import background_loop, submit
 from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
+from corral_nb.store.writer import StoreWriter
 from corral_nb.study.executor import Executor
 from corral_nb.study.isolation import Disturbed
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.plan_writer import PlanWriter
-from corral_nb.study.progress import Progress
 from corral_nb.study.replay import Execution
-from corral_nb.study.reply_cache import RunState, StudyReplyCache
-from corral_nb.study.store_writer import StoreWriter
+from corral_nb.study.reply_cache import StudyReplyCache
 from corral_nb.study.stored_trials import History, Need
 
 GIVE_UP_AFTER = 50  # Trials of one model in a row without a score,
@@ -41,18 +44,52 @@ class _Lane:
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, writer: StoreWriter, state: RunState) -> None:
-        self._plan, self._writer, self._state, self._settings = plan, writer, state, plan.settings
-        self._history, self.progress = History(plan, writer.store), Progress()
-        self.cache = StudyReplyCache(writer, state, self.progress, self._settings.max_cost)
+    """`scored` has, by key, the number of each trial that the run has scored, in this plan or an earlier one."""
+
+    ended: concurrent.futures.Future[None]
+
+    def __init__(
+        self, plan: Plan, writer: StoreWriter, cache: StudyReplyCache, scored: dict[str, int], note: Any
+    ) -> None:
+        self._plan, self._writer, self._scored, self._settings = plan, writer, scored, plan.settings
+        self.store, self.cache, self.progress = writer.store, cache, cache.progress
+        self._history = History(plan, writer.store)
+        self._task: asyncio.Task[None] | None = None
+        self._is_cancelled = False
         self._scores: dict[str, float] = {}  # By key, of the trials that have ended in this run.
         self._executor = Executor(self._settings, self.cache)
         self._lanes = list(self._make_lanes())
         for lane in self._lanes:
             self.progress.replayed_calls += self._count_trials(lane)
         with writer.store.transaction():
-            self.plan_writer = PlanWriter(plan, self._history, writer.store, state.note)
-        self.cache.start = self.plan_writer.start
+            self.plan_writer = PlanWriter(plan, self._history, writer.store, note)
+        cache.count_under(self.plan_writer.start)
+
+    def start(self) -> None:
+        """On the background loop. At its end the writer is closed."""
+        self.ended = submit(self._run_and_close())
+
+    def cancel(self) -> None:
+        """From any thread."""
+
+        def cancel() -> None:
+            if self._task and not self._task.cancelling():
+                self._task.cancel()
+
+        self._is_cancelled = True
+        background_loop().call_soon_threadsafe(cancel)
+
+    async def _run_and_close(self) -> None:
+        try:
+            if not self._is_cancelled:
+                self._task = asyncio.ensure_future(self._run())
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._task
+        finally:
+            try:
+                await self._writer.do(self.plan_writer.end)
+            finally:
+                await self._writer.close()
 
     def _make_lanes(self) -> Iterator[_Lane]:
         plan, keys = self._plan, self._plan.model_keys
@@ -88,13 +125,13 @@ class Scheduler:
 
     def _is_own(self, slot: Slot) -> bool:
         """Whether an earlier start that counts as this run has scored it."""
-        return slot.key in self._state.scored and not self._plan.suite.tasks_in_order
+        return slot.key in self._scored and not self._plan.suite.tasks_in_order
 
-    async def run(self) -> None:
+    async def _run(self) -> None:
         try:
             await self._run_lanes()
         except (Disturbed, AgentMistake):
-            self._state.scored.clear()
+            self._scored.clear()
             await self._writer.do(self.plan_writer.discard)
             raise
         if noise := self._executor.noise:
@@ -167,7 +204,7 @@ class Scheduler:
     async def _run_slot(self, lane: _Lane, slot: Slot) -> None:
         try:
             if self._is_own(slot):
-                number = self._state.scored[slot.key]
+                number = self._scored[slot.key]
                 execution = Execution(await self._writer.do(self._writer.store.trial, number))
                 await self._keep(lane, slot, execution, number, is_executed=self._settings.replay is not False)
             else:
@@ -212,7 +249,7 @@ class Scheduler:
         if trial.status == "agent_error":
             self.progress.agent_errors.append(trial.error or "")
         if trial.status in SCORED:
-            self._state.scored[slot.key] = number
+            self._scored[slot.key] = number
         else:
             self.progress.unscored += 1
 

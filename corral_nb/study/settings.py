@@ -8,7 +8,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from corral_nb.models.model import Model
-from corral_nb.store.records import Condition
+from corral_nb.store.records import Condition, Kind
+from corral_nb.store.writer import StudyFile
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
 
@@ -41,6 +42,8 @@ class Settings:
     early_stop: float | None
     replay: bool | None
     agent: Callable[..., Any] | None
+    file: StudyFile
+    kind: Kind
 
     @property
     def agent_name(self) -> str | None:

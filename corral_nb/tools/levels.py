@@ -217,6 +217,14 @@ class Variant:
         if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
             raise ValueError(f"A variant cannot be named {self.name!r}, as a level is. Give it another name.")
 
+    def for_task(self, task_id: str) -> Variant:
+        """What one task is shown. A subclass may show each task something else."""
+        return self
+
+    def repeat_name(self, repeat: int) -> int | str:
+        """Part of each reply's key. Levels that read alike share a trial only if they name its repeat alike."""
+        return repeat
+
     def for_tool(self, name: str) -> ToolLevel:
         if self.only is not None and name not in self.only:
             return tool_level(self.level)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from corral_nb.reporting.results import Results, read_results
 from corral_nb.store.records import Design
 from corral_nb.study.estimate import Estimate
-from corral_nb.study.study import Study, spent_since
+from corral_nb.study.study import Study
 from corral_nb.widgets.choices import Choices
 
 
@@ -56,9 +56,14 @@ def _restored(study: Study, own: Results, plan: int, design: Design) -> LastRun 
     results = own if own.origin and own.origin.plan == plan else restored.results
     if not (results.origin and results.origin.plan == plan):
         return None
-    return LastRun(results, choices, restored.estimate(), spent_on(design, study))
+    return LastRun(results, choices, restored.estimate(), spent_on(results))
 
 
-def spent_on(design: Design, study: Study) -> float:
+def spent_on(results: Results) -> float:
     """The dollars of a plan's last start, and of those before it that count as the same run."""
-    return design.note["spent"] + spent_since(study, design.last_run) if design.note and design.last_run else 0.0
+    assert results.origin
+    design = results.origin.design
+    if not (design.note and design.last_run):
+        return 0.0
+    with results.origin.store.reader() as store:
+        return design.note["spent"] + store.spent_since(design.last_run)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import ipywidgets
-
 from corral_nb.credentials import redact
 from corral_nb.reporting.results import Results
 from corral_nb.study.estimate import Estimate
 from corral_nb.study.run import Run
-from corral_nb.study.study import Study, one_run, set_note
+from corral_nb.study.study import Study
 from corral_nb.tools.levels import Variant
 from corral_nb.widgets.choices import Choices
 from corral_nb.widgets.curve import curve
@@ -23,13 +20,10 @@ from corral_nb.widgets.last_run import last_run
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.model_form import ModelForm
 from corral_nb.widgets.pictures import curve_picture
+from corral_nb.widgets.run_control import RunControl
 from corral_nb.widgets.status import Status, status_of
 from corral_nb.widgets.study_code import callers_variables, study_code
 from corral_nb.widgets.view import View
-
-TICK_SECONDS = 0.3
-SECONDS_FOR_LAST_REPLIES = 10  # When a new launcher takes over the file.
-_running: dict[Any, Launcher] = {}  # By study file, so that running a cell again stops what it started before.
 
 
 class Launcher(View):
@@ -38,20 +32,16 @@ class Launcher(View):
     def __init__(self, study: Study, on_results: Callable[[Results], None] = lambda _: None) -> None:
         if not isinstance(study, Study):
             raise TypeError(f"This takes a cn.Study, not a {type(study).__name__}.")
-        self._file = study.file or study.suite.name
-        self._stop_earlier()
-        self.run: Run | None = None
+        self._control = RunControl(self, study, self._show_end, self._show_progress)
+        self._control.take_over()
         self._choices, self._own_results = Choices(study), study.results
         self._variables, self._on_results = callers_variables(), on_results
-        self._one_run: Study | None = None  # What the starts between Run and the study's end share.
-        self._spent_before = 0.0  # Dollars, by those starts before `run`.
+        self._spent_before = 0.0  # Dollars, before a restart, on the study that is shown.
         self._checked_plan = 0  # The finished plan that `run` replays, if that is all that it does.
-        self._ticker: threading.Thread | None = None
-        self._phase = "idle"  # Or preparing, running or stopping.
+        self._shown_trials, self._show_after = 0, 0.0
         self._shows_code = False
         self._edited: str | None = None  # The label of the model whose form is open; empty for a new one.
         self._is_changed = False  # Whether the choices have left the results that are shown.
-        self._log = ipywidgets.Output()  # A first download shows its progress here.
         super().__init__(
             {
                 "toggle": self._toggle,
@@ -65,17 +55,26 @@ class Launcher(View):
                 "dismiss": self._dismiss,
                 "go_on": self._go_on,
                 "start": self._start,
-                "stop": self._stop,
+                "stop": self._control.stop,
             },
-            self._log,
+            self._control.log,
         )
         with self.drawing():
             self._open_last_run()
             self._estimate_again()
 
     @property
+    def run(self) -> Run | None:
+        return self._control.run
+
+    @property
     def study(self) -> Study:
         return self._choices.study
+
+    @property
+    def base_study(self) -> Study:
+        """The one that was given."""
+        return self._choices.base
 
     @property
     def code(self) -> str:
@@ -105,8 +104,8 @@ class Launcher(View):
         self.act("stop")
 
     def close(self) -> None:
-        if run := getattr(self, "run", None):
-            run.stop()
+        if control := getattr(self, "_control", None):
+            control.close()
         super().close()
 
     def _toggle(self, kind: str, name: str) -> None:
@@ -183,64 +182,26 @@ class Launcher(View):
         messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
         self._warnings = list(dict.fromkeys(messages))
 
-    def _stop(self) -> None:
-        if self.run and self._phase == "running":
-            self.run.stop()
-            self._phase = "stopping"
-        elif self.run:
-            self.run.cancel()
-
-    def _stop_earlier(self) -> None:
-        if (earlier := _running.pop(self._file, None)) and earlier.run and earlier._ticker:
-            earlier.run.stop()
-            earlier.run.join(SECONDS_FOR_LAST_REPLIES)
-            earlier.run.cancel()
-            earlier.run.join()
-            if earlier is not self:  # Its own ticker waits for the lock that an action holds.
-                earlier._ticker.join()
-
     def _start(self) -> None:
-        self._stop_earlier()
+        self._control.take_over("study")
         self._choices.find_keys()
         before = self.results
         state = self._status(before, is_running=False).state
-        spent = 0.0 if state == "Finished" else self._spent  # The cap counts on until the study is finished.
-        study = self._study_to_start(spent, goes_on=state == "Stopped" and not self._is_changed)
-        with self.drawing():
-            self._phase = "preparing"
-        with self._noting_warnings(), self._log:
-            try:
-                run = study.start()
-            except Exception as error:  # Caught here, or the log would print its traceback.
-                run, self.error = None, redact(str(error))
-        self._log.clear_output()
-        self._phase = "running" if run else "idle"
-        if run:
-            self.run, self._one_run, self._spent_before = run, study, spent
+        run = Run(self.study.plan())
+        if state != "Finished":  # The cap counts on until the study is finished.
+            run.go_on_from(self.run if self.run and state == "Stopped" and not self._is_changed else self._spent)
+        run.note = {**self._choices.note(), "spent": run.spent}
+        with self._noting_warnings():
+            has_started = self._control.start(run)
+        if has_started:
             only_checks = state == "Finished" and not self._is_changed
             self._checked_plan = before.origin.plan if before.origin and only_checks else 0
-            self._last_run, self._edited, self._is_changed = None, None, False
-            _running[self._file] = self
-            self._ticker = threading.Thread(target=self._watch, args=(run,), name="corral-nb-ticker", daemon=True)
-            self._ticker.start()
+            self._last_run, self._edited, self._is_changed, self._shown_trials = None, None, False, 0
             self._show(run.results)
-
-    def _study_to_start(self, spent: float, *, goes_on: bool) -> Study:
-        chosen = self.study
-        if self._one_run and goes_on:
-            study = self._one_run.replace(models=chosen.models, max_cost=chosen.max_cost)  # A key may be new.
-        else:
-            study = one_run(chosen, spent)
-        set_note(study, {**self._choices.note(), "spent": spent})
-        return study
 
     @property
     def _spent(self) -> float:
-        return self._spent_before + (self.run.progress.cost if self.run else 0)
-
-    @property
-    def _is_running(self) -> bool:
-        return self._phase in ("running", "stopping")
+        return self.run.spent if self.run else self._spent_before
 
     def _status(self, results: Results, *, is_running: bool) -> Status:
         cap = self._chosen.max_cost if self._chosen else None
@@ -249,36 +210,31 @@ class Launcher(View):
     def _show(self, results: Results) -> None:
         self._shown, self._verdict, self._verdict_html, self._curve_picture = results, None, "", ""
         if results.trials["score"].notna().any():
-            self._verdict = results.verdict(interim=self._is_running)
+            self._verdict = results.verdict(interim=self._control.is_running)
             self._verdict_html = render("verdict", verdict=self._verdict, curve=curve(results))
         self._on_results(results)
 
-    def _watch(self, run: Run) -> None:
-        """The one thread that updates the view during a run. Whatever fails, the view learns of the run's end."""
-        shown, show_after = 0, 0.0
-        while not run.join(TICK_SECONDS):
-            with self.drawing(), self.showing_errors():
-                if run.progress.done != shown and time.monotonic() > show_after and run is self.run:
-                    shown, began = run.progress.done, time.monotonic()
-                    self._show(run.results)
-                    show_after = time.monotonic() + 5 * (time.monotonic() - began)  # It must not slow the run.
-        with self.drawing(), self.showing_errors():
-            if run is self.run:
-                self._phase, self.error = "idle", ""
-                self._show(run.results)
-                self._estimate = self._chosen.estimate() if self._chosen else None
-                run.wait()
+    def _show_progress(self, run: Run) -> None:
+        if run.progress.done != self._shown_trials and time.monotonic() > self._show_after:
+            self._shown_trials, began = run.progress.done, time.monotonic()
+            self._show(run.results)
+            self._show_after = time.monotonic() + 5 * (time.monotonic() - began)  # It must not slow the run.
+
+    def _show_end(self, run: Run) -> None:
+        self._show(run.results)
+        self._estimate = self._chosen.estimate() if self._chosen else None
+        run.wait()
 
     def _main_button(self, status: Status) -> tuple[str, str]:
         """Its label and its action."""
-        if self._is_running:
-            return "Stop" if self._phase == "running" else "Abandon requests", "stop"
+        if self._control.is_running:
+            return "Stop" if self._control.phase == "running" else "Abandon requests", "stop"
         if self._is_changed or (self._last_run and self._last_run.results is self._shown):
             return "Run", "start"
         return {"Stopped": "Go on", "Finished": "Check against today's code"}.get(status.state, "Run"), "start"
 
     def _render(self, template: str, **values: Any) -> str:
-        status = self._status(self._shown, is_running=self._is_running)
+        status = self._status(self._shown, is_running=self._control.is_running)
         return render(
             template,
             choices=self._choices,
@@ -289,7 +245,7 @@ class Launcher(View):
             warnings=self._warnings,
             last_run=self._last_run,
             shows_last_run=self._shown is not self._own_results and not self.run,
-            phase=self._phase,
+            phase=self._control.phase,
             main_button=self._main_button(status),
             status=status,
             checked_plan=self._checked_plan,
@@ -302,7 +258,9 @@ class Launcher(View):
         return self._render("launcher", verdict=self._verdict_html, code=code)
 
     def still_html(self) -> str:
-        if self._verdict and not self._is_running and not self._curve_picture:  # It is too slow to draw during a run.
+        if (
+            self._verdict and not self._control.is_running and not self._curve_picture
+        ):  # It is too slow to draw during a run.
             self._curve_picture = curve_picture(self._shown)
         return self._render("still/launcher", verdict=self._verdict and self._verdict.html(), curve=self._curve_picture)
 

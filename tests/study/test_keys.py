@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 import corral_nb as cn
-from corral_nb.study.keys import model_key
+from corral_nb.study.reply_cache import model_key
 
 from helpers import Scripted, make_study, make_suite
 

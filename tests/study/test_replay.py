@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.study.study import one_run, spent_since
+from corral_nb.study.run import Run
 
 from helpers import Scripted, call, make_study, make_suite, wait_until
 
@@ -321,15 +321,29 @@ def test_a_function_is_asked_again_in_each_run_unless_it_is_reused():
     assert scores("41", price=(1, 1), reuse=False) == [0, 0]
 
 
-@pytest.mark.filterwarnings("ignore:The run stopped early")
-def test_starts_that_count_as_one_run_share_a_budget_and_execute_no_trial_twice():
-    numbers, began = itertools.count(), time.time()
+def test_the_plans_of_one_run_share_a_cap_and_a_progress_and_execute_no_trial_twice():
+    numbers = itertools.count()
     lab = Lab(lambda: f"42 {next(numbers)}", tasks=9)
     lab.model = cn.Model(lab.agent, price=(1000, 0))
-    study = one_run(lab.study(max_cost=2))
-    study.replace(suite=lab.suite.sample(2)).run()
-    assert 2 < len(study.run().trials) < 9 and lab.calls <= len(study.run().trials) + 2
-    assert 2 <= spent_since(study, began) < 2.5 and spent_since(study, time.time()) == 0
+    study = lab.study(max_cost=2)
+    first = study.replace(suite=lab.suite.sample(2)).plan()
+    run = Run(first, lambda run: [run.execute(study.plan()) for _ in range(2)])
+    results, again = run.complete()
+    assert 2 < len(results.trials) == len(again.trials) < 9 and lab.calls <= len(results.trials) + 2
+    assert 2 <= run.spent == pytest.approx(run.progress.cost) and run.spent < 2.5
+    assert run.progress.total == 2 + 9 + 9 and run.is_stopped
+
+
+def test_a_stop_holds_for_a_runs_later_plans():
+    lab = Lab(lambda: "42", tasks=4)
+    study = lab.study()
+
+    def stop_and_go_on(run):
+        run.stop()
+        return run.execute(study.plan())
+
+    run = Run(study.replace(suite=lab.suite.sample(1)).plan(), stop_and_go_on).start()
+    assert len(run.wait().trials) == len(run.outcome.trials) == 1
 
 
 def test_stop_keeps_the_request_in_flight_and_cancel_counts_it():

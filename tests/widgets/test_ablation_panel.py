@@ -62,3 +62,12 @@ def test_a_level_with_nothing_to_test_is_refused_with_the_cause():
     _, panel = open_panel(reader)
     panel.act("choose", "level", "minimal")
     assert "only their first sentences" in panel.screen.html and ">Run<" not in panel.screen.html
+
+
+def test_running_the_cell_again_stops_an_ablation_that_it_started(llm):
+    model = cn.Model("endpoint/mock@latency=0.2", api_base=llm.url)
+    _, panel = open_panel(model, path="study.db", concurrency=1)
+    panel.act("start")
+    wait_until(lambda: llm.requests)
+    open_panel(model, path="study.db", concurrency=1)
+    assert panel.run.done and len(llm.requests) < 60 and "Go on" in panel.screen.html

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import corral_nb as cn
-from corral_nb.study.draws import Draw
+from corral_nb.study.run import Run
 from corral_nb.widgets.curve import curve
 
 from helpers import Scripted, make_study, make_suite, wait_until
@@ -307,7 +307,7 @@ def test_an_ablation_in_the_same_file_does_not_hide_the_last_run(llm):
     first = cn.launcher(study)
     first.act("type", "tasks", "2")
     finish(first)
-    study.replace(levels=[Draw("draw 1", 0, {task.id: cn.Variant("brief") for task in study.suite.tasks})]).run()
+    Run(study.replace(levels="detailed").plan("ablation")).complete()
     assert "other choices: endpoint/mock; json; brief; 2 tasks" in text_of(cn.launcher(study))
 
 

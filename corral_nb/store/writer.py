@@ -1,21 +1,53 @@
-"""A run's reads and writes of its study file, off the loop."""
+"""Where a study is kept, and a run's reads and writes of it, off the loop."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import os
+import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from corral_nb.background import Worker
 from corral_nb.store.store import Store
 
 
+class StudyFile:
+    """With no path, the study is kept in memory. One run at a time may write it."""
+
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        self.path = None if path is None else Path(path).expanduser().resolve()  # The working folder may change.
+        self._memory, self._writing_memory = Store(None), threading.Lock()
+
+    def at(self, path: str | os.PathLike[str] | None) -> StudyFile:
+        """Another path. What is in memory is shared."""
+        other = StudyFile(path)
+        other._memory, other._writing_memory = self._memory, self._writing_memory
+        return other
+
+    def open(self) -> contextlib.closing[Store]:
+        """For reading. It is empty if nothing has run."""
+        if self.path is None:
+            return contextlib.closing(self._memory)
+        return contextlib.closing(Store(self.path if self.path.exists() and self.path.stat().st_size else None))
+
+    def open_to_write(self) -> StoreWriter:
+        if self.path is not None:
+            store = Store(self.path, write=True)
+            return StoreWriter(store, store.close)
+        if not self._writing_memory.acquire(blocking=False):
+            raise RuntimeError("Another run is writing this study. Wait for it, or cancel it.")
+        return StoreWriter(self._memory, self._writing_memory.release)
+
+
 class StoreWriter:
     """All that waits goes in one transaction, so that many trials share each wait for the disk."""
 
-    def __init__(self, store: Store) -> None:
-        self.store, self._worker = store, Worker()
+    def __init__(self, store: Store, release: Callable[[], None]) -> None:
+        self.store, self.release, self._worker = store, release, Worker()
         self._waiting: list[tuple[asyncio.Future[Any], Callable[[], Any]]] = []
         self._working: asyncio.Task[None] | None = None
 
@@ -52,4 +84,4 @@ class StoreWriter:
         if self._working:
             await self._working
         self._worker.close()
-        self.store.close()
+        self.release()
