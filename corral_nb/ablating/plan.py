@@ -141,7 +141,7 @@ def _check_arguments(study: Study, unit: str, draws: int) -> None:
     require_count("draws", draws)
     if draws > MOST_DRAWS:
         raise ValueError(f"draws is at most {MOST_DRAWS:,}, not {draws:,}. Add tasks instead.")
-    if study.suite.tasks_in_order:
+    if not study.suite.schedule.are_independent:
         raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
     if study.levels[0].pad_to:
         raise ValueError(f"{study.levels[0].name} has filler, which would replace what is left out. Ablate it without.")

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import dataclasses
 import math
-import pickle
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -17,17 +14,16 @@ from corral_nb.agent.formats.base import Format, Message, Request, first_request
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
-from corral_nb.models.faults import ProviderFault
 from corral_nb.models.model import Model
-from corral_nb.store.records import CUT_SHORT, Trial
-from corral_nb.suites.session import Consult, Observation, ScorerFault, Session, clip
+from corral_nb.store.records import Trial
+from corral_nb.suites.session import Observation, Session
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, Task
-from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.levels import Level, as_variant
-from corral_nb.tools.outage import Outage
 from corral_nb.tools.tool import Tool
 from corral_nb.tools.toolset import ToolSet
+
+Write = Callable[[list[Observation]], Request]  # Makes the next request from any results.
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,6 @@ class Job:
     key: str  # Of its conversation: its replies are kept under it.
     sample: str  # Tells this repeat of the task from another, in any condition. It seeds the model, and files grades.
     toolset: ToolSet | None = None  # How `tools` are offered, if not all under their own names.
-    agent: Callable[..., Any] | None = None  # The user's own, in place of our loop.
     stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
 
@@ -53,17 +48,10 @@ class Job:
 class Conversation(Protocol):
     """Where the loop gets its replies. They may be stored ones, which name the ids of an earlier execution."""
 
-    ids: Ids
-
     async def ask(self, request: Request) -> Completion: ...
 
-    def show(
-        self, sources: Sequence[str], results: list[Observation], write: Callable[[list[Observation]], Request]
-    ) -> list[Observation]:
-        """What the model reads in place of these fresh results. `write` makes the next request from any results."""
-
-    def end(self) -> None:
-        """Called before the attempt is scored."""
+    def show(self, sources: Sequence[str], results: list[Observation], write: Write) -> list[Observation]:
+        """What the model reads in place of these fresh results."""
 
 
 def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Level) -> Request:
@@ -77,51 +65,11 @@ def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Leve
     return {**preamble, "messages": [{**system, "content": f"{opening}\n\n{system['content']}"}, *others]}
 
 
-async def run_trial(job: Job, conversation: Conversation, consult: Consult) -> Trial:
-    trial = Trial()
-    async with trial_session(job, trial) as session:
-        await session.open()
-        await _converse(job, conversation, session, trial)
-        conversation.end()
-        await score_trial(job, session, trial, consult, conversation.ids)
-    return trial
-
-
-async def score_again(job: Job, trial: Trial, consult: Consult) -> Trial:
-    """Score a stored attempt, with no setup and no call."""
-    trial = dataclasses.replace(trial, score=math.nan, reason=None)
-    if trial.status == "scorer_error":
-        trial.status, trial.error = "ok" if trial.ended else "max_steps", None
-    async with trial_session(job, trial) as session:
-        await score_trial(job, session, trial, consult, Ids())
-    return trial
-
-
-@contextlib.asynccontextmanager
-async def trial_session(job: Job, trial: Trial) -> AsyncIterator[Session]:
-    """A fault that is not the agent's leaves the trial without a score."""
-    session = Session(job.suite, job.task, job.tools, job.timeout, toolset=job.toolset)
-    cancelled = False
-    try:
-        yield session
-    except ProviderFault as error:
-        trial.status, trial.error = "provider_error", str(error)
-    except Outage as error:
-        trial.status, trial.error = "setup_error", clip(redact(str(error))) or "An outage."
-    except ScorerFault as error:
-        trial.status, trial.error = "scorer_error", clip(redact(str(error)))
-    except asyncio.CancelledError:
-        cancelled = True
-        raise
-    finally:
-        await session.close(cancelled=cancelled)
-
-
 def _prompt(job: Job, conversation: Conversation, session: Session) -> list[Message]:
-    """A server writes each trial's prompt, which may name its workspace. So that is a result, as a tool's is."""
+    """A prompt that is written for each trial may hold new ids. So that is a result, as a tool's is."""
     messages = job.suite.messages_for(session.task, session.state)
     *earlier, last = messages
-    if not job.suite.runs_on_server or not isinstance(last["content"], str):
+    if not job.suite.prompt_varies or not isinstance(last["content"], str):
         return messages
 
     def saying(results: list[Observation]) -> list[Message]:
@@ -137,7 +85,8 @@ def _next_request(job: Job, request: Request, message: Message, reply: Reply, re
     return {**request, "messages": request["messages"] + job.format.follow_up(message, reply, results)}
 
 
-async def _converse(job: Job, conversation: Conversation, session: Session, trial: Trial) -> None:
+async def converse(job: Job, conversation: Conversation, session: Session, trial: Trial) -> None:
+    """Ask the model and make its calls until it answers, and record that in the trial."""
     trial.prompt = _prompt(job, conversation, session)
     renames = job.toolset.renames if job.toolset else None
     request = first_request(job.preamble, as_sent(trial.prompt, job.format, session.tools, renames))
@@ -166,7 +115,7 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
             results = [Observation(f"Error: {reply.error}", "unreadable_reply")]
             job.on_event(("Observation", results[0].text))
         else:
-            fresh = [await _call(job, session, call, conversation.ids) for call in reply.calls]
+            fresh = [await _call(job, session, call) for call in reply.calls]
             results = conversation.show([call.name for call in real_calls], fresh, write)
             for record, result in zip(step["calls"], results, strict=True):
                 record.update(observation=result.text, error=result.error)
@@ -175,9 +124,9 @@ async def _converse(job: Job, conversation: Conversation, session: Session, tria
     trial.status = "max_steps"
 
 
-async def _call(job: Job, session: Session, call: Call, ids: Ids) -> Observation:
+async def _call(job: Job, session: Session, call: Call) -> Observation:
     job.on_event(("Action", call))
-    result = await session.call(Call(call.name, ids.to_fresh(call.arguments)))
+    result = await session.call(call)
     job.on_event(("Observation", result.text))
     return result
 
@@ -196,14 +145,3 @@ def record_reply(trial: Trial, completion: Completion, reply: Reply) -> dict[str
         if known := [count for count in (getattr(trial, name), getattr(completion, name)) if not math.isnan(count)]:
             setattr(trial, name, sum(known))
     return step
-
-
-async def score_trial(job: Job, session: Session, trial: Trial, consult: Consult, ids: Ids) -> None:
-    """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
-    is_unreadable = job.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)
-    if trial.status in CUT_SHORT or is_unreadable:
-        trial.score = 0.0
-        job.suite.forfeit(session.state)
-    else:
-        transcript = pickle.loads(pickle.dumps([*trial.prompt, *trial.turns()]))  # A quick copy: scorers may edit it.
-        trial.score, trial.reason = await session.score(trial.answer, transcript, consult, ids)

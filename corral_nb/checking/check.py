@@ -51,8 +51,7 @@ def check(
     """
     if margin is not None and not 0 < margin < 1:
         raise ValueError(f"The margin is a loss of score between 0 and 1, such as 0.05, not {margin}.")
-    if suite.runs_on_server:
-        raise ValueError(f"A server renders {suite.name}, so it cannot show its tools as they were. Check its source.")
+    suite.require_can_vary("it cannot show them as they were. Check its source.")
     wanted = [Variant(level) for level in levels or ["full"]]
     versions = Versions(suite, [against] if isinstance(against, str | os.PathLike) else against, rename, wanted)
     edits_at = {level: edits for level in wanted if (edits := list(_edits(versions, level)))}

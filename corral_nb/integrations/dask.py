@@ -23,8 +23,9 @@ from corral_nb.models.model import Model
 from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
 from corral_nb.study.budget import Budget, Stopped
-from corral_nb.study.replay import Action, Execution, carry_out_alone
+from corral_nb.study.executors import Executor
 from corral_nb.study.reply_cache import Charge, ReplyCache, StudyReplyCache
+from corral_nb.study.trial import Act, Execution, run_trial
 from corral_nb.suites.suite import Suite
 
 try:
@@ -36,11 +37,14 @@ except ImportError:
 COLLECT_SECONDS = 0.2
 
 
-class Cluster:
+class Cluster(Executor):
+    shares_memory = False  # Each job on a worker has its own copy of a notebook's globals.
+
     def __init__(self, client: Any, suite: Suite, cache: StudyReplyCache) -> None:
         if not isinstance(client, distributed.Client) or client.asynchronous:
             raise TypeError(f"executor must be a dask.distributed.Client that is not asynchronous, not {client!r}.")
-        self._client, self._cache = client, cache
+        super().__init__(cache)
+        self._client = client
         self.threads = max(1, sum(client.nthreads().values()))
         self._name = f"corral-nb-{uuid.uuid4().hex}"
         self._suite = copy.copy(suite)
@@ -50,20 +54,20 @@ class Cluster:
         self._ended: list[str] = []  # Conversations that the board may forget.
         self._collecting = asyncio.Lock()
 
-    async def __aenter__(self) -> None:
-        await in_thread(
-            self._client.run_on_scheduler, _open_board, self._name, self._cache.max_cost, self._cache.budget
-        )
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await in_thread(self._client.run_on_scheduler, _open_board, self._name, self.cache.max_cost, self.cache.budget)
         self._closed = asyncio.Event()
-        self._collector = asyncio.create_task(self._keep_collecting())
-
-    async def __aexit__(self, *_: object) -> None:
-        self._closed.set()
-        # Dask cannot stop a running task, so a trial asks the board before each request.
-        with contextlib.suppress(Exception):  # The cluster may be gone.
-            await self._collector
-            await self._collect(_close_board)
-            await in_thread(self._client.cancel, list(self._futures), timeout=10)
+        collector = asyncio.create_task(self._keep_collecting())
+        try:
+            yield
+        finally:
+            self._closed.set()
+            # Dask cannot stop a running task, so a trial asks the board before each request.
+            with contextlib.suppress(Exception):  # The cluster may be gone.
+                await collector
+                await self._collect(_close_board)
+                await in_thread(self._client.cancel, list(self._futures), timeout=10)
 
     async def _keep_collecting(self) -> None:
         while not self._closed.is_set():
@@ -74,15 +78,15 @@ class Cluster:
     async def _collect(self, action: Any) -> None:
         async with self._collecting:
             ended, self._ended = self._ended, []
-            ask = partial(self._client.run_on_scheduler, action, self._name, ended, self._cache.is_stopped)
-            await asyncio.gather(*map(self._cache.record, await in_thread(ask, timeout=60)))
+            ask = partial(self._client.run_on_scheduler, action, self._name, ended, self.cache.is_stopped)
+            await asyncio.gather(*map(self.cache.record, await in_thread(ask, timeout=60)))
 
-    async def carry_out(self, action: Action, job: Job, *arguments: Any) -> Execution:
-        stored = {name: await self._cache.load(name) for name in (job.key, job.sample)}
-        cache = (self._name, stored, self._cache.max_cost, self._cache.last_earlier_reply)
+    async def run_trial(self, job: Job, act: Act) -> Execution:
+        stored = {name: await self.cache.load(name) for name in (job.key, job.sample)}
+        cache = (self._name, stored, self.cache.max_cost, self.cache.last_earlier_reply)
         try:
             # Unpickling the first puts a suite file's folder on the path, which the rest may need.
-            parts = self._suite.before_run, action, dataclasses.replace(job, suite=self._suite), cache, arguments
+            parts = self._suite.before_run, act, dataclasses.replace(job, suite=self._suite), cache
             packed = cloudpickle.dumps(parts)
         except Exception as error:
             advice = "Open connections and files in the suite's setup, and not in globals."
@@ -100,8 +104,8 @@ class Cluster:
         except distributed.KilledWorker as error:
             cause = f"The trial killed each worker that took it: {describe_error(error)}"
             return Execution(Trial("setup_error", error=cause))
-        if execution.trial is None and not execution.is_unconfirmed:
-            self._cache.may_send()  # So that the run says why it stopped.
+        if isinstance(execution.cut_short_by, Stopped):
+            self.cache.may_send()  # So that the run says why it stopped.
         return execution
 
 
@@ -172,5 +176,10 @@ class _WorkerReplyCache(ReplyCache):
 
 
 def _run_on_worker(packed: bytes) -> Execution:
-    _, action, job, cache, arguments = cloudpickle.loads(packed)
-    return wait_for(carry_out_alone(action, job, _WorkerReplyCache(*cache), *arguments))
+    _, act, job, cache = cloudpickle.loads(packed)
+
+    async def run(cache: ReplyCache) -> Execution:
+        async with job.suite.running():
+            return await run_trial(job, act, cache)
+
+    return wait_for(run(_WorkerReplyCache(*cache)))

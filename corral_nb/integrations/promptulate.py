@@ -13,8 +13,8 @@ from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job
 from corral_nb.background import submit
 from corral_nb.models.model import Model, as_model
-from corral_nb.study.replay import carry_out_alone, execute_and_pay
 from corral_nb.study.reply_cache import ReplyCache
+from corral_nb.study.trial import Execution, in_our_loop, run_trial
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.suites.task import Call, Task
 from corral_nb.tools.levels import Level, as_variant
@@ -91,7 +91,7 @@ class ToolAgent:
             on_event=events.put,
         )
         _show("User", question)
-        future = submit(carry_out_alone(execute_and_pay, job, ReplyCache()))
+        future = submit(_run(job))
         try:
             while not (future.done() and events.empty()):
                 with contextlib.suppress(queue.Empty):
@@ -99,12 +99,16 @@ class ToolAgent:
         finally:
             future.cancel()
         trial = future.result().trial
-        assert trial  # Only a study stops one short.
         if trial.status != "ok":
             reason = trial.error or f"It used all {self.max_steps} steps. Raise max_steps, or try a stronger model."
             raise RuntimeError(f"The agent gave no answer ({trial.status}). {reason}")
         _show("Agent Result", trial.answer)
         return trial.answer
+
+
+async def _run(job: Job) -> Execution:
+    async with job.suite.running():
+        return await run_trial(job, in_our_loop, ReplyCache())
 
 
 def _show(kind: str, value: Any) -> None:

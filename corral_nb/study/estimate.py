@@ -13,7 +13,7 @@ from corral_nb.models.tokens import count_request
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.store.store import Store
 from corral_nb.study.plan import Plan, Preamble
-from corral_nb.study.stored_trials import History, Need
+from corral_nb.study.stored_trials import Need, StoredTrials
 from corral_nb.suites.judge import judges_of
 
 # Assumed until the study has trials of its own to go by.
@@ -93,18 +93,18 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def _estimate(plan: Plan, store: Store) -> Estimate:
-    history = History(plan, store)
+    earlier = StoredTrials(plan, store)
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
     known: defaultdict[tuple[Model, str], list[int]] = defaultdict(list)  # Trials to go by, for a model and a format.
     ungraded: set[tuple[Need, int]] = set()
     has_judge, replayed_calls = bool(judges_of(plan.suite.scorer)), 0
-    for slot in plan.wanted(range(len(plan.conditions)), history.score):
-        need, condition = history.need(slot), plan.conditions[slot.condition]
+    for slot in plan.wanted(range(len(plan.conditions)), earlier.score):
+        need, condition = earlier.need(slot), plan.conditions[slot.condition]
         if need is not Need.NOTHING:
             waiting[need, slot.condition][slot.task] += 1
-            if has_judge and (need is Need.TRIAL or plan.sample_of(slot) not in history.answered):
+            if has_judge and (need is Need.TRIAL or plan.sample_of(slot) not in earlier.answered):
                 ungraded.add((need, slot.condition))
-        if stored := history.attempt(slot):
+        if stored := earlier.attempt(slot):
             known[condition.model, condition.format].append(stored.number)
             replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.mode == "agent" else 0
     usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
@@ -155,8 +155,7 @@ def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> I
         )
     if trials:
         yield from caveats(plan)
-    if plan.settings.agent and trials:
-        yield "The agent's own prompt and any further tools of its own are not counted."
+        yield from plan.settings.agent.estimate_notes
     if store.version == 1:
         yield VERSION_1_NOTE
     if plan.looks and trials:

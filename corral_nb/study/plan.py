@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -12,11 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
-from corral_nb.store.records import Trial
-from corral_nb.study.order import BLOCK_OF_TASKS, group_order, trial_order
+from corral_nb.store.records import TaskRecord, Trial
 from corral_nb.study.reply_cache import digest, model_key
 from corral_nb.study.settings import Settings
 from corral_nb.study.task_records import scorer_settings, task_records
+from corral_nb.suites.schedule import BLOCK_OF_TASKS
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import Tool
 from corral_nb.tools.toolset import ToolSet
@@ -56,21 +57,19 @@ class Plan:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.suite, self.conditions = settings, settings.suite, settings.conditions
         tasks, self.task_records = self.suite.tasks, task_records(self.suite)
-        self.groups = group_order(settings, self.task_records)
+        self.groups = self.suite.schedule.group_order(_groups(self.task_records), settings.seed)
         self.order = [task for group in self.groups for task in group]
         self.model_keys = {model: model_key(model) for model in settings.models}
         self.tools = {
             level.name: [tuple(self.suite.tools_at(task, level)) for task in tasks] for level in settings.levels
         }
-        # A server's version is the user's word that its stored trials still hold.
-        self.trusts_stored = self.suite.runs_on_server and self.suite.version is not None
-        self.origin = None  # What makes its trials, where one key may have trials of several makers.
-        if self.trusts_stored:
+        self.maker = settings.agent.maker(self.suite)
+        self.origin = self.maker  # Kept with each trial, where one key may have trials of several makers or versions.
+        if self.suite.trusts_stored_trials:
             self.origin = digest(self.suite.name, str(self.suite.version), settings.max_steps)
-        elif settings.agent:
-            self.origin = digest(settings.agent_name, self.suite.system)
-        own_agent = ["own agent"] if settings.agent else []  # Its requests are not those of our loop.
-        self._prompts = [digest(settings.seed, task.id, task.messages, *own_agent) for task in self.task_records]
+        self._prompts = [
+            digest(settings.seed, task.id, task.messages, *settings.agent.key) for task in self.task_records
+        ]
         self._rendered: dict[tuple[tuple[Tool, ...], str, int], Preamble] = {}
         self.preambles = [  # By condition, then by task.
             [
@@ -83,9 +82,7 @@ class Plan:
 
     def _render(self, tools: tuple[Tool, ...], format: str, level: Variant) -> Preamble:
         if (name := (tools, format, id(level))) not in self._rendered:
-            request = preamble_of(self.suite, get_format(format), tools, level)
-            if self.settings.agent:
-                request = {**request, "messages": []}  # It has its own instructions.
+            request = self.settings.agent.preamble(preamble_of(self.suite, get_format(format), tools, level))
             text = json.dumps(request)
             toolset = ToolSet(tools, level) if level.changes_the_set else None
             # The same text may stand for other tools under new names.
@@ -137,7 +134,7 @@ class Plan:
         )
         tasks = [(task.target, task.metadata, task.group) for task in self.task_records]
         scoring = suite.scorer_name, scorer_settings(suite), tasks
-        agent = [self.origin] if settings.agent else []
+        agent = [self.maker] if self.maker else []
         kind = [] if settings.kind in ("study", "ablation") else [settings.kind]  # Draws tell an ablation apart.
         what = suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings
         return digest(*what, *agent, *kind)
@@ -172,7 +169,6 @@ class Plan:
             key=slot.key,
             sample=self.sample_of(slot),
             toolset=self.preamble_of(slot).toolset,
-            agent=self.settings.agent,
             stored=stored,
         )
 
@@ -185,7 +181,7 @@ class Plan:
 
     def _find_sharing(self, task: int) -> list[list[int]]:
         """For each condition, all that send the same request for this task."""
-        if self.suite.tasks_in_order:  # Each round of a chain must run every task.
+        if not self.suite.schedule.are_independent:
             return [[condition] for condition in range(len(self.conditions))]
         by_request: dict[tuple[str, str, int | str], list[int]] = {}
         groups = []
@@ -205,7 +201,10 @@ class Plan:
             yield from self._slots_of_draws(conditions, tasks)
             return
         wanted = set(conditions)
-        for condition, task, repeat in trial_order(self.settings, conditions, tasks):
+        shuffler = random.Random(f"conditions {self.settings.seed} {tasks[:1]}")
+        in_blocks = any(self.conditions[index].model.backend.shares_prefixes for index in conditions)
+        order = self.suite.schedule.trial_order(conditions, tasks, self.settings.repeats, shuffler, in_blocks=in_blocks)
+        for condition, task, repeat in order:
             first_wanted = next(other for other in self._sharing(task)[condition] if other in wanted)
             if condition == first_wanted:
                 yield self.slot(condition, task, repeat)
@@ -250,6 +249,14 @@ class Plan:
                     return
                 task_means.append(_mean(scores))
             yield _mean(task_means)
+
+
+def _groups(tasks: Sequence[TaskRecord]) -> list[list[int]]:
+    """The indexes of each group's tasks. A planned look covers whole groups."""
+    members: dict[str | int, list[int]] = {}
+    for index, task in enumerate(tasks):
+        members.setdefault(index if task.group is None else task.group, []).append(index)
+    return list(members.values())
 
 
 def _mean(scores: Sequence[float | None]) -> float:

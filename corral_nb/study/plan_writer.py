@@ -8,16 +8,16 @@ from corral_nb.store.records import SCORED, Trial
 from corral_nb.store.store import Place, Store, TrialRow
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.record import describe
-from corral_nb.study.stored_trials import History
+from corral_nb.study.stored_trials import StoredTrials
 
 
 class PlanWriter:
     """Every method writes, and must be called inside one of the store's transactions."""
 
-    def __init__(self, plan: Plan, history: History, store: Store, note: Any) -> None:
+    def __init__(self, plan: Plan, earlier: StoredTrials, store: Store, note: Any) -> None:
         self._plan, self._store = plan, store
-        self.number = history.plan_number or store.add_plan(plan.digest, describe(plan))
-        self._earlier = history.in_plan  # What the plan held before this run. Empty once the run has its own.
+        self.number = earlier.plan_number or store.add_plan(plan.digest, describe(plan))
+        self._earlier = earlier.in_plan  # What the plan held before this run. Empty once the run has its own.
         self._own: list[tuple[Slot, int]] = []  # This run's trials, with their numbers.
         self._written: list[int] = []
         self._taken: set[int] = set()  # The positions of those that it took without executing their tools,

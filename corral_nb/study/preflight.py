@@ -16,7 +16,7 @@ from corral_nb.suites.judge import judges_of
 
 def make_ready(plan: Plan) -> Plan:
     """The plan to run. A first use of `local` downloads the model here."""
-    plan.suite.check_runnable(executes_tools=plan.settings.agent is None)
+    plan.suite.check_runnable(executes_tools=plan.settings.agent.leaves_calls_to_us)
     with plan.settings.file.open() as earlier:  # A file that is no study is refused before any download.
         is_version_1, answered = earlier.version == 1, earlier.conversations()
     _prepare_models(plan, answered)

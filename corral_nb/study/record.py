@@ -67,6 +67,6 @@ def describe(plan: Plan) -> Design:
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
         kind=settings.kind,
-        agent=settings.agent_name,
+        agent=settings.agent.name,
         versions=versions,
     )

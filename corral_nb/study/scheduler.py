@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,17 +15,16 @@ from typing import Any
 
 from corral_nb.agent.loop import Job
 from corral_nb.background import background_loop, submit
-from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.store.writer import StoreWriter
-from corral_nb.study.executor import Executor
-from corral_nb.study.isolation import Disturbed
+from corral_nb.study.executors import executor_for
+from corral_nb.study.isolation import LeftoverGuard, OverlapGuard, TurnGuard
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.plan_writer import PlanWriter
-from corral_nb.study.replay import Execution
-from corral_nb.study.reply_cache import StudyReplyCache
-from corral_nb.study.stored_trials import History, Need
+from corral_nb.study.reply_cache import StudyReplyCache, is_asked_again
+from corral_nb.study.stored_trials import Need, StoredTrials
+from corral_nb.study.trial import Execution, Guard, Noisy, Spoiled, as_stored, watched_by
 
 GIVE_UP_AFTER = 50  # Trials of one model in a row without a score,
 GIVE_UP_TASKS = 5  # if they span this many tasks: one task that always fails says nothing of the others.
@@ -37,6 +37,7 @@ class _Lane:
 
     conditions: list[int]
     room: asyncio.Semaphore
+    model_key: str = ""
     total: int = 0
     # The tasks of its latest trials without a score. By kind, so that trials that always fail block no new one.
     streaks: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -53,16 +54,21 @@ class Scheduler:
     ) -> None:
         self._plan, self._writer, self._scored, self._settings = plan, writer, scored, plan.settings
         self.store, self.cache, self.progress = writer.store, cache, cache.progress
-        self._history = History(plan, writer.store)
+        self._earlier = StoredTrials(plan, writer.store)
         self._task: asyncio.Task[None] | None = None
         self._is_cancelled = False
         self._scores: dict[str, float] = {}  # By key, of the trials that have ended in this run.
-        self._executor = Executor(self._settings, self.cache)
+        self._noise: Noisy | None = None  # Once one is known, no further stored trial is replayed.
+        self._executor = executor_for(self._settings.executor, plan.suite, cache)
+        turns = TurnGuard(plan.suite)
+        self._guards = [*self._settings.agent.guards(plan.suite, self._step_aside), turns, *self._isolation_guards()]
+        self._run_trial = watched_by(self._guards, self._executor.run_trial)
+        self._run_in_turn = watched_by([turns], self._executor.run_trial)
         self._lanes = list(self._make_lanes())
         for lane in self._lanes:
             self.progress.replayed_calls += self._count_trials(lane)
         with writer.store.transaction():
-            self.plan_writer = PlanWriter(plan, self._history, writer.store, note)
+            self.plan_writer = PlanWriter(plan, self._earlier, writer.store, note)
         cache.count_under(self.plan_writer.start)
 
     def start(self) -> None:
@@ -91,27 +97,42 @@ class Scheduler:
             finally:
                 await self._writer.close()
 
+    def _isolation_guards(self) -> Iterator[Guard]:
+        suite = self._plan.suite
+        calls_meet = suite.mode == "agent" and self._settings.agent.leaves_calls_to_us and self._executor.shares_memory
+        if calls_meet and not suite.keeps_trials_apart:
+            yield OverlapGuard(self._executor.run_trial)
+        if suite.may_read_leftovers:
+            yield LeftoverGuard(suite.scorer, self._executor.run_trial)
+
+    async def _step_aside(self, job: Job, seconds: float) -> None:
+        if not self._plan.suite.schedule.are_independent:
+            return await asyncio.sleep(seconds)
+        lane = next(lane for lane in self._lanes if lane.model_key == self._plan.model_keys[job.model])
+        lane.room.release()
+        await asyncio.sleep(seconds)
+        await lane.room.acquire()
+
     def _make_lanes(self) -> Iterator[_Lane]:
         plan, keys = self._plan, self._plan.model_keys
-        if plan.suite.tasks_in_order:
+        if not plan.suite.schedule.are_independent:
             yield _Lane(list(range(len(plan.conditions))), asyncio.Semaphore(1))
             return
         by_key = {key: model for model, key in keys.items()}  # One model under two labels has one set of trials.
         for key, model in by_key.items():
-            usual = self._executor.cluster.threads if self._executor.cluster else model.backend.concurrency
-            limit = self._settings.concurrency or usual
+            limit = self._settings.concurrency or self._executor.threads or model.backend.concurrency
             self.cache.throttles |= dict.fromkeys([twin for twin in keys if keys[twin] == key], Throttle(limit))
             if plan.suite.max_concurrency:  # Leave each other model a place.
                 limit = min(limit, max(1, plan.suite.max_concurrency - len(by_key) + 1))
             conditions = [index for index, condition in enumerate(plan.conditions) if keys[condition.model] == key]
-            yield _Lane(conditions, asyncio.Semaphore(limit))
+            yield _Lane(conditions, asyncio.Semaphore(limit), key)
 
     def _count_trials(self, lane: _Lane) -> int:
         """Bring the total up to date, and return the tool calls that the lane's replays repeat."""
         total = calls = 0
         for slot in self._plan.wanted(lane.conditions, self._score_of):
             total += 1
-            if (stored := self._history.attempt(slot)) and self._is_replayed(slot):
+            if (stored := self._earlier.attempt(slot)) and self._is_replayed(slot):
                 calls += stored.calls
         self.progress.total += total - lane.total
         lane.total = total
@@ -121,20 +142,22 @@ class Scheduler:
         return self._scores.get(slot.key)
 
     def _is_replayed(self, slot: Slot) -> bool:
-        return self._history.need(slot) is Need.REPLAY and not self._is_own(slot)
+        return self._earlier.need(slot) is Need.REPLAY and not self._is_own(slot)
 
     def _is_own(self, slot: Slot) -> bool:
-        """Whether an earlier start that counts as this run has scored it."""
-        return slot.key in self._scored and not self._plan.suite.tasks_in_order
+        """Whether an earlier plan of this run has scored it."""
+        return slot.key in self._scored and self._plan.suite.schedule.are_independent
 
     async def _run(self) -> None:
         try:
             await self._run_lanes()
-        except (Disturbed, AgentMistake):
+            for guard in self._guards:
+                guard.end()
+        except Spoiled:
             self._scored.clear()
             await self._writer.do(self.plan_writer.discard)
             raise
-        if noise := self._executor.noise:
+        if noise := self._noise:
             raise RuntimeError(
                 f"The stored trials cannot be checked: {noise}. The missing trials are finished. Give the study "
                 "replay=False to keep the stored ones, or replay=True to ask the model anew wherever something differs."
@@ -142,7 +165,7 @@ class Scheduler:
 
     async def _run_lanes(self) -> None:
         try:
-            async with self._executor.running(), asyncio.TaskGroup() as group:
+            async with self._plan.suite.running(), self._executor.running(), asyncio.TaskGroup() as group:
                 for lane in self._lanes:
                     group.create_task(self._run_lane(lane))
         except ExceptionGroup as errors:
@@ -168,20 +191,20 @@ class Scheduler:
                         lane.room.release()
 
     def _kind(self, slot: Slot) -> str:
-        if self._history.attempt(slot):
+        if self._earlier.attempt(slot):
             return STORED
-        return FAILED if slot.key in self._history.failures else NEW
+        return FAILED if slot.key in self._earlier.failures else NEW
 
     def _new_first(self, slots: Iterable[Slot]) -> Iterator[Slot]:
         """Then those that failed before, the longest ago first so that each gets its turn, and then the stored ones."""
         later: dict[str, list[Slot]] = {FAILED: [], STORED: []}
         for slot in slots:
             kind = self._kind(slot)
-            if kind == NEW or self._plan.suite.tasks_in_order or self._is_own(slot):
+            if kind == NEW or not self._plan.suite.schedule.are_independent or self._is_own(slot):
                 yield slot
             else:
                 later[kind].append(slot)
-        yield from sorted(later[FAILED], key=lambda slot: self._history.failures[slot.key])
+        yield from sorted(later[FAILED], key=lambda slot: self._earlier.failures[slot.key])
         yield from later[STORED]
 
     def _may_start(self, lane: _Lane, slot: Slot) -> bool:
@@ -190,15 +213,15 @@ class Scheduler:
             return True
         if self.cache.is_stopped or kind in lane.given_up or (kind == FAILED and NEW in lane.given_up):
             return False
-        if self._executor.noise and self._is_replayed(slot):
+        if self._noise and self._is_replayed(slot):
             self._take_stored_score(slot)
             return False
-        is_replay = slot.key in self._history.answered or kind == STORED  # Those go on at the cap.
+        is_replay = slot.key in self._earlier.answered or kind == STORED  # Those go on at the cap.
         return is_replay or self.cache.may_send()
 
     def _take_stored_score(self, slot: Slot) -> None:
         """For the planned looks, where this run has no score of its own to give."""
-        if stored := self._history.attempt(slot):
+        if stored := self._earlier.attempt(slot):
             self._scores[slot.key] = math.nan if stored.score is None else stored.score
 
     async def _run_slot(self, lane: _Lane, slot: Slot) -> None:
@@ -213,17 +236,22 @@ class Scheduler:
             lane.room.release()
 
     async def _do_what_it_needs(self, lane: _Lane, slot: Slot) -> None:
-        row, need = self._history.attempt(slot), self._history.need(slot)
+        row, need = self._earlier.attempt(slot), self._earlier.need(slot)
         stored = await self._writer.do(self._writer.store.trial, row.number) if row else None
         job = self._plan.job(slot, stored)
-        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and _fits(stored, job))
+        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and self._fits(stored))
         if is_executed:
-            execution = await self._executor.execute(job, lane.room)
+            job = dataclasses.replace(job, stored=None) if is_asked_again(job.model) else job
+            execution = await self._run_trial(job, self._settings.agent.act)
+        elif stored and need is Need.NOTHING:
+            execution = Execution(stored)
         else:
-            execution = Execution(stored) if need is Need.NOTHING else await self._executor.rescore(job)
+            execution = await self._run_in_turn(job, as_stored)
+        if isinstance(execution.cut_short_by, Noisy):
+            self._noise = self._noise or execution.cut_short_by
         number = None
-        if row and stored and execution.trial and execution.trial.came_out_as(stored):
-            # Under a server's new version it needs a new row, which says that it holds for that version.
+        if row and stored and not execution.cut_short_by and execution.trial.came_out_as(stored):
+            # Under a suite's new version it needs a new row, which says that it holds for that version.
             number = row.number if self._plan.origin in (None, row.origin) else None
         await self._keep(lane, slot, execution, number, is_executed=is_executed)
 
@@ -231,10 +259,11 @@ class Scheduler:
         self, lane: _Lane, slot: Slot, execution: Execution, number: int | None, *, is_executed: bool
     ) -> None:
         """`number` is that of a stored trial that came out the same."""
-        if (trial := execution.trial) is None:
+        trial = execution.trial
+        if execution.cut_short_by:
             if execution.diverged:
                 await self._writer.do(self.plan_writer.outdate, slot)
-            elif self._executor.noise:
+            elif self._noise:
                 self._take_stored_score(slot)
             return
         add = partial(self.plan_writer.add, is_executed=is_executed, diverged=execution.diverged)
@@ -265,12 +294,11 @@ class Scheduler:
             label = self._plan.conditions[slot.condition].model.label
             self.progress.stop(f"{GIVE_UP_AFTER} trials in a row got no score ({label})")
 
-
-def _fits(stored: Trial, job: Job) -> bool:
-    """Whether the agent would have ended in the same way in today's mode, and under today's limit."""
-    was_first_reply = stored.ended and stored.steps and (stored.steps[-1]["calls"] or stored.steps[-1]["error"])
-    if was_first_reply and not job.agent:
-        return False
-    max_steps = job.max_steps
-    ran_out = not stored.ended and stored.status in ("max_steps", "scorer_error")
-    return len(stored.steps) == max_steps if ran_out else len(stored.steps) <= max_steps
+    def _fits(self, stored: Trial) -> bool:
+        """Whether the agent would have ended in the same way in today's mode, and under today's limit."""
+        was_first_reply = stored.ended and stored.steps and (stored.steps[-1]["calls"] or stored.steps[-1]["error"])
+        if was_first_reply and self._settings.agent.leaves_calls_to_us:
+            return False
+        max_steps = self._settings.max_steps
+        ran_out = not stored.ended and stored.status in ("max_steps", "scorer_error")
+        return len(stored.steps) == max_steps if ran_out else len(stored.steps) <= max_steps

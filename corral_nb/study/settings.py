@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from corral_nb.models.model import Model
 from corral_nb.store.records import Condition, Kind
 from corral_nb.store.writer import StudyFile
+from corral_nb.study.agents import Agent
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
 
@@ -41,13 +41,9 @@ class Settings:
     executor: Any
     early_stop: float | None
     replay: bool | None
-    agent: Callable[..., Any] | None
+    agent: Agent
     file: StudyFile
     kind: Kind
-
-    @property
-    def agent_name(self) -> str | None:
-        return None if self.agent is None else getattr(self.agent, "__name__", type(self.agent).__name__)
 
     @property
     def conditions(self) -> list[LiveCondition]:

@@ -17,7 +17,7 @@ class Need(Enum):
     NOTHING = auto()  # The stored trial is taken as it is.
 
 
-class History:
+class StoredTrials:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan = plan
         self.plan_number = store.find_plan(plan.digest)  # 0 if it has never been started.
@@ -26,7 +26,7 @@ class History:
         self.attempts: dict[str, TrialRow] = {}  # By key: the latest trial in which the agent came to an end.
         self.failures: dict[str, int] = {}  # By key: the number of the latest trial that an outage ended.
         for key, row in store.trials_by_conversation():
-            if plan.settings.agent and row.origin != plan.origin:  # Another agent's. Only its replies are shared.
+            if plan.maker and row.origin != plan.maker:  # Another agent's. Only its replies are shared.
                 continue
             if _is_attempt(row):
                 self.attempts[key] = row
@@ -47,7 +47,7 @@ class History:
         plan, stored = self._plan, self.attempt(slot)
         if stored is None or (stored.status == "context_overflow" and not stored.calls):
             return Need.TRIAL
-        if plan.trusts_stored and stored.origin == plan.origin and stored.status in SCORED:
+        if plan.suite.trusts_stored_trials and stored.origin == plan.origin and stored.status in SCORED:
             return Need.NOTHING
         if is_asked_again(plan.conditions[slot.condition].model):
             return Need.TRIAL

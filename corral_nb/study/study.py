@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,13 +12,14 @@ from corral_nb.models.model import as_model
 from corral_nb.results.formatting import listed
 from corral_nb.store.records import Kind
 from corral_nb.store.writer import StudyFile
+from corral_nb.study.agents import agent_for
 from corral_nb.study.estimate import Estimate, estimate
 from corral_nb.study.plan import Plan
 from corral_nb.study.record import stored_results
 from corral_nb.study.run import Run
 from corral_nb.study.settings import Settings
 from corral_nb.suites.load import load_suite
-from corral_nb.suites.suite import Suite, require_count, require_one_argument
+from corral_nb.suites.suite import Suite, require_count
 from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
 from corral_nb.tools.tool import require_unique
 
@@ -80,8 +80,10 @@ class Study:
         self.suite = suite if isinstance(suite, Suite) else load_suite(suite)
         self.models = [as_model(model) for model in _as_list("models", models)]
         self.levels = [as_variant(level) for level in _as_list("levels", ToolVerbosity if levels is None else levels)]
-        if formats is None:
-            formats = "json" if agent is None else "native"
+        if not isinstance(replay, bool | None):
+            raise TypeError(f"replay is True, False or None, not {replay!r}.")
+        self.replay, self.agent, actor = replay, agent, agent_for(agent, replay)
+        formats = actor.usual_format if formats is None else formats
         self.formats = [get_format(name).name for name in _as_list("formats", formats)]
         for name, count in {"repeats": repeats, "max_steps": max_steps, "concurrency": concurrency}.items():
             if count is not None or name != "concurrency":
@@ -93,11 +95,7 @@ class Study:
         require_unique("model label", [model.label for model in self.models])
         require_unique("level or variant name", [level.name for level in self.levels])
         require_unique("format", self.formats)
-        if not isinstance(replay, bool | None):
-            raise TypeError(f"replay is True, False or None, not {replay!r}.")
-        self.replay, self.agent = replay, agent
-        if agent is not None:
-            self._check_agent()
+        actor.check(self.suite, self.formats, self.levels)
         if (trials := self._count_conditions() * len(self.suite.tasks) * self.repeats) > MOST_TRIALS:
             raise ValueError(
                 f"This study has {trials:,} trials, and one can have at most {MOST_TRIALS:,}. "
@@ -110,22 +108,10 @@ class Study:
             self._check_early_stop(early_stop)
         self._file = StudyFile(path)
 
-    def _check_agent(self) -> None:
-        require_one_argument(self.agent, "agent", "the trial, with its prompt, base_url and api_key")
-        if self.formats != ["native"]:
-            raise ValueError("Your own agent writes its own requests, with native tools. Leave out formats.")
-        if self.suite.runs_on_server:
-            raise ValueError("Your own agent cannot reach a Corral server's trial. Give it a suite of your own.")
-        if changed := [level.name for level in self.levels if level.changes_the_set]:
-            raise ValueError(
-                f"Your own agent chooses its tools and their names, so the variant {changed[0]!r} cannot hide, rename "
-                "or add any. Make that change in the agent."
-            )
-
     def _check_early_stop(self, margin: float) -> None:
         from corral_nb.results.early_stopping import plan_looks
 
-        if self.suite.tasks_in_order:
+        if not self.suite.schedule.are_independent:
             raise ValueError("early_stop needs tasks in a random order, and these run in a chain. Leave it out.")
         plan_looks(len(self.suite.tasks), len(self.levels) - 1, margin)
 
@@ -146,8 +132,9 @@ class Study:
 
     def plan(self, kind: Kind = "study") -> Plan:
         """Its trials, for a `Run`. A method names the `kind` of work that they are part of."""
-        given = [part.name for part in dataclasses.fields(Settings) if part.name not in ("file", "kind")]
-        return Plan(Settings(**{name: getattr(self, name) for name in given}, file=self._file, kind=kind))
+        arguments = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "path"}
+        arguments["agent"] = agent_for(self.agent, self.replay)
+        return Plan(Settings(**arguments, file=self._file, kind=kind))
 
     def estimate(self) -> Estimate:
         """The trials still to run and to replay, their cost, and the smallest effect that the design can detect."""
@@ -189,8 +176,7 @@ def require_one_condition(study: Study, function: str, usual_level: str) -> None
             f"{function} takes one model, format and level, and this study has {has}. "
             f"Choose one, as in cn.{function}(study.replace({changes}))."
         )
-    if study.suite.runs_on_server:
-        raise ValueError(f"A server renders {study.suite.name}, so its documentation cannot be varied. Compare levels.")
+    study.suite.require_can_vary("its documentation cannot be varied. Compare levels.")
 
 
 def _as_list(name: str, given: Any) -> list[Any]:

@@ -50,6 +50,7 @@ class Session:
         self._real_tools, self._toolset = tuple(tools), toolset
         self.state: dict[str, Any] = {}
         self.ids = Ids()  # In a replay, the model's stored replies name the ids of an earlier execution.
+        self.may_consult = True  # Whether the scorer may ask a judge.
         self.worker = Worker()
         self._setups = Setups(self.worker, max(timeout, LEAST_PATIENCE_SECONDS))
         self._resources: list[Resource] = []
@@ -98,6 +99,9 @@ class Session:
 
     async def call(self, call: Call) -> Observation:
         """Make a call. What the agent can cause comes back as an observation."""
+        return await self._call(Call(call.name, self.ids.to_fresh(call.arguments)))
+
+    async def _call(self, call: Call) -> Observation:
         if fault := self.vet(call):
             return fault
         real_name = self.real_call(call).name
@@ -113,7 +117,7 @@ class Session:
             return _bad_arguments(call, error)
         except Hung as error:
             if any(resource.may_retry(real_name) for resource in self._resources):
-                return await self.call(call)
+                return await self._call(call)
             if self.state:  # What the setup made may work on that thread alone.
                 await self.worker.settle(self.timeout)
             return Observation(f"Error: {call.name} timed out, with {error}.", "tool_timeout")
@@ -123,10 +127,10 @@ class Session:
             return Observation(clip(redact(f"Error: {call.name} raised {describe_error(error)}")), "tool_error")
 
     async def score(
-        self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult, ids: Ids | None = None
+        self, answer: str, transcript: Sequence[Mapping[str, Any]], consult: Consult
     ) -> tuple[float, str | None]:
-        """The score, and the scorer's reason. The scorer reads this execution's `ids`, which its state holds."""
-        tools, ask = self._real_tools, self._blocking(consult)
+        """The score, and the scorer's reason. The scorer reads this execution's ids, which its state holds."""
+        tools, ask, ids = self._real_tools, self._blocking(consult), self.ids
         attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
         if ids:
             attempt = attempt.with_fresh_ids(ids.to_fresh)
@@ -154,6 +158,8 @@ class Session:
                 return await consult(*arguments)
 
         def ask(*arguments: Any) -> Any:
+            if not self.may_consult:
+                raise ScorerFault("No judge may be asked about this attempt.")
             if threading.get_ident() == loop_thread:
                 raise RuntimeError("A judge blocks. In an async scorer, use await asyncio.to_thread(judge, attempt).")
             self._asking = asyncio.run_coroutine_threadsafe(patiently(*arguments), loop)

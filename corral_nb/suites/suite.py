@@ -10,10 +10,11 @@ import json
 import random
 import warnings
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from corral_nb.suites.judge import Judge
+from corral_nb.suites.schedule import Schedule
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Attempt, Call, Task
 from corral_nb.tools.levels import Variant
@@ -41,10 +42,12 @@ class Suite:
         max_concurrency: The most trials that may run at once.
     """
 
-    runs_on_server = False  # A server renders its own tools, so it can show no variant.
+    # A subclass may say otherwise.
+    schedule = Schedule()
+    can_vary = True  # Whether its tools can be shown in any variant, and not only as `tools_at` gives them.
+    prompt_varies = False  # Whether `messages_for` may give each trial of a task another prompt.
+    keeps_trials_apart = False  # Whether it is known that no trial can disturb another.
     cancel_grace_seconds = 3.0  # How long a cancelled trial's teardown waits for a call under way.
-    one_trial_per_task = False
-    tasks_in_order = False
     before_run: Callable[[], None] | None = None  # A suite file puts its folder first on the import path.
     selected_from: Suite | None = None  # The whole, if this has only some of its tasks.
     _loaded: tuple[str, list[Any]] | None = None
@@ -102,6 +105,11 @@ class Suite:
         return getattr(self.scorer, "__name__", type(self.scorer).__name__)
 
     @property
+    def trusts_stored_trials(self) -> bool:
+        """Whether those of its name and version hold without a replay."""
+        return False
+
+    @property
     def may_read_leftovers(self) -> bool:
         """Whether the scorer could see what another trial's tools left."""
         is_ours = self.has_pure_scorer or isinstance(self.scorer, Judge)
@@ -132,7 +140,7 @@ class Suite:
         for task in self.tasks:
             name = task.id if task.group is None else task.group
             if task.group is None and prompts[str(task.prompt)] > 1:
-                name = first_copies.setdefault(self._content_of(task), task.id)
+                name = first_copies.setdefault(self.content_of(task), task.id)
             if task.group is None and name in given:
                 name = f"task {name}"
             groups.setdefault(name, []).append(task)
@@ -142,10 +150,8 @@ class Suite:
         """By each task's id, the name of its group."""
         return {task.id: name for name, tasks in self.groups().items() for task in tasks}
 
-    def _content_of(self, task: Task) -> bytes:
+    def content_of(self, task: Task) -> bytes:
         """A digest of all but its id. Metadata counts only where the user's own code may read it."""
-        if self.runs_on_server:  # It may give two tasks the same prompt and different worlds.
-            return task.id.encode(errors="replace")
         is_read = self.setup is not None or not self.has_pure_scorer
         tools = [(tool.name, tool.docstring, tool.parameters) for tool in task.tools or ()]
         content = [task.prompt, task.target, tools, task.metadata if is_read else None]
@@ -167,16 +173,12 @@ class Suite:
             return None
 
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
-        """The tools to render at a level. Only a remote suite's differ from level to level."""
+        """The tools to render at a level."""
         return self.tools_for(task)
 
     def messages_for(self, task: Task, state: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The task as it is put, once the trial is set up."""
         return task.messages
-
-    def turn_of(self, task: Task) -> Hashable | None:
-        """Trials for which this is the same, and not None, run one at a time."""
-        return task.id if self.one_trial_per_task else None
 
     def forfeit(self, state: Mapping[str, Any]) -> None:
         """Learn that a trial scores 0 through the agent's own failure, without the scorer being asked."""
@@ -200,14 +202,15 @@ class Suite:
         """What `cn.lint` finds in its tools."""
         return lint(self)
 
+    def require_can_vary(self, consequence: str) -> None:
+        if not self.can_vary:
+            raise ValueError(f"{self.name} renders its own tools, so {consequence}")
+
     def check_variant(self, variant: Variant) -> None:
         """Raise if the suite cannot show it, and warn if it changes nothing."""
         if not variant.has_changes:
             return
-        if self.runs_on_server:
-            raise ValueError(
-                f"A server renders {self.name}, so it cannot show the variant {variant.name!r}. Use levels."
-            )
+        self.require_can_vary(f"it cannot show the variant {variant.name!r}. Use levels.")
         tools = self.all_tools
         for tool in tools:
             check_replacement(tool, variant)
@@ -244,7 +247,7 @@ class Suite:
         """The suite with a seeded sample of its tasks, in whole groups. A larger sample contains a smaller one."""
         require_count("The number of tasks", count)
         groups, chosen = list(self.groups().values()), list[str]()
-        for group in groups if self.tasks_in_order else random.Random(seed).sample(groups, len(groups)):
+        for group in random.Random(seed).sample(groups, len(groups)) if self.schedule.are_independent else groups:
             if len(chosen) < count:
                 chosen += [task.id for task in group]
         smaller = self.select(chosen)

@@ -61,7 +61,7 @@ class Preview(View):
         if not offered:
             raise ValueError("There is no tool to preview. Give at least one.")
         self._tools = {tool.name: tool for tool in offered}
-        self._can_vary = self._suite is None or not self._suite.runs_on_server
+        self._can_vary = self._suite is None or self._suite.can_vary
         is_large = sum(len(tool.docstring) for tool in offered) > MOST_CHARACTERS_AT_ONCE
         self._tool = offered[0].name if is_large else None
         self._format = get_format(format).name

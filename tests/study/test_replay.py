@@ -47,7 +47,7 @@ EDITS = ["tool", "data", "gold", "environment", "scorer", "target", "prompt", "t
 @pytest.fixture(autouse=True)
 def no_wait(monkeypatch, request):
     if "clock" not in request.node.name:
-        monkeypatch.setattr("corral_nb.study.executor.SECONDS_BETWEEN_EXECUTIONS", 0)
+        monkeypatch.setattr("corral_nb.study.replay.SECONDS_BETWEEN_EXECUTIONS", 0)
 
 
 def seeded_agent(request):

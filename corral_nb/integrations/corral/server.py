@@ -23,6 +23,7 @@ from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
 from corral_nb.integrations.corral.router import is_loopback
+from corral_nb.integrations.corral.suite import RemoteSuite
 from corral_nb.store.records import Trial
 from corral_nb.study.grader import Grader
 from corral_nb.study.reply_cache import ReplyCache
@@ -98,7 +99,7 @@ def _step(text: str | None, records: list[dict[str, Any]]) -> dict[str, Any]:
 
 class SuiteServer:
     def __init__(self, suite: Suite) -> None:
-        if suite.runs_on_server:
+        if isinstance(suite, RemoteSuite):
             raise ValueError(f"{suite.name} is a server already. Give a bundled suite or a .py file.")
         suite.check_runnable()
         self.suite, self.tasks = suite, {task.id: task for task in suite.tasks}

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import json
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from corral_nb.credentials import address_without_credentials
 from corral_nb.integrations.corral.router import CorralRouter, ServerError, task_route
+from corral_nb.suites.schedule import Schedule
 from corral_nb.suites.session import Observation
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Attempt, Task
@@ -69,8 +71,26 @@ class _RemoteTool(Tool):
         return partial(state["trial"].execute, self.name, arguments)
 
 
+class _Chain(Schedule):
+    """Each task may need what an earlier one left, so every round runs all of them in order."""
+
+    are_independent = False
+
+    def group_order(self, groups: list[list[int]], seed: int) -> list[list[int]]:
+        return groups
+
+    def trial_order(
+        self, conditions: Sequence[int], tasks: Sequence[int], repeats: int, shuffler: random.Random, *, in_blocks: bool
+    ) -> Iterator[tuple[int, int, int]]:
+        for repeat in range(repeats):
+            for condition in shuffler.sample(conditions, len(conditions)):
+                yield from ((condition, task, repeat) for task in tasks)
+
+
 class RemoteSuite(Suite):
-    runs_on_server = True
+    can_vary = False
+    prompt_varies = True
+    keeps_trials_apart = True
     cancel_grace_seconds = 120.0  # A server must see a call end before it is told to reset.
 
     def __init__(self, url: str, version: str | None = None) -> None:
@@ -81,17 +101,19 @@ class RemoteSuite(Suite):
                 f"{address_without_credentials(url)} gave no list of tasks. Check that it is a Corral server."
             )
         self._needs: dict[str, list[str]] = router.send_if_supported("GET", "/dependency_graph") or {}
-        is_chain = (router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
-        self.tasks_in_order = bool(is_chain) or any(self._needs.values())
+        chained = (router.send_if_supported("GET", "/dependency_chain") or {}).get("dependency_chain")
+        is_chain = bool(chained) or any(self._needs.values())
         self._without_score: set[str] = set()  # Tasks whose latest trial an outage ended.
-        self._serial = _serial_tasks(router)
+        serial = _serial_tasks(router)
         tasks = [Task(id, _messages(self._prompt_ahead(id))) for id in _dependencies_first(ids, self._needs)]
-        if self.tasks_in_order and version is not None:
+        if is_chain and version is not None:
             raise ValueError("This server's tasks depend on each other, so no trial can be reused. Leave out version.")
-        probe = self._open_beside_others(ids[0]) if ids and not self.tasks_in_order else None
+        probe = self._open_beside_others(ids[0]) if ids and not is_chain else None
         if probe:
             router.send("DELETE", probe)
-        self.one_trial_per_task = not probe
+        self._has_one_trial_a_task = not probe
+        turns = {id: ("serial",) if id in serial else id for id in ids if id in serial or not probe}
+        self.schedule = _Chain(turns) if is_chain else Schedule(turns)
         self._tools: dict[str, list[Tool]] = {}
         super().__init__(
             address_without_credentials(url),
@@ -99,7 +121,7 @@ class RemoteSuite(Suite):
             scorer=_submit,
             setup=self._trial,
             version=version,
-            max_concurrency=1 if self.tasks_in_order else None,
+            max_concurrency=1 if is_chain else None,
         )
 
     def _prompt_ahead(self, task_id: str) -> Any:
@@ -121,8 +143,14 @@ class RemoteSuite(Suite):
         """The trial's own prompt, which may name its workspace."""
         return [*task.messages[:-1], *_messages(state["trial"].prompt)]
 
-    def turn_of(self, task: Task) -> Hashable | None:
-        return ("serial",) if task.id in self._serial else super().turn_of(task)
+    @property
+    def trusts_stored_trials(self) -> bool:
+        """A version is the user's word that the server has not changed."""
+        return self.version is not None
+
+    def content_of(self, task: Task) -> bytes:
+        """The server may give two tasks the same prompt and different worlds."""
+        return task.id.encode(errors="replace")
 
     def forfeit(self, state: Mapping[str, Any]) -> None:
         state["trial"].forfeited = True
@@ -145,7 +173,7 @@ class RemoteSuite(Suite):
         self._without_score.add(task.id)
         if failed := self._without_score.intersection(self._needs.get(task.id, [])):
             raise Outage(f"It depends on {min(failed)}, which got no score in this round.")
-        own_route = None if self.one_trial_per_task else self._open_beside_others(task.id)
+        own_route = None if self._has_one_trial_a_task else self._open_beside_others(task.id)
         if not own_route and (router.get_task_status(task.id).get("tool_statistics") or {}).get("total_calls"):
             router.surrender_task(task.id)  # A client crashed here, and its state would leak into this trial.
         trial = _LiveTrial(router, own_route or task_route(task.id))

@@ -10,8 +10,8 @@ from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job
 from corral_nb.models.completion import Completion
 from corral_nb.store.store import Replies
-from corral_nb.study.conversation import Noisy
 from corral_nb.study.reply_cache import ReplyCache, as_completion, digest
+from corral_nb.study.trial import Noisy
 from corral_nb.suites.volatile_ids import without_ids_or_dates
 
 

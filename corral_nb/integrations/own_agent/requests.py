@@ -9,6 +9,7 @@ from typing import Any
 from corral_nb.agent.formats.base import Request
 from corral_nb.credentials import holds_secret, redact_data
 from corral_nb.integrations.own_agent.documentation import documented
+from corral_nb.study.trial import Spoiled
 
 _NOT_PASSED_ON = {"model", "stream", "stream_options", "n"}
 # Only these, since litellm would take a field such as api_base as its own, and send the provider's key there.
@@ -26,7 +27,7 @@ _OTHER_API = (
 )
 
 
-class AgentMistake(RuntimeError):
+class AgentMistake(Spoiled):
     """The agent is set up in a way that would give the study nothing to measure."""
 
 

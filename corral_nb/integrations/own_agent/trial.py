@@ -16,7 +16,7 @@ import pydantic
 
 from corral_nb.agent.formats.base import Message, Request
 from corral_nb.agent.formats.reply import Reply
-from corral_nb.agent.loop import Job, record_reply, score_trial, trial_session
+from corral_nb.agent.loop import Job, record_reply
 from corral_nb.background import Worker, background_loop
 from corral_nb.credentials import redact
 from corral_nb.integrations.own_agent.address import HasLeft, Refusal, address
@@ -24,9 +24,8 @@ from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_
 from corral_nb.models.completion import Completion, text_of
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
-from corral_nb.suites.session import Consult, clip
+from corral_nb.suites.session import Session, clip
 from corral_nb.suites.task import request_in
-from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.outage import Outage
 
 SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.
@@ -63,8 +62,8 @@ class _Delivery:
 class OwnAgentRun:
     _any_heard = 0.0  # When any trial's agent last had an answer.
 
-    def __init__(self, job: Job, ask: Ask) -> None:
-        self._job, self._ask, self._trial = job, ask, Trial()
+    def __init__(self, agent: Callable[..., Any], job: Job, session: Session, trial: Trial, ask: Ask) -> None:
+        self._agent, self._job, self._session, self._trial, self._ask = agent, job, session, trial, ask
         self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
         self._level_json = json.dumps(self._level)
         self.sent_our_tools = False
@@ -77,24 +76,20 @@ class OwnAgentRun:
         # Done once we end the trial. It holds any fault, which the agent could otherwise swallow.
         self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
 
-    async def run(self, consult: Consult) -> Trial:
-        async with trial_session(self._job, self._trial) as self._session:
-            await self._session.open(executes_tools=False)
-            with address().key_for(self._answer) as key:
-                await self._watch(asyncio.ensure_future(self._call_agent(key)))
-            await score_trial(self._job, self._session, self._trial, consult, Ids())
-        return self._trial
+    async def run(self) -> None:
+        await self._session.open(executes_tools=False)
+        with address().key_for(self._answer) as key:
+            await self._watch(asyncio.ensure_future(self._call_agent(key)))
 
     async def _call_agent(self, key: str) -> Any:
         job, session = self._job, self._session
-        assert job.agent
         system = [{"role": "system", "content": redact(job.suite.system)}] if job.suite.system else []
         messages = system + job.suite.messages_for(session.task, session.state)
         given = AgentTrial(request_in(messages), messages, address().url, key, session.state)
-        if not inspect.iscoroutinefunction(job.agent) or _is_async(job.suite.setup):
-            return await session.worker.call(job.agent, given)  # Where the setup ran, so that its connections work.
+        if not inspect.iscoroutinefunction(self._agent) or _is_async(job.suite.setup):
+            return await session.worker.call(self._agent, given)  # Where the setup ran, so that its connections work.
         # On a loop of its own, so that a blocking call in it cannot keep us from answering that very call.
-        call = asyncio.run_coroutine_threadsafe(Worker().call(job.agent, given), background_loop("agents"))
+        call = asyncio.run_coroutine_threadsafe(Worker().call(self._agent, given), background_loop("agents"))
         return await asyncio.wrap_future(call)
 
     async def _watch(self, agent: asyncio.Future[Any]) -> None:
@@ -127,7 +122,7 @@ class OwnAgentRun:
 
     def _silence(self) -> float:
         """Async agents share a loop. One that blocks it holds up the others, which is not their failure."""
-        is_async = inspect.iscoroutinefunction(self._job.agent)
+        is_async = inspect.iscoroutinefunction(self._agent)
         return self._loop.time() - max(self._last_heard, OwnAgentRun._any_heard if is_async else 0)
 
     def _take_answer(self, answer: Any) -> None:
