@@ -122,6 +122,7 @@ class Design:
     unreplayed: int = field(default=0, compare=False)  # Trials with a score whose tools it did not execute.
     note: Any = field(default=None, compare=False)  # What a launcher needs to go on with it.
     conclusion: Any = field(default=None, compare=False)  # What its method made of it, if that came to an end.
+    has_kind: bool = field(default=True, compare=False)  # False before format 4, where a search's plans are studies.
 
     @property
     def planned_trials(self) -> int:
@@ -159,6 +160,7 @@ class Design:
         if messages := given.pop("messages", None):  # Since version 3.
             for task in given["tasks"]:
                 task["messages"] = [messages[number] for number in task["messages"]]
+        given["has_kind"] = "kind" in given
         if given.pop("is_ablation", False):  # Version 3.
             given["kind"] = "ablation"
         given["conditions"] = [Condition(*names) for names in given["conditions"]]

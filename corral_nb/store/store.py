@@ -206,9 +206,10 @@ class Store:
         return self._all(f"SELECT count(score) FROM {self._trials_of_plan}", plan)[0][0]
 
     def revision(self) -> tuple[int, int]:
-        """It changes with every trial that joins a plan, and with every start."""
+        """It changes with every trial that joins a plan, and with every start and conclusion."""
         trials = "(SELECT coalesce(max(id), 0) FROM trials) + (SELECT count(*) FROM planned)"
-        return self._all(f"SELECT {trials}, (SELECT max(id) FROM starts)")[0]
+        starts = f"(SELECT max(id) + count({self._select(['starts.conclusion'])}) FROM starts)"
+        return self._all(f"SELECT {trials}, {starts}")[0]
 
     def count_keys(self) -> int:
         return self._all("SELECT count(DISTINCT key) FROM trials")[0][0]
