@@ -11,8 +11,9 @@ import pandas as pd
 
 from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
 from corral_nb.ablating.plan import AblationPlan
-from corral_nb.ablating.verdict import noun_for, verdict_of
+from corral_nb.ablating.verdict import methods_of, noun_for, verdict_of
 from corral_nb.models.tokens import count_text
+from corral_nb.reporting.conclusion import conclusion_of
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.verdict import Verdict
 from corral_nb.results.formatting import counted
@@ -49,7 +50,15 @@ def ablate(study: Study, *, unit: str = "sentence", draws: int = 10, run: bool =
 
 def run_of(plan: AblationPlan) -> Run:
     """Not yet started. Its outcome is the `Ablation`."""
-    return Run(plan.trials(), lambda run: Ablation(plan, run.results), estimate=plan.estimate)
+
+    def conclude(run: Run) -> Ablation:
+        found = Ablation(plan, run.results)
+        if found.is_complete:
+            run.conclude(conclusion_of(found.verdict(), methods_of(found)))
+            found.results = run.results  # Now with the conclusion.
+        return found
+
+    return Run(plan.trials(), conclude, estimate=plan.estimate)
 
 
 class Example(NamedTuple):
@@ -64,7 +73,7 @@ class Ablation:
     """What `cn.ablate` found. `cn.preview` shows it as a heat map, and `cn.plot.effects` as a figure.
 
     Attributes:
-        results: Its trials. Each draw is a level.
+        results: Its trials. Their `level` is the draw.
     """
 
     previewed_as = "heat map"  # Its entry in lookup.py.

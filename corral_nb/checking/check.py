@@ -13,6 +13,7 @@ import pandas as pd
 from corral_nb.checking.findings import Sides
 from corral_nb.checking.summary import Edit, Summary
 from corral_nb.checking.versions import Versions, reads_alike
+from corral_nb.reporting.conclusion import conclusion_of
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import markdown_code
 from corral_nb.results.formatting import counted, listed
@@ -56,7 +57,7 @@ def check(
     versions = Versions(suite, [against] if isinstance(against, str | os.PathLike) else against, rename, wanted)
     edits_at = {level: edits for level in wanted if (edits := list(_edits(versions, level)))}
     edits = [edit for found in edits_at.values() for edit in found]
-    untested, sides = list(versions.untested), list[Sides]()
+    untested = list(versions.untested)
     if edits:
         suite.check_runnable()
         # A tool that is gone has no code left to run.
@@ -70,14 +71,23 @@ def check(
             study = Study(after.select(tasks), models, levels=list(edits_at), **options)
             old_levels = [_old_level(versions, level) for level in edits_at]
             old_study = study.replace(suite=before.select(tasks), levels=old_levels)
-            run = Run(old_study.plan("check"), lambda run: (run.results, run.execute(study.plan("check"))))
-            old_results, new_results = run.complete()
-            run.warn_of_failures(new_results)
-            sides = list(_sides(study, old_results, old_levels, new_results))
-            untested += _misjudged(suite, versions, sides)
-        else:
-            untested.append("No task can be done with both versions of the tools, so nothing was run.")
-    summary = Summary(edits, untested, versions.unread, sides, margin)
+
+            def compare(run: Run) -> Summary:
+                old, new = run.results, run.execute(study.plan("check"))
+                sides = list(_sides(study, old, old_levels, new))
+                misjudged = list(_misjudged(suite, versions, sides))
+                summary = Summary(edits, untested + misjudged, versions.unread, sides, margin)
+                if not (old.interim or new.interim):
+                    both = Results(pd.concat([old.trials, new.trials]), origin=old.origins + new.origins)
+                    run.conclude(conclusion_of(summary.verdict(), summary.methods(both)))
+                return summary
+
+            run = Run(old_study.plan("check"), compare)
+            summary = run.complete()
+            run.warn_of_failures(run.results)
+            return summary.markdown(), summary.status
+        untested.append("No task can be done with both versions of the tools, so nothing was run.")
+    summary = Summary(edits, untested, versions.unread, [], margin)
     return summary.markdown(), summary.status
 
 

@@ -1,15 +1,18 @@
-"""A check's outcome, as an exit status and as Markdown for a pull request."""
+"""A check's outcome, as an exit status, as Markdown for a pull request, and as the study file keeps it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from corral_nb.checking.findings import Effect, Sides, effects_of, possible_loss
+from corral_nb.checking.findings import SHUFFLES, Effect, Sides, effects_of, possible_loss
 from corral_nb.reporting.diffs import unified
+from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.table import Cell, Styled, Table, markdown_code, markdown_fence
+from corral_nb.reporting.verdict import Change, Verdict
+from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import counted, listed, number
 from corral_nb.suites.task import call_text, request_in
 
@@ -18,6 +21,7 @@ FLIP = 0.5 - 1e-9  # A change in mean score of a half or more.
 MOST_FLIPS = 10
 MOST_LISTED = 20
 MOST_DIFF_LINES = 60
+COLUMNS = ["Tasks", "Before", "After", "Change", "Worse?"]
 
 
 class Edit(NamedTuple):
@@ -68,8 +72,52 @@ class Summary:
     def markdown(self) -> str:
         return "\n\n".join(self._blocks())
 
+    def verdict(self) -> Verdict:
+        headline = self._headline(listed)
+        compared = [sides for sides in self.all_sides if len(sides.task_means())]
+        lines = [f"{sides.name}: {' '.join(_figures(sides))}" for sides in compared]
+        if self.unscored:
+            lines.append(f"{counted(self.unscored, 'trial')} had no score. Mend the cause and check again.")
+        return Verdict(
+            f"{headline[0].upper()}{headline[1:]}.",
+            "\n".join([*lines, *self.untested]),
+            notes=[f"Both files take this from elsewhere, where a change is not seen: {gap}" for gap in self.unread],
+            columns=["Condition", *COLUMNS],
+            cells=[[sides.name, *row] for sides in self.all_sides for row in self._rows(sides)],
+            names=2,
+            changes=[
+                Change(edit.before, edit.after, f"{edit.tool} (before)", f"{edit.tool} (after)")
+                for edit in dict.fromkeys(self.edits)
+            ],
+        )
+
+    def methods(self, both_sides: Analysis) -> str:
+        """docs/check.md describes the same method at length."""
+        tools = list(dict.fromkeys(edit.tool for edit in self.edits))
+        opening = (
+            f"We compared the tools' documentation before and after an edit of {listed(tools, most=len(tools))}, on "
+            f"{tasks_in_words(both_sides)}. Both sides had the code, tasks and scorer from after the edit."
+        )
+        analysis = [
+            f"We tested for a fall in score with a one-sided permutation test, which shuffled each task's trials "
+            f"between the two sides {SHUFFLES:,} times: on each edited tool's tasks, and on all tasks. The tests share "
+            "5% by Bonferroni's rule, with four fifths for the tools'. The loss that is not ruled out is the lower "
+            "end of a padded 95% t interval over pairs of trials. The findings are about these tasks."
+        ]
+        if both_sides.grid.has_groups:
+            analysis.append("A group of tasks counted as one.")
+        if any(sides.are_copies for sides in self.all_sides):
+            analysis.append("At temperature 0, a task's repeats counted once, by their mean.")
+        if self.margin is not None:
+            analysis.append(f"To pass, a loss of {self.margin:g} had to be ruled out.")
+        return paragraph(both_sides, opening, " ".join(analysis))
+
+    def _rows(self, sides: Sides) -> list[list[Cell]]:
+        effects = [effect for effect in self.effects if effect.sides is sides]
+        return [_effect_row(effect) for effect in effects if effect.tasks or effect.tool not in self.added]
+
     def _blocks(self) -> Iterator[str]:
-        yield f"## Tool documentation: {self._headline()}"
+        yield f"## Tool documentation: {self._headline(_names)}"
         if self.edited:
             yield f"Edited: {_names(self.edited)}."
         if self.added:
@@ -86,19 +134,17 @@ class Summary:
             )
         for sides in self.all_sides:
             yield f"### {markdown_code(sides.name)}"
-            effects = [effect for effect in self.effects if effect.sides is sides]
-            rows = [_effect_row(effect) for effect in effects if effect.tasks or effect.tool not in self.added]
-            yield Table(["Tasks", "Before", "After", "Change", "Worse?"], rows).markdown()
-            if effects[-1].tasks:
+            yield Table(COLUMNS, self._rows(sides)).markdown()
+            if len(sides.task_means()):
                 yield from _figures(sides)
                 yield from _flips(sides)
         if self.edits:
             yield _diff(self.edits)
 
-    def _headline(self) -> str:
+    def _headline(self, names: Callable[[Sequence[str]], str]) -> str:
         if self.status == WORSE:
             tools = dict.fromkeys(effect.tool for effect in self.effects if effect.is_worse and effect.tool)
-            return f"the edit is worse on the tasks of {_names(list(tools))}" if tools else "the edit is worse"
+            return f"the edit is worse on the tasks of {names(list(tools))}" if tools else "the edit is worse"
         if self.status == NOT_SCORED:
             return "the edit could not be scored"
         if self.untested:

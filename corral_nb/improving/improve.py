@@ -55,7 +55,12 @@ def improve(study: Study, *, writer: Any = None, goal: str = "score", margin: fl
                 test = split.test(winner, search)
         except Unfinished as error:
             stopped_because = str(error)
-        return Improvement(search, split, winner, test, sources, stopped_because)
+        found = Improvement(search, split, winner, test, sources, stopped_because)
+        if not stopped_because:
+            run.conclude(found.conclusion(writer.label))
+        if test:
+            found.results = run.results  # The test was the last plan, and now has the conclusion.
+        return found
 
     found: Improvement = Run(first, search_and_test).complete()
     if found.stopped_because:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +16,8 @@ from corral_nb.improving.sealed import SealedTest, Split, tail_of
 from corral_nb.improving.search import Search, TrialsByTask, tasks_that_use, trials_by_task
 from corral_nb.models.tokens import count_text
 from corral_nb.reporting import notes
+from corral_nb.reporting.conclusion import conclusion_of
+from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.verdict import Change, Verdict
 from corral_nb.results.formatting import counted, interval, listed, number
@@ -49,6 +52,7 @@ class Improvement:
         stopped_because: str | None,
     ) -> None:
         self._suite, self._start = search.suite, search.documentation.start
+        self._at_start = search.first_results
         self._split, self._test, self._sources = split, test, sources
         self.variant, self.sealed, self.stopped_because = winner, [task.id for task in split.sealed], stopped_because
         self.tried = pd.DataFrame(search.log, columns=["tool", "change", "gain", "tasks", "outcome"])
@@ -78,6 +82,35 @@ class Improvement:
         if self.decision != "adopt":
             raise ValueError('The decision is "keep", so there is nothing to apply. found.diff() has what was tried.')
         return self._sources.write(self.variant)
+
+    def conclusion(self, writer: str) -> dict[str, Any]:
+        """What the study file keeps of it. `writer` is that model's label."""
+        return conclusion_of(self._verdict, self._methods(writer))
+
+    def _methods(self, writer: str) -> str:
+        split, test = self._split, self._test
+        how = f"with sentences that {writer} wrote" if split.margin is None else "by deleting sentences"
+        search = (
+            f"We split the tasks into {len(split.open):,} open and {len(split.sealed):,} sealed ones, by a hash of "
+            f"each one's prompt or group. On the open tasks, a search tried {counted(len(self.tried), 'change')} to "
+            f"the tools' documentation at {self._start.name}, {how}."
+        )
+        if not test:
+            start = f"What follows describes the unchanged documentation on {tasks_in_words(self._at_start)}."
+            return paragraph(self._at_start, f"{search} {start}", "No change was kept, so no sealed test was run.")
+        opening = (
+            f"{search} Its one winner was compared with the start on the sealed side, "
+            f"{tasks_in_words(self.results)}. What follows describes that test."
+        )
+        unit = "group" if split.sealed_groups < len(split.sealed) else "task"
+        analysis = (
+            f"We averaged the trials of each {unit}, and used a one-sided paired t test, padded with two half-weight "
+            f"pseudo-observations at -1 and +1. This was test {test.number} on these tasks. The kth has the level "
+            f"0.05 / (k (k + 1)), here {tail_of(test.number):.2g}, so that all of them together err at most 5% of the "
+            f"time. To be adopted, the winner needed a lower bound above {-(split.margin or 0):g}, with an unscored "
+            "trial counted as 0 for it and as 1 for the start."
+        )
+        return paragraph(self.results, opening, analysis)
 
     @cached_property
     def _verdict(self) -> Verdict:

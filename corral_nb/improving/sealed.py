@@ -97,7 +97,7 @@ class Split:
         prompts = {_digest(task.messages) for task in self.sealed}
         assert results.origin
         with results.origin.store.reader() as store:
-            plans = [plan for plan in sorted(store.starts()) if _is_test(store.design(plan), prompts)]
+            plans = [plan for plan in sorted(store.starts()) if _is_test_on(prompts, store.design(plan))]
             earlier = [_evidence(read_results(store, plan)) for plan in plans]
         own = _evidence(results)
         tests_in_order = list(dict.fromkeys([*earlier, own]))
@@ -135,11 +135,13 @@ class Split:
         return Paired.of(differences_by_task.groupby(self._group_of).mean())
 
 
-def _is_test(design: Design, sealed_prompts: set[bytes]) -> bool:
-    levels = list(design.levels.values())
-    if len(levels) != 2 or not levels[1]["replace"]:
-        return False
-    return any(_digest(task.messages) in sealed_prompts for task in design.tasks)
+def _is_test_on(sealed_prompts: set[bytes], design: Design) -> bool:
+    if design.has_kind:
+        is_test = design.kind == "sealed test"
+    else:  # Before format 4, only its shape tells: a level, and a rewrite. To count too many is the safe mistake.
+        levels = list(design.levels.values())
+        is_test = len(levels) == 2 and bool(levels[1]["replace"])
+    return is_test and any(_digest(task.messages) in sealed_prompts for task in design.tasks)
 
 
 def _evidence(results: Results) -> str:

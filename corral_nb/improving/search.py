@@ -53,11 +53,11 @@ class Search:
         self.suite = study.suite
         self.tasks = {task.id: task for task in study.suite.tasks}
         self.log: list[dict[str, Any]] = []
-        self._first_results = work.results
+        self.first_results = work.results
 
     @cached_property
     def at_start(self) -> TrialsByTask:
-        results = self._whole(self._first_results)
+        results = self._whole(self.first_results)
         if results.trials["score"].isna().all():
             raise Unfinished(unscored_note(results))
         return trials_by_task(results, self.suite, self.suite.tasks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from corral_nb.credentials import redact_data
 from corral_nb.reporting import notes
 from corral_nb.reporting.table import Cell, Styled
 from corral_nb.reporting.verdict import Change, Verdict
@@ -25,7 +26,7 @@ def conclusion_of(verdict: Verdict, methods: str) -> dict[str, Any]:
     """The JSON data that a method gives to `run.conclude`."""
     fields = dataclasses.asdict(verdict)
     fields["changes"] = [change._asdict() for change in verdict.changes]
-    return {"verdict": {name: fields[name] for name in _STORED}, "methods": methods}
+    return redact_data({"verdict": {name: fields[name] for name in _STORED}, "methods": methods})
 
 
 def concluded_verdict(results: Analysis) -> Verdict:
