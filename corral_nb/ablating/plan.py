@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, count
 
 import numpy as np
+from scipy.special import ndtri
 
-from corral_nb.ablating.draws import draw_units, panels_of
+from corral_nb.ablating.draws import BLOCK, draw_units, panels_of
 from corral_nb.ablating.effects import OWN, weights_of
-from corral_nb.ablating.power import detectable_effect, smallest_p
 from corral_nb.ablating.units import UNITS, units_of
 from corral_nb.results.formatting import counted, listed
-from corral_nb.results.stats import ALPHA
+from corral_nb.results.stats import ALPHA, POWER
 from corral_nb.study.estimate import Estimate, estimate
 from corral_nb.study.plan import Plan
 from corral_nb.study.study import Study, require_one_condition
@@ -126,12 +127,27 @@ class AblationPlan:
         shares = self.offered * self.names_no_tool[:, None] / np.maximum(self.offered.sum(axis=1, keepdims=True), 1)
         tasks = (self.expected + shares).sum(axis=0)
         unit_tasks = tasks[self.tool_of]
-        effect = detectable_effect(np.median(unit_tasks[unit_tasks > 0]) * self.draws, self._threshold)
+        effect = _detectable_effect(np.median(unit_tasks[unit_tasks > 0]) * self.draws, self._threshold)
         of_trials = estimate(self.trials())
         notes = list(of_trials.notes)
         if unused := [name for name, used in zip(self.tools, tasks, strict=True) if not used]:
             notes.append(f"Not tested, for lack of a task that uses it: {listed(unused)}.")
         return dataclasses.replace(of_trials, detectable_effect=effect, notes=tuple(notes))
+
+
+def smallest_p(tasks: int, draws: int) -> float:
+    """The p of a unit that alone decides every trial of these tasks: the chance of the same draws, or their mirror."""
+    blocks, rest = divmod(draws, BLOCK)
+    halves = math.comb(BLOCK, BLOCK // 2)
+    same_start = math.comb(BLOCK - rest, BLOCK // 2 - rest // 2) / halves if rest > 1 else 1.0
+    return 2 * (same_start * halves**-blocks) ** tasks
+
+
+def _detectable_effect(trials: float, threshold: float) -> float:
+    """The effect that is found four times in five, where scores are 0 or 1 and about half are right. At most 1."""
+    effects = np.linspace(0, 1, 101)
+    z_needed = -ndtri(threshold / 2) + ndtri(POWER) * np.sqrt(1 - effects**2)
+    return float(min(effects[effects * math.sqrt(trials) >= z_needed], default=1))
 
 
 def _check_arguments(study: Study, unit: str, draws: int) -> None:

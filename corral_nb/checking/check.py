@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from corral_nb.checking.findings import Sides
+from corral_nb.checking.significance import Sides
 from corral_nb.checking.summary import Edit, Summary
 from corral_nb.checking.versions import Versions, reads_alike
 from corral_nb.reporting.conclusion import conclusion_of

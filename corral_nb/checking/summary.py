@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from corral_nb.checking.findings import SHUFFLES, Effect, Sides, effects_of, possible_loss
+from corral_nb.checking.significance import SHUFFLES, Effect, Sides, effects_of, possible_loss
 from corral_nb.reporting.diffs import unified
 from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.table import Cell, Styled, Table, markdown_code, markdown_fence

@@ -5,7 +5,7 @@ import pytest
 
 from corral_nb.ablating.draws import draw_units
 from corral_nb.ablating.effects import OWN, Trials, estimate_effects, randomization_p
-from corral_nb.ablating.power import smallest_p
+from corral_nb.ablating.plan import smallest_p
 
 
 def one_tool(seed, tasks, units=6):

@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 import corral_nb as cn
 from corral_nb.checking.check import check
-from corral_nb.checking.findings import p_worse, possible_loss
+from corral_nb.checking.significance import p_worse, possible_loss
 from corral_nb.cli import main
 
 from benchmarks.check import HARMFUL, HARMLESS, OLD, noisy, share_called_worse, suite, tools
