@@ -77,7 +77,7 @@ def _show(options: argparse.Namespace) -> int:
 
 def _tools_in(source: str) -> Any:
     """A bundled suite, or the tools of a file or of a config's servers."""
-    from corral_nb.integrations.mcp.config_or_file import tools_of
+    from corral_nb.integrations.mcp.tools import tools_of
 
     is_suite = not Path(source).exists() and not Path(source).suffix
     return cn.load_suite(source) if is_suite else tools_of(source)

@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 from corral_nb.checking.renames import back_to_old_names, read_renames, under_new_names
 from corral_nb.integrations.frameworks.tools import reader_for
-from corral_nb.integrations.mcp.config_or_file import tools_of
 from corral_nb.integrations.mcp.server import ListedServer
-from corral_nb.integrations.mcp.tools import mcp_tools
+from corral_nb.integrations.mcp.tools import mcp_tools, tools_of
 from corral_nb.integrations.mcp.trials import functions_of, instructions_of
 from corral_nb.reporting.table import markdown_code
 from corral_nb.suites.suite import Suite

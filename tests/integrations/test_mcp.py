@@ -15,7 +15,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.integrations.mcp import connection
-from corral_nb.integrations.mcp.config_or_file import tools_of
+from corral_nb.integrations.mcp.tools import tools_of
 
 from helpers import ROOT, Scripted, call, make_study, make_suite, wait_until
 

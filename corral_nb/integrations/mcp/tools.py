@@ -5,19 +5,22 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import json
+import os
 import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from corral_nb.background import wait_for
 from corral_nb.credentials import redact
-from corral_nb.integrations.mcp.config import addresses
+from corral_nb.integrations.mcp.config import addresses, is_config
 from corral_nb.integrations.mcp.connection import Connection
 from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, use_once
 from corral_nb.integrations.mcp.trials import STATE_KEY, Servers
+from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.tool import Tool, require_unique
 
@@ -81,3 +84,9 @@ def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) 
     is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
     function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)
     return dataclasses.replace(tool, name=name, function=function)
+
+
+def tools_of(path: str | os.PathLike[str]) -> list[Tool]:
+    """The tools in a file, or if it is an MCP config, those of its servers, which are started to list them."""
+    path = Path(path).expanduser()
+    return mcp_tools(path) if path.suffix.lower() != ".py" and is_config(path) else read_tools(path)
