@@ -21,7 +21,8 @@ from corral_nb.study.estimate import Estimate
 from corral_nb.study.record import stored_results
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
-from corral_nb.suites.task import Task, calls_in
+from corral_nb.suites.task import Task
+from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.levels import Variant
 
 SCOPES = ("own", "others")
@@ -106,8 +107,9 @@ class Ablation:
         called = np.zeros((*self._rows.shape, len(self.plan.tools)), bool)
         is_wanted = (self._rows >= 0) & tasks[:, None]
         if is_wanted.any():
-            transcripts = map(self.results.transcript, self.results.trials["key"].iloc[self._rows[is_wanted]])
-            called[is_wanted] = self.plan.tool_mask([call.name for call in calls_in(turns)] for turns in transcripts)
+            keys = self.results.trials["key"].iloc[self._rows[is_wanted]]
+            made = (Transcript(self.results.transcript(key)).calls for key in keys)
+            called[is_wanted] = self.plan.tool_mask([call.name for call in calls] for calls in made)
         return called
 
     @cached_property

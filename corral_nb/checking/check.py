@@ -21,7 +21,8 @@ from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.targets import read_calls, tools_called
-from corral_nb.suites.task import Call, Task, calls_in
+from corral_nb.suites.task import Call, Task
+from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import BadArguments, Tool
 from corral_nb.tools.toolset import ToolSet
@@ -156,7 +157,9 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
         trials = results.trials.set_index(["task", "repeat"])
         is_chosen = (trials["model"] == model) & (trials["format"] == format) & (trials["level"] == level.name)
         chosen = trials[is_chosen].reindex(planned)
-        chosen["made"] = [calls_in(results.transcript(key)) if isinstance(key, str) else [] for key in chosen["key"]]
+        chosen["made"] = [
+            Transcript(results.transcript(key)).calls if isinstance(key, str) else [] for key in chosen["key"]
+        ]
         return chosen
 
     for (old, new), model, format in product(zip(old_levels, study.levels, strict=True), study.models, study.formats):

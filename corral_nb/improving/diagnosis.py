@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from corral_nb.improving.search import ScoredTrial, TrialsByTask
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, call_text, request_in, value_text
-from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.tool import Tool
 
 LONGEST_QUOTE = 600
@@ -88,7 +87,7 @@ def describe_failure(trial: ScoredTrial, tool: Tool, argument: str | None) -> st
 
 def _steps(trial: ScoredTrial) -> Iterator[tuple[str, str]]:
     labels = {"reply": "Replied", "result": "Result", "reason": "Grader"}
-    for turn in Transcript(trial.transcript).turns:
+    for turn in trial.transcript.turns:
         if turn.calls:
             yield "Called", "; ".join(map(call_text, turn.calls))
         elif turn.kind in labels:

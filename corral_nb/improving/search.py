@@ -19,7 +19,8 @@ from corral_nb.study.plan import Plan
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import Call, Task, calls_in
+from corral_nb.suites.task import Call, Task
+from corral_nb.suites.transcript import Transcript
 
 
 class Unfinished(Exception):
@@ -31,7 +32,7 @@ class ScoredTrial(NamedTuple):
     score: float
     calls: list[Call]
     expected: list[Call] | None  # None if the target is no call.
-    transcript: list[dict[str, Any]]
+    transcript: Transcript
 
     @property
     def tools(self) -> set[str]:
@@ -115,8 +116,8 @@ def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> Tri
     by_task: TrialsByTask = {}
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
-        task, transcript = by_id[trial.task], results.transcript(trial.key)
-        calls = calls_in(transcript)
+        task, transcript = by_id[trial.task], Transcript(results.transcript(trial.key))
+        calls = transcript.calls
         outcome = ScoredTrial(task, trial.score, calls, suite.right_calls(task, calls), transcript)
         by_task.setdefault(task.id, []).append(outcome)
     return by_task

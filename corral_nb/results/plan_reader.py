@@ -16,6 +16,7 @@ from corral_nb.results.early_stopping import up_to_the_stops
 from corral_nb.results.frame import COLUMNS
 from corral_nb.store.records import Condition, Design
 from corral_nb.store.store import ROW_COLUMNS, Store
+from corral_nb.suites.transcript import closing_messages, step_messages
 
 _FLOATS = ["score", "seconds", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost"]
 _TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(["condition", "task", "repeat", "steps", "calls"], int)
@@ -46,12 +47,7 @@ class Origin:
         messages = first_request(preamble, trial.prompt)["messages"] if trial.prompt else []
         if messages and "tools" in preamble:
             messages[0] = {**messages[0], "tools": preamble["tools"]}
-        messages += trial.turns()
-        if trial.error:
-            messages.append({"role": trial.status, "content": trial.error})
-        if trial.reason:
-            messages.append({"role": "scorer", "content": trial.reason})
-        return messages
+        return [*messages, *step_messages(trial.steps), *closing_messages(trial)]
 
     def steps(self, keys: Collection[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
         """The steps of the trials with these keys."""

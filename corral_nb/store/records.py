@@ -61,19 +61,6 @@ class Trial:
 
         return self.prompt == other.prompt and outcome(self) == outcome(other)
 
-    def turns(self) -> list[dict[str, Any]]:
-        """What followed the prompt: each reply with the calls read from it, then each call's result."""
-        messages = []
-        for step in self.steps:
-            calls = [{"name": call["name"], "arguments": call["arguments"]} for call in step["calls"]]
-            messages.append({**step["reply"], "calls": calls, "repairs": step["repairs"], "error": step["error"]})
-            messages += [
-                {"role": "tool", "name": call["name"], "content": call["observation"], "error": call["error"]}
-                for call in step["calls"]
-                if "observation" in call
-            ]
-        return messages
-
 
 @dataclass(frozen=True)
 class TaskRecord:

@@ -22,6 +22,7 @@ from corral_nb.study.budget import Stopped
 from corral_nb.study.grader import Grader
 from corral_nb.study.reply_cache import ReplyCache, as_completion, digest
 from corral_nb.suites.session import Observation, ScorerFault, Session, clip
+from corral_nb.suites.transcript import step_messages
 from corral_nb.tools.outage import Outage
 
 
@@ -86,7 +87,8 @@ async def _score(trial: Trial, session: Session, grader: Grader) -> None:
         trial.score = 0.0
         session.suite.forfeit(session.state)
     else:
-        transcript = pickle.loads(pickle.dumps([*trial.prompt, *trial.turns()]))  # A quick copy: scorers may edit it.
+        messages = [*trial.prompt, *step_messages(trial.steps)]
+        transcript = pickle.loads(pickle.dumps(messages))  # A quick copy: scorers may edit it.
         trial.score, trial.reason = await session.score(trial.answer, transcript, grader.consult)
 
 

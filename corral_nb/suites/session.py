@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import dataclasses
 import numbers
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -17,7 +18,8 @@ from corral_nb.background import Hung, Worker, describe_error
 from corral_nb.credentials import redact
 from corral_nb.suites.setups import LEAST_PATIENCE_SECONDS, Setups
 from corral_nb.suites.suite import Suite
-from corral_nb.suites.task import AskModel, Attempt, Call, Task, calls_in
+from corral_nb.suites.task import AskModel, Attempt, Call, Task
+from corral_nb.suites.transcript import Transcript
 from corral_nb.suites.volatile_ids import Ids
 from corral_nb.tools.content_blocks import readable
 from corral_nb.tools.outage import Outage
@@ -131,9 +133,9 @@ class Session:
     ) -> tuple[float, str | None]:
         """The score, and the scorer's reason. The scorer reads this execution's ids, which its state holds."""
         tools, ask, ids = self._real_tools, self._blocking(consult), self.ids
-        attempt = Attempt(self.task, answer, calls_in(transcript), self.state, tools, transcript, ask)
+        attempt = Attempt(self.task, answer, Transcript(transcript).calls, self.state, tools, transcript, ask)
         if ids:
-            attempt = attempt.with_fresh_ids(ids.to_fresh)
+            attempt = _with_fresh_ids(attempt, ids)
         was_stuck = self.worker.is_stuck
         try:
             if self.suite.has_pure_scorer:  # A thread would cost more than the rest of a replay.
@@ -220,3 +222,10 @@ def clip(text: str) -> str:
     if (extra := len(text) - MAX_OBSERVATION_CHARACTERS) > 0:
         text = f"{text[:MAX_OBSERVATION_CHARACTERS]}\n[{extra:,} more characters were cut]"
     return text.encode(errors="replace").decode()  # A lone surrogate cannot be sent.
+
+
+def _with_fresh_ids(stored: Attempt, ids: Ids) -> Attempt:
+    answer, transcript = ids.to_fresh(stored.answer), ids.to_fresh(stored.transcript)
+    fresh = dataclasses.replace(stored, answer=answer, calls=Transcript(transcript).calls, transcript=transcript)
+    object.__setattr__(fresh, "as_stored", stored)  # Not an argument, so a scorer's edited copy does not keep it.
+    return fresh

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from corral_nb.credentials import redact, redact_data
@@ -94,10 +94,6 @@ class Call:
     arguments: dict[str, Any]
 
 
-def calls_in(transcript: Iterable[Mapping[str, Any]]) -> list[Call]:
-    return [Call(call["name"], call["arguments"]) for turn in transcript for call in turn.get("calls", ())]
-
-
 def arguments_of(function: Mapping[str, Any]) -> dict[str, Any] | None:
     """Those of an OpenAI-style call. None if they are no JSON object, as a logged agent may have written them."""
     arguments = function.get("arguments") or {}
@@ -137,9 +133,3 @@ class Attempt:
     ask: AskModel | None = field(default=None, repr=False)
     # In a replay whose tools made new ids: the attempt with the old ones, so that a judge's stored grade fits.
     as_stored: Attempt | None = field(default=None, init=False, repr=False)
-
-    def with_fresh_ids(self, to_fresh: Callable[[Any], Any]) -> Attempt:
-        transcript = to_fresh(self.transcript)
-        fresh = replace(self, answer=to_fresh(self.answer), calls=calls_in(transcript), transcript=transcript)
-        object.__setattr__(fresh, "as_stored", self)  # Not an argument, so a scorer's edited copy does not keep it.
-        return fresh

@@ -24,12 +24,12 @@ from corral_nb.background import wait_for
 from corral_nb.credentials import redact
 from corral_nb.integrations.corral.router import is_loopback
 from corral_nb.integrations.corral.suite import RemoteSuite
-from corral_nb.store.records import Trial
 from corral_nb.study.grader import Grader
 from corral_nb.study.reply_cache import ReplyCache
 from corral_nb.suites.session import Observation, ScorerFault, Session
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task
+from corral_nb.suites.transcript import step_messages
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.outage import Outage
 
@@ -75,7 +75,7 @@ class _Trial:
     def transcript(self, answer: str | None) -> list[dict[str, Any]]:
         """As far as a server knows it: the calls, their results and the answer."""
         steps = [_step(None, [call]) for call in self.calls]
-        return [*self.task.messages, *Trial(steps=[*steps, _step(answer, [])]).turns()]
+        return [*self.task.messages, *step_messages([*steps, _step(answer, [])])]
 
     async def close(self) -> None:
         session, self.session = self.session, None

@@ -21,11 +21,12 @@ from corral_nb.background import Worker, background_loop
 from corral_nb.credentials import redact
 from corral_nb.integrations.own_agent.address import HasLeft, Refusal, address
 from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_model, tool_names
-from corral_nb.models.completion import Completion, text_of
+from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
 from corral_nb.suites.session import Session, clip
 from corral_nb.suites.task import request_in
+from corral_nb.tools.content_blocks import text_of
 from corral_nb.tools.outage import Outage
 
 SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.
