@@ -92,7 +92,7 @@ class Improvement:
         how = f"with sentences that {writer} wrote" if split.margin is None else "by deleting sentences"
         search = (
             f"We split the tasks into {len(split.open):,} open and {len(split.sealed):,} sealed ones, by a hash of "
-            f"each one's prompt or group. On the open tasks, a search tried {counted(len(self.tried), 'change')} to "
+            f"each one's prompt or group. On the open tasks, a search tried changes to "
             f"the tools' documentation at {self._start.name}, {how}."
         )
         if not test:

@@ -15,11 +15,6 @@ from corral_nb.store.records import Condition
 MARGIN = 0.05
 
 
-def _cells(row: Row) -> list[Cell]:
-    decision = Styled(row.decision, many_variants.STYLES.get(row.decision, "quiet"))
-    return [row.name, row.score, [row.difference, Styled(row.interval, "quiet")], decision, row.tokens, row.tasks]
-
-
 def verdict_of(results: Analysis, *, is_running: bool = False) -> Verdict:
     """It compares levels; with one level, formats; with one format too, models."""
     if not results.conditions:

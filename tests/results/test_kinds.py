@@ -12,6 +12,7 @@ import pytest
 import corral_nb as cn
 from corral_nb.checking.check import check
 from corral_nb.cli import main
+from corral_nb.study.run import Run
 
 from helpers import ROOT, Scripted, call
 
@@ -107,6 +108,25 @@ def test_each_plan_of_a_search_has_the_verdict_of_its_sealed_test(capsys):
         step.recommend()
 
 
+def test_a_shortening_names_its_margin_and_loads_as_its_test_when_run_again():
+    model = cn.Model(agent, reuse=True)
+    for _ in range(2):
+        found = cn.improve(study(f"Spin a sample. It hums. {RULE}", model=model), goal="tokens", margin=0.3)
+        results = cn.load_results("study.db")
+        assert results.kind == "sealed test" and repr(results).startswith(repr(found))
+        assert "test 1 on these" in results.methods() and "lower bound above -0.3" in results.methods()
+
+
+def test_explore_shows_a_conclusion_that_is_stored_after_the_last_trial(monkeypatch):
+    views, conclude = [], Run.conclude
+    monkeypatch.setattr(Run, "conclude", lambda *given: (views.append(cn.explorer("study.db")), conclude(*given)))
+    ablate()
+    (view,) = views
+    assert "data-poll" in view.html() and "1 sentence helps." not in view.html()
+    view.act("refresh")
+    assert "data-poll" not in view.html() and "1 sentence helps." in view.html()
+
+
 def test_a_search_with_no_winner_claims_no_test():
     improve("It hums.")
     results = cn.load_results("study.db")
@@ -156,6 +176,9 @@ def test_an_ablation_of_format_3_is_known_as_one():
     results = cn.load_results(OLD_FILE, plan=1)
     assert results.kind == "ablation" and len(results.trials) == 40
     assert "draw 1" not in repr(results) and "run cn.ablate again" in repr(results)
+    shutil.copy(OLD_FILE, "study.db")
+    cn.ablate(study(f"Spin a sample. It is grey. <b>{RULE}</b> It hums.", 4))
+    assert repr(cn.load_results("study.db")).startswith("1 sentence helps.")
 
 
 @pytest.mark.parametrize(("sentence", "is_second"), [(RULE, False), ("The time is in minutes.", True)])
