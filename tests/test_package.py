@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import os
 import shutil
 import subprocess
 import sys
@@ -16,16 +17,11 @@ from execute_notebook import execute
 from helpers import ROOT
 
 LAYERS = [
-    "__main__", "cli", "widgets", "compat", "checking", "improving", "ablating", "study", "reporting", "results", "agent",
-    "models", "suites", "sources", "tools", "store",
+    "__main__", "cli", "__init__", "widgets", "checking", "improving", "ablating", "integrations", "study", "reporting",
+    "results", "agent", "models", "suites", "tools", "store",
 ]  # fmt: skip
+OUTSIDE_THE_CORE = ["checking", "improving", "ablating", "integrations"]
 PUBLIC_MODULES = {"plot": "reporting", "scorers": "suites", "designs": "tools"}
-# These take whatever a user has, or show it in every way, so they hand over to a package above them.
-FRONT_DOORS = {
-    "corral_nb.suites.load": "compat",
-    "corral_nb.results.load": "compat",
-    "corral_nb.results.results": "reporting",
-}
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
@@ -50,22 +46,55 @@ def imports_of(tree, modules):
             yield from (each.name for each in node.names)
 
 
-def test_imports_point_one_way_and_form_no_circle(modules):
-    graph = {name: set(imports_of(tree, modules)) & set(modules) for name, tree in modules.items()}
-    # `Results` hands over to the writers, which name it in annotations only.
-    writers = [name for name in graph if name.startswith(("corral_nb.reporting", "corral_nb.plot"))]
-    graphlib.TopologicalSorter(
-        graph | {name: graph[name] - {"corral_nb.results.results"} for name in writers}
-    ).prepare()
+@pytest.fixture(scope="module")
+def graph(modules):
+    return {name: set(imports_of(tree, modules)) & set(modules) for name, tree in modules.items()}
 
-    def layer(name):
-        part = name.split(".")[1]
-        part = PUBLIC_MODULES.get(part, part)
-        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
 
-    edges = [(name, other) for name, others in graph.items() for other in others if "." in name and "." in other]
-    upwards = [(name, other) for name, other in edges if layer(other) < layer(name)]
-    assert [(name, other) for name, other in upwards if FRONT_DOORS.get(name) != other.split(".")[1]] == []
+def edges_of(graph):
+    return [(name.split("."), other.split(".")) for name, others in graph.items() for other in others]
+
+
+def test_imports_form_no_circle(graph):
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_imports_point_down(graph):
+    def layer(parts):
+        """The helpers at the package's top are below all."""
+        package = PUBLIC_MODULES.get(parts[1], parts[1]) if parts[1:] else "__init__"
+        return LAYERS.index(package) if package in LAYERS else len(LAYERS)
+
+    assert [(name, other) for name, other in edges_of(graph) if layer(other) < layer(name)] == []
+
+
+def test_no_integration_imports_another(graph):
+    inside = [(name, other) for name, other in edges_of(graph) if name[1:2] == other[1:2] == ["integrations"]]
+    assert inside and [(name, other) for name, other in inside if name[2] != other[2]] == []
+
+
+def test_the_core_runs_prints_plots_and_previews_alone():
+    shutil.copytree(ROOT / "corral_nb", "corral_nb", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in OUTSIDE_THE_CORE:
+        shutil.rmtree(Path("corral_nb", folder))
+    code = """
+import os, corral_nb as cn
+from helpers import Scripted, call, make_study, make_suite
+
+assert cn.__file__.startswith(os.getcwd())
+study = make_study(Scripted(call("weigh", item="pear"), "42"), make_suite(4), levels=["minimal", "detailed"], path="s.db")
+assert study.run().trials["score"].tolist() == [1] * 8
+results = cn.load_results("s.db")
+print(results)
+cn.plot.curve(results).figure.savefig("curve.png")
+preview = cn.preview(study.suite, level="detailed")
+print(preview.text, cn.workbench(study).static_html())
+"""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert "detailed" in done.stdout and "The scale reads whole grams." in done.stdout
+    assert Path("curve.png").read_bytes()[1:4] == b"PNG"
 
 
 def test_no_module_reads_anothers_private_names(modules):

@@ -10,7 +10,10 @@ import copy
 import json
 import math
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import Any
+
+import pydantic_core
 
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ModelError
@@ -113,9 +116,14 @@ def _opens_a_prompt_format(body: Body) -> bool:
 
 def _count_words(body: Body) -> int:
     """Quick to count, and fewer than the tokens of any usual tokenizer."""
-    texts = [text_of(message.get("content")) for message in body["messages"]]
-    texts.append(json.dumps(body.get("tools", [])))
-    return sum(len(text.split()) for text in texts)
+    words = sum(_words_in(text_of(message.get("content"))) for message in body["messages"])
+    return words + _words_in(pydantic_core.to_json(body.get("tools", [])).decode())
+
+
+@lru_cache(maxsize=256)
+def _words_in(text: str) -> int:
+    """Most of a request's texts were in the last one too."""
+    return len(text.split())
 
 
 def _tokens_with_brief_tools(body: Body) -> float:

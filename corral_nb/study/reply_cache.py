@@ -46,6 +46,25 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
 
 
+class MessageKeys:
+    """Gives `digest(messages)` for a conversation as it grows, without reading its earlier messages again."""
+
+    def __init__(self) -> None:
+        self._messages: list[dict[str, Any]] = []
+        self._hash = hashlib.sha256(b"[[")
+
+    def of(self, messages: list[dict[str, Any]]) -> str:
+        if messages[: len(self._messages)] != self._messages:
+            self._messages, self._hash = [], hashlib.sha256(b"[[")
+        if added := messages[len(self._messages) :]:
+            separator = ", " if self._messages else ""
+            self._hash.update((separator + json.dumps(added, default=str)[1:-1]).encode())
+            self._messages = messages
+        whole = self._hash.copy()
+        whole.update(b"]]")
+        return whole.hexdigest()[:32]
+
+
 def model_key(model: Model) -> str:
     route = ["function", model.label] if callable(model.name) else model.backend.identity()
     parameters = json.dumps(without_secrets(model.parameters), sort_keys=True, default=_as_data)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from corral_nb.agent.formats.base import Message, Request
+from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job, Write, converse
 from corral_nb.credentials import redact
 from corral_nb.models.completion import Completion
@@ -20,7 +20,7 @@ from corral_nb.store.records import CUT_SHORT, Trial
 from corral_nb.store.store import Replies
 from corral_nb.study.budget import Stopped
 from corral_nb.study.grader import Grader
-from corral_nb.study.reply_cache import ReplyCache, as_completion, digest
+from corral_nb.study.reply_cache import MessageKeys, ReplyCache, as_completion
 from corral_nb.suites.session import Observation, ScorerFault, Session, clip
 from corral_nb.suites.transcript import step_messages
 from corral_nb.tools.outage import Outage
@@ -116,7 +116,7 @@ class Conversation:
         self.job, self.session, self.execution, self._cache = job, session, execution, cache
         self.replies: Replies = {}
         self.requests = 0
-        self._last_key: tuple[list[Message], str] = [], ""
+        self._keys = MessageKeys()
         self._results: list[Observation] = []  # What the next request adds to the last.
 
     async def hold(self) -> None:
@@ -139,10 +139,8 @@ class Conversation:
         return completion
 
     def key_of(self, request: Request) -> str:
-        """The job's key fixes the tools. A replay asks twice about each request, so the last answer is kept."""
-        if request["messages"] != self._last_key[0]:
-            self._last_key = request["messages"], digest(request["messages"])
-        return self._last_key[1]
+        """The job's key fixes the tools, so this goes by the messages."""
+        return self._keys.of(request["messages"])
 
     def show(self, sources: Sequence[str], results: list[Observation], write: Write) -> list[Observation]:
         self._results = self.choose(sources, results, write)

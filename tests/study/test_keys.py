@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import corral_nb as cn
-from corral_nb.study.reply_cache import model_key
+from corral_nb.study.reply_cache import MessageKeys, digest, model_key
 
 from helpers import Scripted, make_study, make_suite
 
@@ -117,3 +119,11 @@ def test_two_models_that_differ_only_in_a_key_are_pointed_out(llm):
     models = [cn.Model("endpoint/mock", api_base=llm.url, api_key=f"key-of-{name}", label=name) for name in "ab"]
     with pytest.warns(UserWarning, match="a and b differ at most in their credentials"):
         cn.Study(make_suite(), models, levels="brief", path=None).run()
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.lists(st.text(max_size=3), max_size=3)), max_size=6))
+def test_a_growing_conversation_has_the_keys_that_it_would_have_whole(edits):
+    keys, messages = MessageKeys(), []
+    for kept, texts in edits:
+        messages = messages[:kept] + [{"role": "user", "content": text} for text in texts]
+        assert keys.of(messages) == digest(messages)
