@@ -76,7 +76,7 @@ class Task:
 def request_in(messages: Iterable[Mapping[str, Any]]) -> str:
     """The text of the user's last message, which is what a conversation asks for now."""
     content = next((message["content"] for message in reversed(list(messages)) if message["role"] == "user"), "")
-    return text_of(content) if isinstance(content, list) else str(content or "")
+    return text_of(content, every_part=True) if isinstance(content, list) else str(content or "")
 
 
 def _copy_if_possible(value: Any) -> Any:

@@ -10,7 +10,6 @@ import pydantic_core
 
 from corral_nb.lookup import framework_classes, look_up
 
-_TEXT_PARTS = ("text", "input_text", "output_text")
 _INLINE_DATA = re.compile(r"data:([\w.+-]+/[\w.+-]+)")
 
 
@@ -18,11 +17,12 @@ class ToolError(Exception):
     """A tool reported a failure in its result. It becomes an observation, as any exception does."""
 
 
-def text_of(content: Any) -> str:
-    """A message's content as text. Of a list of parts, those that hold reasoning are left out."""
+def text_of(content: Any, *, every_part: bool = False) -> str:
+    """A message's content as text. Of a list of parts, those of other types, such as reasoning, need `every_part`."""
     if isinstance(content, list):
-        parts = [part if isinstance(part, dict) else {"text": part} for part in content]
-        return "".join(part.get("text") or "" for part in parts if part.get("type", "text") in _TEXT_PARTS)
+        parts = [part if isinstance(part, Mapping) else {"text": part} for part in content]
+        said = [part for part in parts if every_part or part.get("type", "text") in ("text", "output_text")]
+        return "".join(part.get("text") or "" for part in said)
     if not isinstance(content, str | None):
         raise TypeError(f"A message's content is text or a list of parts, not {type(content).__name__}.")
     return content or ""

@@ -37,4 +37,5 @@ def test_a_call_that_was_not_run_has_no_result():
 
 def test_the_request_is_the_text_of_the_users_last_message():
     parts = [{"type": "text", "text": "A"}, {"type": "image_url"}, {"type": "input_text", "text": "B"}, "C"]
-    assert request_in([*PROMPT, {"role": "user", "content": parts}]) == text_of(parts) == "ABC"
+    assert request_in([*PROMPT, {"role": "user", "content": parts}]) == "ABC"
+    assert text_of([{"type": "reasoning", "text": "Hm."}, {"type": "text", "text": "A"}]) == "A"
