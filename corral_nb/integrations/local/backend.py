@@ -73,6 +73,8 @@ class LlamaServer:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
+                # Threads that spin while they wait make two runs on the same cores crawl.
+                env={"OMP_WAIT_POLICY": "passive", **os.environ},
                 start_new_session=True,  # Interrupting a cell must not stop it.
             )
             assert self.process.stdin and self.process.stdout
