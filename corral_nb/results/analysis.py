@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 from corral_nb.results import early_stopping, exports, inference, measures, provenance, stats
 from corral_nb.results.calls import CallLog
 from corral_nb.results.early_stopping import Outcome, Stopping
+from corral_nb.results.evidence import Evidence, Rule
 from corral_nb.results.failures import count_failures, kinds_of_failure
 from corral_nb.results.frame import (
     CONDITION,
@@ -35,6 +36,7 @@ from corral_nb.results.grid import Grid
 from corral_nb.results.plan_reader import Origin, details_of
 from corral_nb.results.stats import ALPHA
 from corral_nb.results.summary import summarize
+from corral_nb.results.tool_records import ToolRecords
 from corral_nb.store.records import CUT_SHORT, Condition, Kind
 from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Level
@@ -223,6 +225,21 @@ class Analysis:
         frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
         return self._mark_exploratory(frame.astype({"tasks_needed": "Int64"}))
 
+    def evidence(
+        self,
+        level: Condition,
+        others: Sequence[Condition],
+        *,
+        margin: float = 0.05,
+        tools: Collection[str] | None = None,
+    ) -> Evidence:
+        """Whether it means anything that `level` scores as well as `others`. See evidence.py.
+
+        Args:
+            tools: Ask about the text of these alone.
+        """
+        return self._rule.evidence(level, others, margin, tools)
+
     def cheapest_first(self) -> list[list[Condition]]:
         """For each model and format, its distinct levels: by cost at list price, else by tokens, else in order.
 
@@ -362,6 +379,10 @@ class Analysis:
     @property
     def _task_columns(self) -> list[str]:
         return TASK if self.trials["suite"].nunique() > 1 else ["task"]
+
+    @cached_property
+    def _rule(self) -> Rule:
+        return Rule(self.grid, self.details["errors"], ToolRecords(self.grid, self.origins, self.details["origin"]))
 
     @cached_property
     def _call_log(self) -> CallLog:

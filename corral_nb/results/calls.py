@@ -73,11 +73,11 @@ class CallLog:
         """By suite and key."""
         made = {}
         for index, keys in trials["key"].groupby(self._origin_of_trial[trials.index]):
-            origin = self._origins[index]
-            for key, steps in origin.steps(keys.unique().tolist()):
+            origin, distinct = self._origins[index], keys.unique().tolist()
+            for key, trial in zip(distinct, origin.trials(distinct), strict=True):
                 made[origin.design.suite, key] = [
                     MadeCall(number, call["name"], call["arguments"], call.get("error"))
-                    for number, step in enumerate(steps, 1)
+                    for number, step in enumerate(trial.steps, 1)
                     for call in step["calls"]
                 ]
         return made

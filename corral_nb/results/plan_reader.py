@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from corral_nb.agent.formats.base import first_request
 from corral_nb.results.early_stopping import up_to_the_stops
 from corral_nb.results.frame import COLUMNS
-from corral_nb.store.records import Condition, Design
+from corral_nb.store.records import Condition, Design, Trial
 from corral_nb.store.store import ROW_COLUMNS, Store
 from corral_nb.suites.transcript import closing_messages, step_messages
 
@@ -49,11 +49,11 @@ class Origin:
             messages[0] = {**messages[0], "tools": preamble["tools"]}
         return [*messages, *step_messages(trial.steps), *closing_messages(trial)]
 
-    def steps(self, keys: Collection[str]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-        """The steps of the trials with these keys."""
+    def trials(self, keys: Iterable[str]) -> Iterator[Trial]:
+        """Those with these keys, in their order."""
         with self.store.reader() as store:
             for key in keys:
-                yield key, store.trial(store.find_trial(key, self.plan)).steps
+                yield store.trial(store.find_trial(key, self.plan))
 
     def is_stale(self) -> bool:
         with self.store.reader() as store:

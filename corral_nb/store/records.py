@@ -51,6 +51,7 @@ class Trial:
     steps: list[dict[str, Any]] = field(default_factory=list)
     answer: str = ""
     ended: bool = False  # By the agent, and not by the step limit.
+    unoffered: list[str] = field(default_factory=list)  # The tools that no request of a user's own agent held.
 
     def came_out_as(self, other: Trial) -> bool:
         """Whether the two have the same transcript and score. Time and usage may differ."""
@@ -89,6 +90,9 @@ class Design:
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # By label: what `Model.record` gives.
     levels: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name: the arguments of its `Variant`.
     toolsets: list[dict[str, dict[str, str]]] = field(default_factory=list)  # Each: by level, by tool, its text.
+    # For each model whose route drops part of a native tool: as `toolsets`, with a digest of what arrives, and one of
+    # each keyword that does not.
+    routed: dict[str, list[dict[str, dict[str, Any]]]] = field(default_factory=dict)
     order: list[int] = field(default_factory=list)  # Indexes into `tasks`, as they are run: group by group.
     mode: str | None = None
     system: str | None = None
