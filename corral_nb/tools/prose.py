@@ -11,30 +11,16 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from corral_nb.tools.docstring import FENCE, Docstring, Piece, parse_description
+from corral_nb.tools.docstring import Docstring, Piece, parse_description
 from corral_nb.tools.levels import Level, Variant, as_variant
 from corral_nb.tools.render import DOCSTRING, argument_at, render_schema, replaced_prose
 from corral_nb.tools.schemas import Place, Schema, transform, walk
+from corral_nb.tools.splitter import LIST_MARKER, split_sentences
 from corral_nb.tools.tool import Tool
 
 _READ_ALIKE_AT = ("brief", "comprehensive")  # An empty pair of tags is removed only if these levels stay the same.
-
-_MARKER = r"(?:[-*+•]|\d{1,2}[.)]|>>>)[ ]"
-_ABBREVIATION = r"(?i:\b(?:e\.g|i\.e|vs|cf|approx|incl|fig|eq|et al|dr|mr|mrs)\.)(?= )"
-_UNBROKEN = "|".join(
-    [
-        f"(?s:{FENCE.pattern})",
-        r"`[^`\n]+`",
-        r""""[^"\n]*(?:[^"\n.!?]"|"(?=[,}\])]))""",  # A quotation may end the sentence, but a JSON string does not.
-        r"\((?:[^()\n]|\n(?!\n)){0,400}[^().!?]\)",
-    ]
-)
-_END = r"""[.!?]["')\]*]*(?=\s+[^\sa-z]|[ ]*\n|[ ]+[a-z]+_)|\}(?=\n[A-Z{])|[\u3002\uff01\uff1f]"""
-_BREAK = rf"\n(?=[ ]*(?:\n|{_MARKER}|#+[ ]|[A-Z]\w*:[ ]|[\w.]+\(.*\)[ ]*$))"
-# What is skipped cannot end a sentence. A line's own end counts only before a blank line, an item or a call.
-_BOUNDARY = re.compile(
-    rf"(?P<skipped>{_UNBROKEN}|{_ABBREVIATION}|\b(?:[A-Z]\.){{2,}}|^[ ]*{_MARKER})|{_END}|{_BREAK}", re.MULTILINE
-)
+_ITEM_BEFORE_TAG = re.compile(rf"[ ]*({LIST_MARKER}[ ]*)")  # As in "1. [PREREQUISITE] ...".
+_EMPTIED_ELEMENT = re.compile(r"<([\w-]+)[^<>\n]*>\s*\0[\0\s]*</\1>")  # Such as <examples>.
 
 
 @dataclass(frozen=True)
@@ -75,14 +61,6 @@ def with_texts(tool: Tool, changes: Mapping[Place, str]) -> Tool:
         if place != DOCSTRING:
             nodes[place]["description"] = text
     return dataclasses.replace(tool, docstring=changes.get(DOCSTRING, tool.docstring), parameters=parameters)
-
-
-def split_sentences(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each sentence, with no white space around it."""
-    ends = [match.end() for match in _BOUNDARY.finditer(text) if not match["skipped"]]
-    for start, end in itertools.pairwise([0, *ends, len(text)]):
-        if re.search(r"\w", part := text[start:end]):
-            yield end - len(part.lstrip()), start + len(part.rstrip())
 
 
 def as_shown(tool: Tool, level: Level) -> Tool:
@@ -199,22 +177,34 @@ def without_sentences(tool: Tool, gone: Iterable[Sentence], *, keep_tags: bool =
 def _cut(doc: Docstring, ranges: list[tuple[int, int]], *, keep_tags: bool) -> str:
     """Each character to go is first marked with a NUL, so that offsets hold until all are known."""
     marked = list(doc.text)
-    for start, end in ranges:
+
+    def mark(start: int, end: int) -> None:
         marked[start:end] = ["\0"] * (end - start)
+
+    for start, end in ranges:
+        mark(start, end)
     for index, heading in enumerate(doc.pieces):
         if heading.is_heading and heading.section:
             body = itertools.takewhile(partial(_is_under, heading), doc.pieces[index + 1 :])
             if _is_emptied(mark for piece in body for mark in marked[piece.start : piece.end]):
-                marked[heading.start : heading.end] = ["\0"] * (heading.end - heading.start)
+                mark(heading.start, heading.end)
     openers: list[Piece] = []
-    for tag in (piece for piece in doc.pieces if piece.is_tag and not keep_tags):
+    for tag in (piece for piece in doc.pieces if piece.is_tag):
         if "/" not in doc.text[tag.start : tag.end]:
             openers.append(tag)
         elif openers and _is_emptied(marked[(opener := openers.pop()).end : tag.start]):
-            marked[opener.start : tag.end] = ["\0"] * (tag.end - opener.start)
+            line_start = doc.text.rfind("\n", 0, opener.start) + 1
+            if number := _ITEM_BEFORE_TAG.fullmatch(doc.text, line_start, opener.start):
+                mark(*number.span(1))
+            if not keep_tags:
+                mark(opener.start, tag.end)
+    text, emptied = "".join(marked), 1
+    while emptied:
+        text, emptied = _EMPTIED_ELEMENT.subn("\0", text)
     # A line that is left blank would start a new paragraph. The colon is that of a field such as `:raises:`.
-    text = re.sub(r"(?m)^[ ]*:?\0[\0 ]*(?:\n|\Z)", "", "".join(marked))
-    return re.sub(r"(?m)(?<! )[ ]*+\0[\0 ]*+$|\0[\0 ]*+", "", text)
+    text = re.sub(r"(?m)^[ \t]*:?\0[\0 \r]*(?:\n|\Z)", "", text)
+    text = re.sub(r"(?m)(?<! )[ ]*+\0[\0 ]*+$|\0[\0 ]*+", "", text)
+    return text if re.search(r"\w", text) else ""
 
 
 def _is_emptied(marks: Iterable[str]) -> bool:

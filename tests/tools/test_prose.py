@@ -12,7 +12,6 @@ from corral_nb.tools.prose import (
     check_replacement,
     leave_out,
     sentences,
-    split_sentences,
     texts,
     with_texts,
     without_sentences,
@@ -25,25 +24,6 @@ def schema_tool(description, prose, **more):
     point = {"type": "object", "properties": {"y": {"type": "number", "description": f"Inner {prose}"}}}
     properties = {"x": {"type": "string", "description": prose, **more}, "at": {"type": "array", "items": point}}
     return cn.Tool.from_schema({"name": "f", "description": description, "parameters": {"properties": properties}})
-
-
-@pytest.mark.parametrize(
-    "parts",
-    [
-        "One. |Two? |Three!",
-        "A date, e.g. 2024-01-15 or approx. May. |Version 1.2 of a.py in the U.S. Mint.",
-        "It wraps\nover a line.\n|so does this",
-        "Steps:\n|1. Open it.\n|2. Close it\n|- or not",
-        'Pass "a. B" or `c. D` (see p. 2. Really). |Say "stop." |Then git_add. |git_log is next.',
-        'As in {"text": "One. Two."}\n|Next.',
-        "称重。|单位是克。",
-        'Weigh it:\n|weigh("a")\n|weigh("b")\n\n|```\nx = 1. \n\nY = 2\n```',
-        ">>> f(1)\n2\n|>>> f(2)\n3",
-    ],
-)
-def test_text_is_split_at_the_bars(parts):
-    text = parts.replace("|", "")
-    assert [text[start:end] for start, end in split_sentences(text)] == [part.strip() for part in parts.split("|")]
 
 
 def test_by_sentence_covers_the_description_and_argument_prose():
