@@ -41,6 +41,7 @@ class Job:
     key: str  # Of its conversation: its replies are kept under it.
     sample: str  # Tells this repeat of the task from another, in any condition. It seeds the model, and files grades.
     toolset: ToolSet | None = None  # How `tools` are offered, if not all under their own names.
+    system: str | None = None  # The variant's, if it is not the suite's.
     stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
 
@@ -58,10 +59,10 @@ def preamble_of(suite: Suite, format: Format, tools: Sequence[Tool], level: Leve
     """What the first request of each task with these tools starts with."""
     toolset = ToolSet(tools, as_variant(level))
     preamble = format.preamble(list(toolset.offered.values()), level)
-    if not suite.system:
+    if not (own := as_variant(level).system_message(suite.system)):
         return preamble
     system, *others = preamble["messages"]
-    opening = toolset.in_prose(redact(suite.system))
+    opening = toolset.in_prose(redact(own))
     return {**preamble, "messages": [{**system, "content": f"{opening}\n\n{system['content']}"}, *others]}
 
 

@@ -45,7 +45,11 @@ def settings_of(design: Design, trials: pd.DataFrame) -> list[str] | None:
         for label, model in design.models.items()
     }
     tasks = {task.id: _digest([task.messages, task.target]) for task in design.tasks}
-    texts = [{level_name(level): _digest(tools) for level, tools in toolset.items()} for toolset in design.toolsets]
+    systems = {level: {"": given["system"]} for level, given in design.levels.items() if "system" in given}
+    texts = [
+        {level_name(level): _digest(tools | systems.get(level, {})) for level, tools in toolset.items()}
+        for toolset in design.toolsets
+    ]
     return [
         ":".join([*of_suite, models[model], tasks[task], texts[design.task(task).toolset or 0][level]])
         for model, task, level in zip(trials["model"], trials["task"], trials["level"], strict=True)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
+from corral_nb.credentials import redact
 from corral_nb.store.records import TaskRecord, Trial
 from corral_nb.study.reply_cache import digest, model_key
 from corral_nb.study.settings import Settings
@@ -46,6 +47,7 @@ class Preamble(NamedTuple):
     json: str
     digest: str
     toolset: ToolSet | None  # If the level hides, renames or adds tools.
+    system: str | None  # The level's, if it is not the suite's.
 
 
 ScoreOf = Callable[[Slot], float | None]  # NaN for a trial with no score, and None for one that has not ended.
@@ -87,7 +89,10 @@ class Plan:
             toolset = ToolSet(tools, level) if level.changes_the_set else None
             # The same text may stand for other tools under new names.
             new_names = toolset.new_names() if toolset else []
-            self._rendered[name] = Preamble(request, text, digest(text, *new_names), toolset)
+            system = None if level.system == (self.suite.system or "") else level.system
+            # A user's own agent is handed the system message, which is then no part of the preamble.
+            handed_over = [] if system is None or request["messages"] else [{"system": redact(system)}]
+            self._rendered[name] = Preamble(request, text, digest(text, *new_names, *handed_over), toolset, system)
         return self._rendered[name]
 
     @cached_property
@@ -169,6 +174,7 @@ class Plan:
             key=slot.key,
             sample=self.sample_of(slot),
             toolset=self.preamble_of(slot).toolset,
+            system=self.preamble_of(slot).system,
             stored=stored,
         )
 

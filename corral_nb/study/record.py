@@ -11,6 +11,7 @@ from corral_nb.credentials import redact
 from corral_nb.store.records import Design
 from corral_nb.study.plan import Plan
 from corral_nb.study.task_records import scorer_settings
+from corral_nb.tools.levels import Variant
 from corral_nb.tools.toolset import ToolSet
 from corral_nb.version import __version__
 
@@ -52,7 +53,7 @@ def describe(plan: Plan) -> Design:
         tasks=tasks,
         repeats=settings.repeats,
         models={model.label: model.record() for model in settings.models},
-        levels={level.name: level.arguments() for level in settings.levels},
+        levels={level.name: _stored_arguments(level) for level in settings.levels},
         toolsets=texts,
         order=plan.order,
         mode=suite.mode,
@@ -70,3 +71,7 @@ def describe(plan: Plan) -> Design:
         agent=settings.agent.name,
         versions=versions,
     )
+
+
+def _stored_arguments(level: Variant) -> dict[str, Any]:
+    return level.arguments() | ({"system": redact(level.system)} if level.system else {})

@@ -221,7 +221,9 @@ class Suite:
             for offered in {tuple(self.tools_for(task)) for task in self.tasks}:
                 ToolSet(offered, variant)  # It refuses two of one name.
             self._check_executable(list(map(as_tool, variant.extra)) if self.mode == "agent" else [])
-        elif all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
+            return
+        has_same_system = variant.system_message(self.system) == (self.system or "")
+        if has_same_system and all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
             warnings.warn(f"The variant {variant.name!r} changes nothing: it reads as {variant.level}.", stacklevel=3)
 
     def check_runnable(self, *, executes_tools: bool = True) -> None:

@@ -184,6 +184,7 @@ class Variant:
         hide: Tools that the model is not offered.
         rename: New names, as in `{"edit_file": "patch", "move_file.source": "src"}`. Results keep the real ones.
         extra: More tools to offer, after the task's own.
+        system: The text in place of the suite's system message, of which a server's instructions are part.
         name: What the `level` column shows. By default it describes the changes.
     """
 
@@ -199,6 +200,7 @@ class Variant:
         hide: Any = (),
         rename: Mapping[str, str] | None = None,
         extra: Any = (),
+        system: str | None = None,
         name: str | None = None,
     ) -> None:
         self.level = ToolVerbosity(level)
@@ -213,6 +215,9 @@ class Variant:
         self.pad_to = None if pad_to is None else as_variant(pad_to)
         self.hide, self.rename = _tool_names(hide), _new_names({} if rename is None else rename)
         self.extra = tuple(map(_extra_tool, each_tool(extra)))
+        if not isinstance(system, str | None):
+            raise TypeError(f'system is the text of the system message, or "" for none, not a {type(system).__name__}.')
+        self.system = system
         self.name = name or self._describe()
         if self.name.upper() in ToolVerbosity.__members__ and (self.has_changes or self.name != self.level):
             raise ValueError(f"A variant cannot be named {self.name!r}, as a level is. Give it another name.")
@@ -234,6 +239,10 @@ class Variant:
         pad_to = self.pad_to.for_tool(name) if self.pad_to else None
         return level._replace(replacement=self.replace.get(name), pad_to=pad_to)
 
+    def system_message(self, of_suite: str | None) -> str:
+        """Its own if it has one, and else the suite's."""
+        return (of_suite or "") if self.system is None else self.system
+
     @property
     def _tools_with_own_sections(self) -> list[str]:
         by_tool = [sections for sections in (self.drop, self.add) if isinstance(sections, dict)]
@@ -241,7 +250,8 @@ class Variant:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.drop or self.add or self.replace or self.pad_to or self.changes_the_set)
+        changes_prose = bool(self.drop or self.add or self.replace or self.pad_to)
+        return changes_prose or self.changes_the_set or self.system is not None
 
     @property
     def changes_the_set(self) -> bool:
@@ -277,12 +287,16 @@ class Variant:
             words.append(f"with {_few([f'{old} as {new}' for old, new in self.rename.items()], 'new names')}")
         if self.extra:
             words.append(f"plus {_few([tool.name for tool in self.extra], 'tools')}")
+        if self.system is not None:
+            words.append(f"with {'another' if self.system else 'no'} system message")
         return " ".join(words)
 
     def __repr__(self) -> str:
         options: dict[str, Any] = {"drop": _as_json(self.drop), "add": _as_json(self.add), "replace": self.replace}
         options |= self._set_arguments()
         arguments = [repr(self.level.value), *(f"{key}={value!r}" for key, value in options.items() if value)]
+        if self.system is not None:
+            arguments.append(f"system={self.system!r}")
         if self.only is not None:
             arguments.append(f"only={list(self.only)!r}")
         if self.pad_to:
@@ -306,6 +320,7 @@ class Variant:
             "pad_to": self.pad_to and self.pad_to.arguments(),
             "name": self.name,
             **self._set_arguments(),
+            **({} if self.system is None else {"system": self.system}),
         }
 
     def _set_arguments(self) -> dict[str, Any]:

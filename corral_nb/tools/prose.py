@@ -18,6 +18,7 @@ from corral_nb.tools.schemas import Place, Schema, transform, walk
 from corral_nb.tools.splitter import LIST_MARKER, split_sentences
 from corral_nb.tools.tool import Tool
 
+SYSTEM: Place = ("system",)  # The place of the system message's sentences. Their tool is "".
 _READ_ALIKE_AT = ("brief", "comprehensive")  # An empty pair of tags is removed only if these levels stay the same.
 _ITEM_BEFORE_TAG = re.compile(rf"[ ]*({LIST_MARKER}[ ]*)")  # As in "1. [PREREQUISITE] ...".
 _EMPTIED_ELEMENT = re.compile(r"<([\w-]+)[^<>\n]*>\s*\0[\0\s]*</\1>")  # Such as <examples>.
@@ -25,7 +26,7 @@ _EMPTIED_ELEMENT = re.compile(r"<([\w-]+)[^<>\n]*>\s*\0[\0\s]*</\1>")  # Such as
 
 @dataclass(frozen=True)
 class Sentence:
-    """A sentence, list item or example, at `start:end` of `texts(tool)[place]`."""
+    """A sentence, list item or example, at `start:end` of `texts(tool)[place]`, or of the system message."""
 
     tool: str
     place: Place
@@ -116,6 +117,21 @@ def sentences(tool: Tool, level: Level = "full") -> list[Sentence]:
     return found
 
 
+def system_sentences(system: str | None, level: Level = "full") -> list[Sentence]:
+    """Those of the level's own system message, or else of `system`, the suite's. It is plain text, with no tags."""
+    text = as_variant(level).system_message(system)
+    return [
+        Sentence("", SYSTEM, start, end, " ".join(text[start:end].split()), "system", ())
+        for start, end in split_sentences(text)
+    ]
+
+
+def system_without(system: str, gone: Iterable[Sentence]) -> str:
+    """A system message less some of its sentences."""
+    ranges = [(sentence.start, sentence.end) for sentence in gone]
+    return re.sub(r"\n{3,}", "\n\n", _cut(Docstring(system), ranges, keep_tags=True)).strip() if ranges else system
+
+
 def _runs_of_text(doc: Docstring, shown: set[Piece]) -> Iterator[list[Piece]]:
     """Neighbouring pieces that are shown, and are of one section and argument."""
 
@@ -126,12 +142,19 @@ def _runs_of_text(doc: Docstring, shown: set[Piece]) -> Iterator[list[Piece]]:
     return (list(run) for key, run in itertools.groupby(doc.pieces, subject) if key)
 
 
-def leave_out(tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, name: str) -> Variant:
-    """The level less some of the sentences that it shows."""
+def leave_out(
+    tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, name: str, system: str | None = None
+) -> Variant:
+    """The level less some of the sentences that it shows. For those of the system message, give the suite's."""
     base = as_variant(level)
     gone_by_tool: dict[str, list[Sentence]] = {}
     for sentence in gone:
         gone_by_tool.setdefault(sentence.tool, []).append(sentence)
+    own_system = base.system
+    if of_system := gone_by_tool.pop("", None):
+        if not base.system_message(system):
+            raise ValueError("To leave out a sentence of the system message, pass system=suite.system.")
+        own_system = system_without(base.system_message(system), of_system)
     if base.only is not None and not gone_by_tool.keys() <= set(base.only):
         raise ValueError(
             f"The variant {base.name!r} has only=, so no sentence of another tool can be left out of it. "
@@ -144,7 +167,7 @@ def leave_out(tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, 
             # Text that the level hides goes too, or it would take the place of a summary that is left out.
             cut = [*_hidden_sentences(tool, base), *gone_by_tool[tool.name]]
             shorter[tool.name] = without_sentences(as_shown(tool, base), cut, keep_tags=keep_tags)
-    return base.changed(replace={**base.replace, **shorter}, name=name)
+    return base.changed(replace={**base.replace, **shorter}, system=own_system, name=name)
 
 
 # An ablation asks for the same ones in each of its draws.

@@ -229,7 +229,7 @@ class Preview(View):
 
     def _add(self, name: str) -> None:
         self._set_name(name)
-        if self._schemas(self.variant) == self._schemas(self.level):
+        if self.variant.system is None and self._schemas(self.variant) == self._schemas(self.level):
             raise ValueError(f"This reads the same as {self.level}. Change a section that it has, or a docstring.")
         self._put_in_study(self.variant.name, [self.variant])
 
@@ -262,12 +262,11 @@ class Preview(View):
                 format.show(toolset.offered[self._tool], level) if self._tool in toolset.offered else spans.concat([])
             )
         # The native format's documentation is a field of its own, and no part of the system message.
-        system = [toolset.in_prose(self._system)] if self._system and self._format != "native" else []
+        system = [toolset.in_prose(self._system(level))] if self._system(level) and self._format != "native" else []
         return spans.join("\n\n", [*system, format.documentation(list(toolset.offered.values()), level)])
 
-    @property
-    def _system(self) -> str:
-        return redact(self._suite.system or "") if self._suite else ""
+    def _system(self, level: Variant) -> str:
+        return redact(level.system_message(self._suite.system if self._suite else None))
 
     def _lines(self, text: spans.Text, level: Variant) -> list[marked_lines.Line]:
         """Each has its tool's real name, so that a renamed tool is compared with itself."""
@@ -324,7 +323,7 @@ class Preview(View):
 
     def _values(self) -> dict[str, Any]:
         has_own_tools = self._suite and self._suite.tasks[0].tools is not None
-        system = ToolSet(self._tools.values(), self._draft.at(self.level)).in_prose(self._system)
+        system = ToolSet(self._tools.values(), self.variant).in_prose(self._system(self.variant))
         all_levels = self._added.get(self._all_levels_name)
         return {
             "all_tools": "the first task's tools" if has_own_tools else "all tools",

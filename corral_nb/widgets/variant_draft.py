@@ -27,6 +27,7 @@ class Draft:
     hide: tuple[str, ...] = ()
     rename: dict[str, str] = field(default_factory=dict)
     extra: tuple[Declaration, ...] = ()
+    system: str | None = None
     name: str = ""
 
     @classmethod
@@ -34,6 +35,7 @@ class Draft:
         tools = [*tools, *(tool.name for tool in variant.extra)]
         draft = cls(dict.fromkeys(tools, ()), pad_to=variant.pad_to, padded=variant.only if variant.pad_to else None)
         draft.hide, draft.rename, draft.extra = variant.hide, dict(variant.rename), variant.extra
+        draft.system = variant.system
         for tool in draft.switches if variant.only is None else variant.only:
             off, on = sections_for(tool, variant.drop), sections_for(tool, variant.add)
             draft.switches[tool] = (*((name, False) for name in off), *((name, True) for name in on))
@@ -49,7 +51,9 @@ class Draft:
 
     @property
     def _changes_every_level(self) -> bool:
-        return bool(self.replacements or self.pad_to or self.hide or self.rename or self.extra)
+        return (
+            bool(self.replacements or self.pad_to or self.hide or self.rename or self.extra) or self.system is not None
+        )
 
     def at(self, level: ToolVerbosity, name: str | None = None) -> Variant:
         """The variant, in the shortest of the ways to write it."""
@@ -74,6 +78,7 @@ class Draft:
             hide=self.hide,
             rename=self.rename,
             extra=self.extra,
+            system=self.system,
             name=name,
         )
 

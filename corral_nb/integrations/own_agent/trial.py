@@ -40,7 +40,7 @@ class AgentTrial:
 
     Attributes:
         prompt: The text of the task's last user message.
-        messages: All of the task, after the suite's system message if it has one.
+        messages: All of the task, after any system message of the variant, or else of the suite.
         base_url: The address for the agent's client.
         api_key: The key for it, which works only while this trial runs.
         state: What the suite's setup made.
@@ -84,7 +84,8 @@ class OwnAgentRun:
 
     async def _call_agent(self, key: str) -> Any:
         job, session = self._job, self._session
-        system = [{"role": "system", "content": redact(job.suite.system)}] if job.suite.system else []
+        text = job.suite.system if job.system is None else job.system
+        system = [{"role": "system", "content": redact(text)}] if text else []
         messages = system + job.suite.messages_for(session.task, session.state)
         given = AgentTrial(request_in(messages), messages, address().url, key, session.state)
         if not inspect.iscoroutinefunction(self._agent) or _is_async(job.suite.setup):
