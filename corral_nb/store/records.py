@@ -106,6 +106,7 @@ class Design:
     looks: list[Any] | None = None  # With early_stop: the fields of `Looks`.
     tested: list[int] = field(default_factory=list)  # With early_stop: the conditions that differ from their baseline.
     kind: Kind = "study"
+    method: dict[str, Any] = field(default_factory=dict)  # What its method records, such as each task's panel.
     agent: str | None = None  # The name of the user's own, if it took the place of our loop.
     versions: dict[str, str] = field(default_factory=dict)  # Of Python and packages, when the plan first ran.
     # These are about the plan's last run. The store fills them in.

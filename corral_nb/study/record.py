@@ -68,6 +68,7 @@ def describe(plan: Plan) -> Design:
         looks=plan.looks and list(plan.looks),
         tested=list(plan.baselines) if plan.looks else [],
         kind=settings.kind,
+        method=settings.method,
         agent=settings.agent.name,
         versions=versions,
     )

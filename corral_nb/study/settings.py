@@ -44,6 +44,7 @@ class Settings:
     agent: Agent
     file: StudyFile
     kind: Kind
+    method: dict[str, Any]
 
     @property
     def conditions(self) -> list[LiveCondition]:

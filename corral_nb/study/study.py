@@ -130,11 +130,11 @@ class Study:
     def _count_conditions(self) -> int:
         return len(self.models) * len(self.formats) * len(self.levels)
 
-    def plan(self, kind: Kind = "study") -> Plan:
-        """Its trials, for a `Run`. A method names the `kind` of work that they are part of."""
+    def plan(self, kind: Kind = "study", **method: Any) -> Plan:
+        """Its trials, for a `Run`. A method names the `kind` of work, and may add JSON data for `Design.method`."""
         arguments = {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "path"}
         arguments["agent"] = agent_for(self.agent, self.replay)
-        return Plan(Settings(**arguments, file=self._file, kind=kind))
+        return Plan(Settings(**arguments, file=self._file, kind=kind, method=method))
 
     def estimate(self) -> Estimate:
         """The trials still to run and to replay, their cost, and the smallest effect that the design can detect."""
