@@ -107,7 +107,7 @@ async def converse(job: Job, conversation: Conversation, session: Session, trial
         if reply.final is not None:
             trial.answer, trial.ended = reply.final, True
             return
-        if job.suite.mode == "first_reply":
+        if job.suite.mode == "first_reply" and not job.suite.is_looking_up(job.task, trial.steps):
             trial.errors += [fault.error for call in reply.calls if (fault := session.vet(call)) and fault.error]
             trial.ended = True
             return

@@ -78,7 +78,11 @@ def judges_of(scorer: Any) -> list[Judge]:
 
 
 def _material(attempt: Attempt) -> str:
-    calls: list[dict[str, Any]] = [{"name": call.name, "arguments": call.arguments} for call in attempt.calls]
+    made = Transcript(attempt.transcript).calls if attempt.lookups else attempt.calls  # An answer may rest on a lookup.
+    calls: list[dict[str, Any]] = [{"name": call.name, "arguments": call.arguments} for call in made]
+    for call in calls:
+        if call["name"] in attempt.lookups:
+            call["note"] = "A lookup, which the agent may make on the way."
     for call, result in zip(calls, Transcript(attempt.transcript).results, strict=False):
         call["result"] = result
     material = {"task": attempt.task.prompt, "calls": calls, "answer": attempt.answer}

@@ -62,7 +62,7 @@ class Session:
 
     async def open(self, *, executes_tools: bool = True) -> None:
         """Run the setup, or raise Outage. Call `close` either way."""
-        executed = self._real_tools if executes_tools and self.suite.mode == "agent" else ()
+        executed = self.suite.executed(self._real_tools) if executes_tools else []
         self._resources = resources_of(executed)
         for resource in self._resources:
             await self._to_close.enter_async_context(resource.for_trial(has_setup=self.suite.setup is not None))
@@ -133,7 +133,9 @@ class Session:
     ) -> tuple[float, str | None]:
         """The score, and the scorer's reason. The scorer reads this execution's ids, which its state holds."""
         tools, ask, ids = self._real_tools, self._blocking(consult), self.ids
-        attempt = Attempt(self.task, answer, Transcript(transcript).calls, self.state, tools, transcript, ask)
+        lookups = self.suite.lookups_for(self.task)
+        calls = Transcript(transcript).calls_but(lookups)
+        attempt = Attempt(self.task, answer, calls, self.state, tools, transcript, ask, lookups)
         if ids:
             attempt = _with_fresh_ids(attempt, ids)
         was_stuck = self.worker.is_stuck
@@ -226,6 +228,7 @@ def clip(text: str) -> str:
 
 def _with_fresh_ids(stored: Attempt, ids: Ids) -> Attempt:
     answer, transcript = ids.to_fresh(stored.answer), ids.to_fresh(stored.transcript)
-    fresh = dataclasses.replace(stored, answer=answer, calls=Transcript(transcript).calls, transcript=transcript)
+    calls = Transcript(transcript).calls_but(stored.lookups)
+    fresh = dataclasses.replace(stored, answer=answer, calls=calls, transcript=transcript)
     object.__setattr__(fresh, "as_stored", stored)  # Not an argument, so a scorer's edited copy does not keep it.
     return fresh

@@ -17,7 +17,7 @@ from corral_nb.suites.judge import Judge
 from corral_nb.suites.schedule import Schedule
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Attempt, Call, Task
-from corral_nb.tools.levels import Variant
+from corral_nb.tools.levels import Variant, tool_names
 from corral_nb.tools.lint import Finding, lint
 from corral_nb.tools.prose import check_replacement
 from corral_nb.tools.tool import Tool, as_tool, as_tools, require_unique, resources_of
@@ -36,7 +36,8 @@ class Suite:
         scorer: Takes an attempt and returns a score from 0 to 1, or a score and its reason. See `cn.scorers`.
         setup: Takes the task and returns or yields a dict of hidden arguments, fresh for each trial.
             Code after a `yield` is the teardown, and always runs.
-        mode: `agent` runs the loop. `first_reply` makes one request, executes nothing, and scores its calls.
+        mode: `agent` runs the loop. `first_reply` scores the calls of the first reply, and executes none of them.
+        lookups: Tools that may be called on the way. They run in both modes, and are no wrong calls.
         system: Starts the system message, before the tools' documentation. An MCP server's instructions follow it.
         version: Kept in the study file. Files with different versions of a suite are not joined.
         max_concurrency: The most trials that may run at once.
@@ -50,6 +51,7 @@ class Suite:
     cancel_grace_seconds = 3.0  # How long a cancelled trial's teardown waits for a call under way.
     before_run: Callable[[], None] | None = None  # A suite file puts its folder first on the import path.
     selected_from: Suite | None = None  # The whole, if this has only some of its tasks.
+    lookups: tuple[str, ...] = ()
     _loaded: tuple[str, list[Any]] | None = None
 
     def __init__(
@@ -61,6 +63,7 @@ class Suite:
         scorer: Callable[[Attempt], Any],
         setup: Callable[[Task], Any] | None = None,
         mode: str = "agent",
+        lookups: Any = (),
         system: str | None = None,
         version: str | int | None = None,
         max_concurrency: int | None = None,
@@ -82,6 +85,10 @@ class Suite:
             require_one_argument(setup, "The setup", "the task")
         if max_concurrency is not None:
             require_count("max_concurrency", max_concurrency)
+        self.lookups = tuple(sorted(set(tool_names(lookups))))
+        names = list(dict.fromkeys(tool.name for tool in self._given_tools))
+        if unknown := [lookup for lookup in self.lookups if lookup not in names]:
+            raise ValueError(f"lookups names no tool {unknown[0]!r}. Choose from: {', '.join(names)}.")
         for resource in resources_of(self._given_tools):
             for instructions in resource.instructions:
                 if instructions not in (self.system or ""):
@@ -98,7 +105,7 @@ class Suite:
 
     def _parts(self) -> list[Any]:
         options = [self.name, self.scorer, self.setup, self.mode, self.system, self.version, self.max_concurrency]
-        return [*options, *self.tools, *self.tasks]
+        return [*options, self.lookups, *self.tools, *self.tasks]
 
     @property
     def scorer_name(self) -> str:
@@ -110,10 +117,18 @@ class Suite:
         return False
 
     @property
+    def executes_calls(self) -> bool:
+        return self.mode == "agent" or bool(self.lookups)
+
+    def executed(self, tools: Iterable[Tool]) -> list[Tool]:
+        """Those of the tools that a trial may run."""
+        return [tool for tool in tools if self.mode == "agent" or tool.name in self.lookups]
+
+    @property
     def may_read_leftovers(self) -> bool:
         """Whether the scorer could see what another trial's tools left."""
         is_ours = self.has_pure_scorer or isinstance(self.scorer, Judge)
-        return self.mode == "agent" and self.setup is None and not is_ours
+        return self.executes_calls and self.setup is None and not is_ours
 
     @property
     def has_pure_scorer(self) -> bool:
@@ -172,6 +187,21 @@ class Suite:
         except ValueError:
             return None
 
+    def lookups_for(self, task: Task) -> frozenset[str]:
+        """Those whose calls do not count for this task. One that its target calls is judged as any other tool."""
+        return frozenset(self.lookups) - self._target_tools(task) if self.lookups else frozenset()
+
+    def is_looking_up(self, task: Task, steps: Sequence[Mapping[str, Any]]) -> bool:
+        """In first_reply mode: whether the last of a trial's steps is only on the way to the reply that is scored."""
+        last = {call["name"] for call in steps[-1]["calls"]}
+        if steps[-1]["error"] or not last or not last <= set(self.lookups):
+            return False
+        wanted, called = self._target_tools(task), {call["name"] for step in steps for call in step["calls"]}
+        return not (wanted and wanted <= called)  # Else the task asked for these very lookups.
+
+    def _target_tools(self, task: Task) -> set[str]:
+        return {call.name for call in self.right_calls(task) or ()}
+
     def tools_at(self, task: Task, level: Variant) -> Sequence[Tool]:
         """The tools to render at a level."""
         return self.tools_for(task)
@@ -186,7 +216,7 @@ class Suite:
     def has_state(self, tools: Sequence[Tool]) -> bool:
         """Whether a trial has a state of its own, which a scorer may read and only a replay brings back."""
         has_setup = self.setup is not None or any(hasattr(tool.message_class, "setup") for tool in tools)
-        return has_setup or (self.mode == "agent" and any(resource.keeps_state for resource in resources_of(tools)))
+        return has_setup or any(resource.keeps_state for resource in resources_of(self.executed(tools)))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -220,7 +250,7 @@ class Suite:
         if variant.changes_the_set:
             for offered in {tuple(self.tools_for(task)) for task in self.tasks}:
                 ToolSet(offered, variant)  # It refuses two of one name.
-            self._check_executable(list(map(as_tool, variant.extra)) if self.mode == "agent" else [])
+            self._check_executable(self.executed(map(as_tool, variant.extra)))
             return
         has_same_system = variant.system_message(self.system) == (self.system or "")
         if has_same_system and all(tool.schema(variant) == tool.schema(variant.level) for tool in tools):
@@ -233,14 +263,15 @@ class Suite:
                 check_task(task, self.tools_for(task))
         if check_tools := getattr(self.scorer, "check_tools", None):
             check_tools(self.all_tools)
-        self._check_executable(self.all_tools if executes_tools and self.mode == "agent" else [])
+        self._check_executable(self.executed(self.all_tools) if executes_tools else [])
 
     def _check_executable(self, executed: list[Tool]) -> None:
         for resource in resources_of(executed):
             resource.check(has_setup=self.setup is not None)
         for tool in executed:
             if tool.function is None:
-                raise ValueError(f'{tool.name} has no body to run. Give the function, or use mode="first_reply".')
+                cure = "take it out of lookups" if self.mode == "first_reply" else 'use mode="first_reply"'
+                raise ValueError(f"{tool.name} has no body to run. Give the function, or {cure}.")
             if tool.required_hidden_args and self.setup is None and not hasattr(tool.message_class, "setup"):
                 names = ", ".join(tool.required_hidden_args)
                 raise ValueError(f"{tool.name} has hidden arguments ({names}). Give a setup that returns them.")

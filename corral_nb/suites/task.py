@@ -121,6 +121,7 @@ class Attempt:
     """What a scorer sees. `answer` is empty if the agent gave none; `state` is what the setup made.
 
     `transcript` has the task's messages, each reply and each call's result, and none of the tools' documentation.
+    `lookups` names the tools that may be called on the way. Their calls are in `transcript`, and not in `calls`.
     `ask` is how `judge` reaches a model: the study meters its requests and keeps their replies.
     """
 
@@ -131,5 +132,6 @@ class Attempt:
     tools: Sequence[Tool] = ()
     transcript: Sequence[Mapping[str, Any]] = ()
     ask: AskModel | None = field(default=None, repr=False)
+    lookups: frozenset[str] = frozenset()
     # In a replay whose tools made new ids: the attempt with the old ones, so that a judge's stored grade fits.
     as_stored: Attempt | None = field(default=None, init=False, repr=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +38,9 @@ class Transcript:
     @property
     def calls(self) -> list[Call]:
         return [call for reply in self.replies for call in reply.calls]
+
+    def calls_but(self, lookups: Collection[str]) -> list[Call]:
+        return [call for call in self.calls if call.name not in lookups]
 
     @property
     def results(self) -> list[str]:

@@ -116,7 +116,7 @@ def _tool_name(tool: Any) -> str:
     return tool if isinstance(tool, str) else declare(tool).name
 
 
-def _tool_names(tools: Any) -> tuple[str, ...]:
+def tool_names(tools: Any) -> tuple[str, ...]:
     return (tools,) if isinstance(tools, str) else tuple(map(_tool_name, each_tool(tools)))
 
 
@@ -208,12 +208,12 @@ class Variant:
         for tool in ["", *self._tools_with_own_sections]:
             if both := sorted(set(sections_for(tool, self.drop)) & set(sections_for(tool, self.add))):
                 raise ValueError(f"A variant cannot both drop and add {', '.join(both)}. Keep one of the two.")
-        self.only = None if only is None else _tool_names(only)
+        self.only = None if only is None else tool_names(only)
         self.replace = _replacements({} if replace is None else replace)
         if isinstance(pad_to, Mapping):
             pad_to = Variant(**pad_to)
         self.pad_to = None if pad_to is None else as_variant(pad_to)
-        self.hide, self.rename = _tool_names(hide), _new_names({} if rename is None else rename)
+        self.hide, self.rename = tool_names(hide), _new_names({} if rename is None else rename)
         self.extra = tuple(map(_extra_tool, each_tool(extra)))
         if not isinstance(system, str | None):
             raise TypeError(f'system is the text of the system message, or "" for none, not a {type(system).__name__}.')
