@@ -95,6 +95,7 @@ class Design:
     routed: dict[str, list[dict[str, dict[str, Any]]]] = field(default_factory=dict)
     order: list[int] = field(default_factory=list)  # Indexes into `tasks`, as they are run: group by group.
     mode: str | None = None
+    lookups: list[str] = field(default_factory=list)  # The tools that may be called on the way.
     system: str | None = None
     scorer: str | None = None  # Its name.
     scorer_settings: dict[str, Any] | None = None  # Such as a tolerance or a rubric.

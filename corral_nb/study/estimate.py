@@ -106,7 +106,7 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
                 ungraded.add((need, slot.condition))
         if stored := earlier.attempt(slot):
             known[condition.model, condition.format].append(stored.number)
-            replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.mode == "agent" else 0
+            replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.executes_calls else 0
     usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
     first_requests, grading, regrading = _FirstRequests(plan), 0.0, 0.0
@@ -169,7 +169,8 @@ def _steps_and_reply(plan: Plan, usage: tuple[float, float] | None) -> tuple[flo
     """The requests in a trial, and the tokens in a reply."""
     if usage:
         return usage[0], usage[1] / usage[0]
-    return 1 if plan.suite.mode == "first_reply" else min(STEPS, plan.settings.max_steps), TOKENS_A_REPLY
+    steps = STEPS if plan.suite.mode == "agent" else 2 if plan.suite.lookups else 1
+    return min(steps, plan.settings.max_steps), TOKENS_A_REPLY
 
 
 class _FirstRequests:

@@ -142,7 +142,8 @@ class Plan:
         agent = [self.maker] if self.maker else []
         kind = [] if settings.kind in ("study", "ablation") else [settings.kind]  # Draws tell an ablation apart.
         what = suite.name, suite.mode, suite.version, shape, scoring, self._prompts, self._readings
-        return digest(*what, *agent, *kind)
+        lookups = [{"lookups": suite.lookups}] if suite.lookups else []
+        return digest(*what, *agent, *kind, *lookups)
 
     def position(self, condition: int, task: int, repeat: int) -> int:
         return (task * len(self.conditions) + condition) * self.settings.repeats + repeat

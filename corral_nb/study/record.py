@@ -57,6 +57,7 @@ def describe(plan: Plan) -> Design:
         toolsets=texts,
         order=plan.order,
         mode=suite.mode,
+        lookups=list(suite.lookups),
         system=suite.system and redact(suite.system),
         scorer=suite.scorer_name,
         scorer_settings=scorer_settings(suite),

@@ -99,7 +99,7 @@ class Scheduler:
 
     def _isolation_guards(self) -> Iterator[Guard]:
         suite = self._plan.suite
-        calls_meet = suite.mode == "agent" and self._settings.agent.leaves_calls_to_us and self._executor.shares_memory
+        calls_meet = suite.executes_calls and self._settings.agent.leaves_calls_to_us and self._executor.shares_memory
         if calls_meet and not suite.keeps_trials_apart:
             yield OverlapGuard(self._executor.run_trial)
         if suite.may_read_leftovers:
@@ -136,7 +136,7 @@ class Scheduler:
                 calls += stored.calls
         self.progress.total += total - lane.total
         lane.total = total
-        return calls if self._plan.suite.mode == "agent" else 0
+        return calls if self._plan.suite.executes_calls else 0
 
     def _score_of(self, slot: Slot) -> float | None:
         return self._scores.get(slot.key)
@@ -239,7 +239,7 @@ class Scheduler:
         row, need = self._earlier.attempt(slot), self._earlier.need(slot)
         stored = await self._writer.do(self._writer.store.trial, row.number) if row else None
         job = self._plan.job(slot, stored)
-        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and self._fits(stored))
+        is_executed = not (stored and need in (Need.NOTHING, Need.SCORING) and self._fits(stored, job))
         if is_executed:
             job = dataclasses.replace(job, stored=None) if is_asked_again(job.model) else job
             execution = await self._run_trial(job, self._settings.agent.act)
@@ -294,10 +294,16 @@ class Scheduler:
             label = self._plan.conditions[slot.condition].model.label
             self.progress.stop(f"{GIVE_UP_AFTER} trials in a row got no score ({label})")
 
-    def _fits(self, stored: Trial) -> bool:
+    def _fits(self, stored: Trial, job: Job) -> bool:
         """Whether the agent would have ended in the same way in today's mode, and under today's limit."""
         was_first_reply = stored.ended and stored.steps and (stored.steps[-1]["calls"] or stored.steps[-1]["error"])
-        if was_first_reply and self._settings.agent.leaves_calls_to_us:
+        if job.suite.mode == "first_reply":
+            goes_on = [
+                job.suite.is_looking_up(job.task, stored.steps[: index + 1]) for index in range(len(stored.steps))
+            ]
+            if goes_on and (not all(goes_on[:-1]) or goes_on[-1] == stored.ended):
+                return False
+        elif was_first_reply and self._settings.agent.leaves_calls_to_us:
             return False
         max_steps = self._settings.max_steps
         ran_out = not stored.ended and stored.status in ("max_steps", "scorer_error")

@@ -51,7 +51,7 @@ class StoredTrials:
             return Need.NOTHING
         if is_asked_again(plan.conditions[slot.condition].model):
             return Need.TRIAL
-        if plan.settings.replay is not False or plan.suite.mode != "agent":
+        if plan.settings.replay is not False or not plan.suite.executes_calls:
             return Need.REPLAY
         if not plan.suite.has_state(plan.tools_of(slot)):
             return Need.SCORING

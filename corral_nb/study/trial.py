@@ -83,7 +83,9 @@ async def run_trial(job: Job, act: Act, cache: ReplyCache) -> Execution:
 async def _score(trial: Trial, session: Session, grader: Grader) -> None:
     """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
     is_unreadable = session.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)
-    if trial.status in CUT_SHORT or is_unreadable:
+    # After nothing but lookups there is no reply to score, though a target of no call would be met.
+    only_looked_up = session.suite.mode == "first_reply" and session.suite.lookups and trial.status == "max_steps"
+    if trial.status in CUT_SHORT or is_unreadable or only_looked_up:
         trial.score = 0.0
         session.suite.forfeit(session.state)
     else:
