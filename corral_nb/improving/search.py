@@ -117,7 +117,7 @@ def trials_by_task(results: Results, suite: Suite, tasks: Iterable[Task]) -> Tri
     by_id = {task.id: task for task in tasks}
     for trial in results.trials.dropna(subset="score").itertuples():
         task, transcript = by_id[trial.task], Transcript(results.transcript(trial.key))
-        calls = transcript.calls
+        calls = transcript.calls_but(suite.lookups_for(task))
         outcome = ScoredTrial(task, trial.score, calls, suite.right_calls(task, calls), transcript)
         by_task.setdefault(task.id, []).append(outcome)
     return by_task

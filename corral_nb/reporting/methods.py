@@ -81,7 +81,7 @@ def _settings(results: Analysis) -> Iterator[str]:
         yield f"We took {counted(count, 'trial')} from an earlier run, without executing their tools again."
     if seeds := _list_all(design.seed for design in designs):
         yield f"The study was seeded with {seeds}."
-    if steps := _list_all(design.max_steps for design in designs if design.mode != "first_reply"):
+    if steps := _list_all(design.max_steps for design in designs if design.mode != "first_reply" or design.lookups):
         yield f"A trial could take up to {steps} steps."
     if timeouts := _list_all(f"{design.timeout:g}" for design in designs if design.timeout):
         yield f"The timeout was {timeouts} seconds."
@@ -98,6 +98,8 @@ def _suite(name: str, tasks: int, suites: int, designs: list[Design]) -> str:
         facts.append(f"scored by {scorers}")
     if any(design.mode == "first_reply" for design in own):
         facts.append("first reply only")
+    if lookups := _list_all(lookup for design in own for lookup in design.lookups):
+        facts.append(f"with calls of {lookups} allowed on the way")
     return f"{name} ({', '.join(facts)})" if facts else name
 
 

@@ -25,6 +25,7 @@ class MadeCall(NamedTuple):
     tool: str
     arguments: dict[str, Any]
     error: str | None
+    is_lookup: bool  # One that may be made on the way, so it is no wrong call.
 
 
 class Expected(NamedTuple):
@@ -56,13 +57,15 @@ class CallLog:
         trials = self._trials[self._can_be_checked].dropna(subset="score")
         made, counts = self._read(trials), {condition: Counter[tuple[str, str]]() for condition in conditions}
         for *names, suite, task, key in trials[[*CONDITION, *TASK, "key"]].itertuples(index=False):
-            pairs = _paired(self._expected[suite, task].tools, [call.tool for call in made[suite, key]])
+            pairs = _paired(
+                self._expected[suite, task].tools, [call.tool for call in made[suite, key] if not call.is_lookup]
+            )
             counts[Condition(*names)].update(set(pairs))
         rows = [[*names, *pair, count] for names in conditions for pair, count in sorted(counts[names].items())]
         return pd.DataFrame(rows, columns=[*CONDITION, "expected", "called", "trials"])
 
     def what_was_wrong(self, chosen: pd.Series) -> pd.Series:
-        """For those of the chosen trials whose calls tell it: wrong_tool, wrong_argument or missing_argument."""
+        """For the chosen trials whose calls tell it: no_call, wrong_tool, wrong_argument or missing_argument."""
         trials = self._trials[chosen & self._can_be_checked]
         made = self._read(trials)
         rows = trials[[*TASK, "key"]].itertuples(index=False)
@@ -74,9 +77,12 @@ class CallLog:
         made = {}
         for index, keys in trials["key"].groupby(self._origin_of_trial[trials.index]):
             origin, distinct = self._origins[index], keys.unique().tolist()
+            task_of = dict(zip(keys, trials["task"][keys.index], strict=True))
             for key, trial in zip(distinct, origin.trials(distinct), strict=True):
+                expected = self._expected.get((origin.design.suite, task_of[key]))
+                lookups = set(origin.design.lookups) - set(expected.tools if expected else ())
                 made[origin.design.suite, key] = [
-                    MadeCall(number, call["name"], call["arguments"], call.get("error"))
+                    MadeCall(number, call["name"], call["arguments"], call.get("error"), call["name"] in lookups)
                     for number, step in enumerate(trial.steps, 1)
                     for call in step["calls"]
                 ]
@@ -112,7 +118,10 @@ def _paired(expected: list[str], called: list[str]) -> Iterator[tuple[str, str]]
 
 def _kind_of_wrong_call(expected: Expected, made: list[MadeCall]) -> str | None:
     """Why the calls of a trial that fell short are not the expected ones, or None if that cannot be told."""
+    made = [call for call in made if not call.is_lookup]
     called = [call.tool for call in made]
+    if expected.tools and not called:
+        return "no_call"
     if set(called) - set(expected.tools):
         return "wrong_tool"
     if Counter(called) != Counter(expected.tools):

@@ -21,7 +21,7 @@ SETTINGS_BY_SCOPE = {
     "the scorer": ["suite"],
     "the scorer's settings": ["suite"],
     "the system prompt": ["suite"],
-    "the agent, the mode or max_steps": ["suite"],
+    "the agent, the mode, the lookups or max_steps": ["suite"],
     "the suite's version": ["suite"],
     "the model's name or parameters": ["suite", "model"],
     "the prompt or target": ["suite", "task"],
@@ -33,11 +33,12 @@ def settings_of(design: Design, trials: pd.DataFrame) -> list[str] | None:
     """For each trial, a short digest of each setting. One that the plan does not record is empty."""
     if not design.toolsets:  # A version-1 plan.
         return None
+    takes_steps = design.mode != "first_reply" or design.lookups
     of_suite = [
         _digest(design.scorer),
         "" if design.scorer_settings is None else _digest(design.scorer_settings),
         _digest(design.system),
-        _digest([design.agent, design.mode, None if design.mode == "first_reply" else design.max_steps]),
+        _digest([design.agent, design.mode, design.max_steps if takes_steps else None, *design.lookups]),
         _digest(design.suite_version),
     ]
     models = {
