@@ -189,7 +189,7 @@ class SuiteServer:
         async with trial.lock, self.room:
             session = await self.session(trial)
             call = make_call(body["tool_name"], body.get("arguments"), session.tools, [])
-            if self.suite.mode == "agent":
+            if self.suite.mode == "agent" or call.name in self.suite.lookups:
                 outcome = await session.call(call)
             else:
                 outcome = session.vet(call) or Observation("The call is recorded. Submit when you have made them all.")

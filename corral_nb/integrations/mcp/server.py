@@ -46,7 +46,7 @@ def require_allowed(functions: Iterable[ServerFunction]) -> None:
         raise ValueError(
             f"A study would call these tools many times, and they are not marked read-only: {', '.join(names)}. "
             "Name those that may run in cn.mcp_tools(server, allow=[...]) and leave out the others, or use "
-            'mode="first_reply", which runs nothing.'
+            'mode="first_reply", which runs nothing but the lookups.'
         )
 
 

@@ -192,7 +192,8 @@ class OwnAgentRun:
         if not self._ended.done():
             self._trial.status, self._trial.error = "ok", None
         self._note_reply(request, completion)
-        if self._job.suite.mode == "first_reply" and has_our_tools:
+        suite, steps = self._job.suite, self._trial.steps
+        if suite.mode == "first_reply" and has_our_tools and not suite.is_looking_up(self._job.task, steps):
             self._trial.answer, self._trial.ended = completion.message.get("content") or "", True
             raise self._end()
         return completion
