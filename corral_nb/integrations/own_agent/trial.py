@@ -15,6 +15,7 @@ from typing import Any
 import pydantic
 
 from corral_nb.agent.formats.base import Message, Request
+from corral_nb.agent.formats.native import native_name
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.loop import Job, record_reply
 from corral_nb.background import Worker, background_loop
@@ -78,6 +79,7 @@ class OwnAgentRun:
         self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
 
     async def run(self) -> None:
+        self._trial.unoffered = [tool.name for tool in self._job.tools]
         await self._session.open(executes_tools=False)
         with address().key_for(self._answer) as key:
             await self._watch(asyncio.ensure_future(self._call_agent(key)))
@@ -178,6 +180,7 @@ class OwnAgentRun:
         if self._ended.done() or self._requests == self._job.max_steps:
             raise self._end("max_steps")
         self._requests += 1
+        self._trial.unoffered = [name for name in self._trial.unoffered if native_name(name) not in tool_names(request)]
         has_our_tools = bool(tool_names(request) & self._level.keys())
         self.sent_our_tools |= has_our_tools or not self._level
         self._trial.prompt = self._trial.prompt or request["messages"]
