@@ -17,6 +17,7 @@ from corral_nb.reporting.conclusion import conclusion_of
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import markdown_code
 from corral_nb.results.formatting import counted, listed
+from corral_nb.store.records import Condition
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.suites.suite import Suite
@@ -75,11 +76,11 @@ def check(
 
             def compare(run: Run) -> Summary:
                 old, new = run.results, run.execute(study.plan("check"))
-                sides = list(_sides(study, old, old_levels, new))
+                both = Results(pd.concat([old.trials, new.trials]), origin=old.origins + new.origins)
+                sides = list(_sides(study, old_levels, both, margin))
                 misjudged = list(_misjudged(suite, versions, sides))
                 summary = Summary(edits, untested + misjudged, versions.unread, sides, margin)
                 if not (old.interim or new.interim):
-                    both = Results(pd.concat([old.trials, new.trials]), origin=old.origins + new.origins)
                     run.conclude(conclusion_of(summary.verdict(), summary.methods(both)))
                 return summary
 
@@ -147,13 +148,13 @@ def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[st
     return fitting
 
 
-def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_results: Results) -> Iterator[Sides]:
+def _sides(study: Study, old_levels: list[Variant], results: Results, margin: float | None) -> Iterator[Sides]:
     suite = study.suite
     planned = pd.MultiIndex.from_product([[task.id for task in suite.tasks], range(study.repeats)])
     group_of = suite.group_names()
     groups = [group_of[task.id] for task in suite.tasks]
 
-    def trials_of(results: Results, model: str, format: str, level: Variant) -> pd.DataFrame:
+    def trials_of(model: str, format: str, level: Variant) -> pd.DataFrame:
         trials = results.trials.set_index(["task", "repeat"])
         is_chosen = (trials["model"] == model) & (trials["format"] == format) & (trials["level"] == level.name)
         chosen = trials[is_chosen].reindex(planned)
@@ -163,13 +164,15 @@ def _sides(study: Study, old_results: Results, old_levels: list[Variant], new_re
         return chosen
 
     for (old, new), model, format in product(zip(old_levels, study.levels, strict=True), study.models, study.formats):
-        before = trials_of(old_results, model.label, format, old)
-        after = trials_of(new_results, model.label, format, new)
+        before = trials_of(model.label, format, old)
+        after = trials_of(model.label, format, new)
         used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):
             used[task_id].update(call.name for call in (*old_calls, *new_calls))
         name, are_copies = f"{model.label}, {format}, {new.name}", model.parameters.get("temperature") == 0
-        yield Sides(name, suite.tasks, before, after, list(used.values()), groups, are_copies)
+        now, then = (Condition(model.label, format, level.name) for level in (new, old))
+        evidence = results.evidence(now, [then], margin=margin or 0)
+        yield Sides(name, suite.tasks, before, after, list(used.values()), groups, are_copies, evidence)
 
 
 def _misjudged(suite: Suite, versions: Versions, all_sides: list[Sides]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from corral_nb.results.evidence import Evidence
 from corral_nb.results.stats import ALPHA, Paired
 from corral_nb.suites.task import Task
 
@@ -28,6 +29,7 @@ class Sides:
     tools_used: Sequence[set[str]]  # For each task: by its target, or by a trial on either side.
     groups: Sequence[str]  # For each task.
     are_copies: bool  # Whether a task's repeats are one reply over again, as at temperature 0.
+    evidence: Evidence = Evidence(True)  # noqa: RUF009  Whether it means anything if the two sides score alike.
 
     @property
     def repeats(self) -> int:

@@ -13,6 +13,7 @@ from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.table import Cell, Styled, Table, markdown_code, markdown_fence
 from corral_nb.reporting.verdict import Change, Verdict
 from corral_nb.results.analysis import Analysis
+from corral_nb.results.evidence import crashes, untested_sentences
 from corral_nb.results.formatting import counted, listed, number
 from corral_nb.suites.task import call_text, request_in
 
@@ -51,9 +52,11 @@ class Summary:
     def _lacking_tasks(self) -> Iterator[str]:
         if self.unscored:
             return
-        tried = {effect.tool for effect in self.effects if effect.tasks}
-        if unused := [tool for tool in self.edited if tool not in tried]:
-            yield f"No task that was run uses {_names(unused)}. Add one."
+        for sides in self.all_sides:
+            whys = {tool: why for tool, why in sides.evidence.untested.items() if tool in self.edited}
+            yield from untested_sentences(whys, _names)
+            if not (sides.evidence.holds or sides.evidence.untested):
+                yield f"{markdown_code(sides.name)}: {sides.evidence.caveat}"
         for effect in self.effects:
             if effect.tool and effect.before - effect.after >= FLIP and not effect.is_worse:
                 yield f"The tasks of {markdown_code(effect.tool)} fell, but are too few to rule out chance. Add some."
@@ -173,6 +176,8 @@ def _figures(sides: Sides) -> Iterator[str]:
     groups = len(set(sides.groups))
     in_groups = f" in {counted(groups, 'group')}" if groups < len(sides.tasks) else ""
     yield f"Over all tasks{in_groups}, {repeats}, {finding}."
+    if crashed := crashes(pd.concat([sides.before, sides.after])):
+        yield crashed
     before, after = _tokens(sides.before), _tokens(sides.after)
     if before > 0 and after > 0:
         yield f"Tokens a trial: {before:,.0f} before, {after:,.0f} after ({after / before - 1:+.1%})."

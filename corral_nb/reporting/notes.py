@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from corral_nb.results.analysis import Analysis
-from corral_nb.results.formatting import counted, listed, named
+from corral_nb.results.formatting import clipped, counted, listed, named
 from corral_nb.results.frame import CONDITION, varying
 from corral_nb.results.inference import differences
 from corral_nb.results.stats import ALPHA, Paired
@@ -96,6 +96,8 @@ def notes(results: Analysis, summary: pd.DataFrame) -> Iterator[str]:
             sizes = cut.groupby(CONDITION, sort=False).size().sort_values(ascending=False, kind="stable")
             where = listed(f"{count:,} at {named(Condition(*names), axes)}" for names, count in sizes.items())
             yield f"{counted(len(cut), 'trial')} {what}, and scored 0: {where}."
+    if tracebacks := list(filter(None, results.details["error"][trials["status"] == "agent_error"])):
+        yield f"The agent's first crash: {clipped(tracebacks[0].strip().splitlines()[-1], 300)}"
     twins = summary.dropna(subset="same_as").drop_duplicates(["level", "same_as"])
     for original, levels in twins.groupby("same_as", sort=False)["level"]:
         yield f"Identical to {original}: {listed(levels)}. Such levels share its trials, and are not tested against it."

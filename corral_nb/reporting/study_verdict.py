@@ -5,9 +5,11 @@ from __future__ import annotations
 import pandas as pd
 
 from corral_nb.reporting import headlines, many_variants, notes
+from corral_nb.reporting.advice import advice
 from corral_nb.reporting.table import Cell, Styled
 from corral_nb.reporting.verdict import Row, Verdict
 from corral_nb.results.analysis import Analysis
+from corral_nb.results.evidence import crashes
 from corral_nb.results.formatting import counted, interval, named, number
 from corral_nb.results.frame import CONDITION, tokens_of, varying, with_short_model_names
 from corral_nb.store.records import Condition
@@ -27,7 +29,7 @@ def verdict_of(results: Analysis, *, is_running: bool = False) -> Verdict:
         compared["decision"] = "undecided"
     headline, *lines = _sentences(results, summary, compared, axes[-1], is_interim)
     detail, *other_notes = dict.fromkeys([*lines, *notes.notes(results, summary)])
-    detail = " ".join([detail, *notes.about_the_tasks(results)]).strip()
+    detail = " ".join(filter(None, [detail, crashes(results.trials), *notes.about_the_tasks(results)]))
     figures = summary.assign(tokens=tokens_of).merge(compared, "left", CONDITION, suffixes=("", "_compared"))
     fold = many_variants.Fold([], [], "")
     if many_variants.has_many_variants(results.conditions):
@@ -71,7 +73,7 @@ def _sentences(
         headline = f"{headline.removesuffix('.')}{next(iter(doubts.values()))}."
     if "exploratory" in compared:
         headline = f"{headline.removesuffix('.')} (exploratory, since a study stopped early)."
-    lines = list(doubts) or [headlines.advice(results, compared, summary, by, margin)]
+    lines = list(doubts) or [advice(results, compared, summary, by, margin)]
     lines += headlines.other_findings(results, by)
     is_unclear = (compared["decision"] == "undecided") & ((compared["low"] > 0) | (compared["high"] < 0))
     if is_unclear.any():

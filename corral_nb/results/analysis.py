@@ -14,11 +14,12 @@ import pandas as pd
 from corral_nb.results import early_stopping, exports, inference, measures, provenance, stats
 from corral_nb.results.calls import CallLog
 from corral_nb.results.early_stopping import Outcome, Stopping
-from corral_nb.results.evidence import Evidence, Rule
+from corral_nb.results.evidence import UNCHECKED, Claim, Evidence, Rule
 from corral_nb.results.failures import count_failures, kinds_of_failure
 from corral_nb.results.frame import (
     CONDITION,
     EARLY_STOP,
+    EVIDENCE,
     KIND,
     LEVELS,
     MISSING,
@@ -175,6 +176,8 @@ class Analysis:
             if outcome := self.outcomes.get(contrast.plus[0]):
                 compared.loc[row, columns] = [getattr(outcome, name) for name in columns]
                 compared.loc[row, f"{self.grid.unit}s"] = outcome.tasks
+                if outcome.decision == "equivalent" and not self.equivalences[contrast.plus[0]].holds:
+                    compared.loc[row, "decision"] = "undecided"
         return compared
 
     def interaction(
@@ -206,7 +209,8 @@ class Analysis:
         """For each model and format, the cheapest level shown to be no more than `margin` below any other.
 
         If none is, the level is `undecided`, and `tasks_needed` is about how many tasks would decide it. It is also
-        undecided, with no such number, if unscored trials could reverse the choice.
+        undecided, with no such number, if unscored trials could reverse the choice, or if the trials could not have
+        shown a loss. `caveat` then says why; beside a level, it names the text that was not tested.
         """
         self.require_levels("A recommendation")
         if self.kind in ("search", "check"):
@@ -221,8 +225,13 @@ class Analysis:
         rows = []
         for line in self.cheapest_first():
             level, tasks_needed = inference.recommend(line, grid, means, margin, worst=worst, best=best)
-            rows.append([line[0].model, line[0].format, level, tasks_needed])
-        frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed"])
+            place = next((place for place, condition in enumerate(line) if condition.level == level), 0)
+            evidence = self.evidence(line[place], line[place + 1 :], margin=margin)
+            caveat = "" if evidence.holds and level == "undecided" else evidence.caveat
+            if not evidence.holds:
+                level, tasks_needed = "undecided", math.nan
+            rows.append([line[0].model, line[0].format, level, tasks_needed, caveat])
+        frame = pd.DataFrame(rows, columns=["model", "format", "level", "tasks_needed", "caveat"])
         return self._mark_exploratory(frame.astype({"tasks_needed": "Int64"}))
 
     def evidence(
@@ -238,7 +247,21 @@ class Analysis:
         Args:
             tools: Ask about the text of these alone.
         """
-        return self._rule.evidence(level, others, margin, tools)
+        evidence = self._rule.evidence(level, others, margin, tools)
+        if evidence.caveat == UNCHECKED:
+            return provenance.kept_evidence(self.grid, self._provenance[EVIDENCE], level, others)
+        return evidence
+
+    @cached_property
+    def equivalences(self) -> dict[Condition, Evidence]:
+        """For each level that a planned look found within the margin, whether that means anything."""
+        if not (stopping := self.stopping):
+            return {}
+        return {
+            level: self.evidence(level, [level._replace(level=stopping.baseline)], margin=stopping.margin)
+            for level, outcome in stopping.outcomes.items()
+            if outcome.decision == "equivalent"
+        }
 
     def cheapest_first(self) -> list[list[Condition]]:
         """For each model and format, its distinct levels: by cost at list price, else by tokens, else in order.
@@ -360,12 +383,13 @@ class Analysis:
         return self.origin.plans()
 
     def with_provenance(self) -> pd.DataFrame:
-        """What an export holds: `trials`, with columns for whether they are interim, early stopping, and settings."""
+        """What an export holds: `trials`, with columns for what a reader of the scores alone would not know."""
         missing = self.trials["suite"].map(self._missing[self._missing > 0]).astype("Int64")
         early_stop = provenance.early_stop_column(self.trials, self.stopping, stopped_early=self.stopped_early)
         settings = provenance.settings_of(self.design, self.trials) if self.design else self._provenance[SETTINGS]
         columns = pd.DataFrame({MISSING: missing, EARLY_STOP: early_stop, SETTINGS: settings}, self.trials.index)
         columns[KIND] = self.kind if self.kind == "ablation" else None  # Or its draws would be read as levels.
+        columns[EVIDENCE] = self._evidence_column() if self.origins else self._provenance[EVIDENCE]
         return self.trials.join(columns.dropna(axis=1, how="all"))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -375,6 +399,15 @@ class Analysis:
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write the trials, with the same columns as `to_csv`."""
         exports.write_parquet(self.with_provenance(), path)
+
+    def _evidence_column(self) -> list[str | None]:
+        answers: dict[Claim, Evidence] = {}
+        for line in self.cheapest_first() if self.kind != "ablation" else ():
+            for place, level in enumerate(line):
+                answers[level, tuple(line[place + 1 :])] = self.evidence(level, line[place + 1 :])
+        for level, evidence in self.equivalences.items():
+            answers[level, (level._replace(level=self.baseline()),)] = evidence
+        return provenance.evidence_column(self.grid, answers)
 
     @property
     def _task_columns(self) -> list[str]:

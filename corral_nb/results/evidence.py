@@ -14,7 +14,8 @@ Two sets of trials are put together first, and their levels must have different 
 
     results = Results(pd.concat([old.trials, new.trials]), origin=old.origins + new.origins)
 
-The file does not have what each draw of an ablation showed, so name the tools whose text was drawn:
+The file does not have what each draw of an ablation showed, so name the tools whose text was drawn. `ALL_TOOLS`
+stands for the system message:
 
     first, *rest = results.conditions
     evidence = results.evidence(first, rest, tools=drawn)
@@ -24,8 +25,8 @@ Every verdict also says `crashes(results.trials)`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ from corral_nb.results.tool_records import ALL_TOOLS, ToolRecords
 from corral_nb.store.records import CUT_SHORT, Condition
 
 FLOOR = 0.1  # A score up to this, or up to the margin, leaves too little to lose.
-MOST_NAMED = 5
+_few = partial(listed, most=5)
 
 # Why a tool's text was not tested.
 UNUSED = "no task uses it"
@@ -45,8 +46,12 @@ NOT_OFFERED = "the agent never offered it to the model under that name"
 DROPPED = "the provider's route drops its {}"
 AT_THE_FLOOR = "its tasks fail at every level compared"
 IN_ERRORS = "most trials of its tasks ended in errors"
+_PLURALS = {"it": "them", "its": "their", "that": "those", "name": "names"}
 
-UNKNOWN = "These trials have no record of their tools, so it was not checked that some task uses the text that differs."
+UNCHECKED = "It was not checked that the tasks use the text that differs, since that takes the study file."
+SOME_TOOLS = " for the tools that were tested"  # A scope that stands for several.
+
+Claim = tuple[Condition, tuple[Condition, ...]]  # That the first scores as well as the others.
 
 
 class Evidence(NamedTuple):
@@ -68,7 +73,7 @@ class Evidence(NamedTuple):
 def crashes(trials: pd.DataFrame) -> str:
     """A sentence that counts the crashes of a user's own agent, or nothing."""
     count = int((trials["status"] == "agent_error").sum())
-    return f"The agent's own code crashed in {count:,} of {counted(len(trials), 'trial')}, scored 0." if count else ""
+    return f"The agent crashed in {count:,} of {counted(len(trials), 'trial')}, which count as 0." if count else ""
 
 
 class Rule:
@@ -81,31 +86,35 @@ class Rule:
         self, level: Condition, others: Sequence[Condition], margin: float, tools: Collection[str] | None
     ) -> Evidence:
         compared, floor = [level, *others], max(FLOOR, margin)
-        if failure := self._failure_of_all(compared, floor):
-            return Evidence(False, failure)
-        if not others:
-            return Evidence(True)
-        if not self._records.cover(compared):
-            return Evidence(True, UNKNOWN)
-        differing, dropped = self._records.differences(level, others, tools)
+        is_recorded = self._records.cover(compared)
+        differing, dropped = self._records.differences(level, others, tools) if is_recorded else ({}, {})
         untested = {tool: DROPPED.format(listed(sorted(keywords))) for tool, keywords in dropped.items()}
+        if failure := self._failure_of_all(compared, floor):  # What was dropped may be its cause.
+            return Evidence(False, " ".join([*untested_sentences(untested, _few), failure]))
+        if not others:  # Nothing is given up.
+            return Evidence(True)
+        if not is_recorded:
+            return Evidence(True, UNCHECKED)
         tested = []
         for tool, tasks in differing.items():
             if why := self._why_untested(tool, tasks, compared, floor):
                 untested[tool] = why
             else:
                 tested.append(tool)
-        caveat = " ".join(_sentences(untested))
+        caveat = " ".join(untested_sentences(untested, _few))
         if not tested:
             return Evidence(False, caveat or "The model was sent the same text at each level.", "", untested)
-        is_whole = ALL_TOOLS in tested or untested.keys() <= set(tested)
-        return Evidence(True, caveat, "" if is_whole else f" for {listed(tested, most=MOST_NAMED)}", untested)
+        scope = SOME_TOOLS if ALL_TOOLS in tested else f" for {_few(tested)}"
+        return Evidence(True, caveat, scope if untested.keys() - set(tested) else "", untested)
 
     def _failure_of_all(self, compared: Sequence[Condition], floor: float) -> str:
         best, score, errors = self._best(compared, np.arange(len(self._grid.tasks)))
         if errors > 0.5:
             counts = {what: count[best].sum() for what, count in self._ended_in.items()}
-            return f"Even at {best.level}, {errors:.0%} of the trials {max(counts, key=counts.__getitem__)}."
+            what, scored = max(counts, key=counts.__getitem__), self._scored[best].sum()
+            return f"Most trials broke down: at {best.level}, {counts[what]:,.0f} of {scored:,.0f} {what}."
+        if not self._scored[best].any():
+            return "No trial has a score."
         if score <= floor:
             return f"The agent fails nearly every task: at best it scores {number(score)}, which leaves little to lose."
         return ""
@@ -145,16 +154,10 @@ class Rule:
         return {what: self._grid.count(chosen) for what, chosen in kinds.items()}
 
 
-def _sentences(untested: dict[str, str]) -> Iterator[str]:
+def untested_sentences(untested: Mapping[str, str], names: Callable[[list[str]], str]) -> Iterator[str]:
+    """One for each reason in `Evidence.untested`. `names` writes a list of tools."""
     for why in dict.fromkeys(untested.values()):
         tools = [tool for tool in untested if untested[tool] == why]
-        yield untested_sentence(listed(tools, most=MOST_NAMED), why, several=len(tools) > 1)
-
-
-def untested_sentence(tools: str, why: str, *, several: bool) -> str:
-    """`why` is a value of `Evidence.untested`."""
-    text = "Some text" if why.startswith(DROPPED.format("")) else "The text"
-    if several:
-        words = {"it": "them", "its": "their", "that": "those", "name": "names"}
-        why = " ".join(words.get(word, word) for word in why.split())
-    return f"{text} of {tools} was not tested: {why}."
+        text = "Some text" if why.startswith(DROPPED.format("")) else "The text"
+        words = [_PLURALS.get(word, word) if len(tools) > 1 else word for word in why.split()]
+        yield f"{text} of {names(tools)} was not tested: {' '.join(words)}."

@@ -18,7 +18,8 @@ MEASURES = ["steps", "calls", "errors", "repairs", *USAGE, "seconds", "cached_to
 COLUMNS = [*CONDITION, "task", "repeat", "key", "score", "status", *MEASURES, "suite", "reason", "group"]
 # What an export keeps of its study: see provenance.py.
 MISSING, EARLY_STOP, SETTINGS, KIND = "study_missing_trials", "study_early_stop", "study_settings", "study_kind"
-PROVENANCE = [MISSING, EARLY_STOP, SETTINGS, KIND]
+EVIDENCE = "study_evidence"
+PROVENANCE = [MISSING, EARLY_STOP, SETTINGS, KIND, EVIDENCE]
 LEVELS = [level.value for level in ToolVerbosity]
 UNKNOWN = "unknown"
 

@@ -87,6 +87,10 @@ class Grid:
         """The test of one score less another: paired on tasks, and with the groups as its sample."""
         return Paired.of(self.by_group(first - second))
 
+    def is_in(self, condition: Condition) -> np.ndarray:
+        """For each trial, whether it is this condition's."""
+        return self._cells // len(self.tasks) == self.conditions.index(condition)
+
     def of_trials(self, values: PerTask) -> np.ndarray:
         """For each trial, the value of its cell."""
         return np.concatenate([values[condition] for condition in self.conditions])[self._cells]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from corral_nb.results.analysis import Analysis
 from corral_nb.results.formatting import listed
-from corral_nb.results.frame import CONDITION, MISSING, SETTINGS, TASK, UNKNOWN
+from corral_nb.results.frame import CONDITION, EVIDENCE, MISSING, SETTINGS, TASK, UNKNOWN
 from corral_nb.results.provenance import SETTINGS_BY_SCOPE, split_settings
 
 T = TypeVar("T", bound=Analysis)
@@ -43,7 +43,7 @@ def _stacked(parts: Mapping[str, Analysis]) -> pd.DataFrame:
         if len(part.trials) and not any(_is_copy(part.trials, earlier) for earlier in seen):
             rows = part.with_provenance()
             # A study file's plan goes along, and says better what is missing.
-            frames[name] = rows.filter([*part.trials, SETTINGS]) if part.origins else rows
+            frames[name] = rows.filter([*part.trials, SETTINGS, EVIDENCE]) if part.origins else rows
         seen.append(part.trials)
     if not frames:
         raise ValueError(f"There is no trial in {listed(parts)}. Run the studies first.")

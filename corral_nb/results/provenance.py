@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from corral_nb.results.early_stopping import Outcome, Stopping
-from corral_nb.results.frame import CONDITION, EARLY_STOP, level_name
+from corral_nb.results.evidence import SOME_TOOLS, UNCHECKED, Claim, Evidence
+from corral_nb.results.frame import CONDITION, EARLY_STOP, EVIDENCE, level_name
+from corral_nb.results.grid import Grid
 from corral_nb.store.records import Condition, Design
 
 # What must be the same wherever these columns are. The order is that of the digests in the SETTINGS column.
@@ -90,6 +92,39 @@ def stopping_of(trials: pd.DataFrame, early_stop: pd.Series) -> Stopping | None:
     outcomes = {condition: Outcome(*record["outcome"]) for condition, record in records if "outcome" in record}
     _, first = records[0]
     return Stopping(first["margin"], first["baseline"], outcomes)
+
+
+def evidence_column(grid: Grid, answers: Mapping[Claim, Evidence]) -> list[str | None]:
+    """For each trial, JSON with the evidence for each claim about its condition, which takes the study file to find."""
+    records: dict[Condition, dict[str, Any]] = {}
+    for (level, others), evidence in answers.items():
+        if evidence.caveat != UNCHECKED and others:
+            kept = [evidence.holds, evidence.caveat, evidence.scope]
+            records.setdefault(level, {})[_name_of_claim(grid, level, others)] = kept
+    texts = {condition: json.dumps(record) for condition, record in records.items()}
+    return [texts.get(condition) for condition in grid.trials[CONDITION].itertuples(index=False, name=None)]
+
+
+def kept_evidence(grid: Grid, column: pd.Series, level: Condition, others: Sequence[Condition]) -> Evidence:
+    """What an export kept. Once rows are added or gone it vouches for nothing, but its caveats still stand."""
+    kept: dict[str, Evidence] = {}
+    for text in column[grid.is_in(level)].dropna().unique():
+        try:
+            kept |= {name: Evidence(*parts) for name, parts in json.loads(text).items()}
+        except (ValueError, TypeError, AttributeError):
+            raise ValueError(f"The column {EVIDENCE} has been edited: it holds {text!r}. Export it again.") from None
+    if same := kept.get(_name_of_claim(grid, level, others)):
+        return same
+    caveats = dict.fromkeys(evidence.caveat for evidence in kept.values() if evidence.caveat)
+    if not all(evidence.holds for evidence in kept.values()):
+        return Evidence(False, " ".join(caveats))
+    scope = SOME_TOOLS if any(evidence.scope for evidence in kept.values()) else ""
+    return Evidence(True, " ".join([*caveats, UNCHECKED]), scope)
+
+
+def _name_of_claim(grid: Grid, level: Condition, others: Sequence[Condition]) -> str:
+    suites = sorted({suite for suite, _ in grid.tasks})
+    return _digest([suites, [(name.level, grid.finished[name].sum()) for name in sorted([level, *others])]])
 
 
 def _records(trials: pd.DataFrame, early_stop: pd.Series) -> Iterator[tuple[Condition, dict[str, Any]]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from corral_nb.results.frame import CONDITION, level_name
+from corral_nb.results.frame import level_name
 from corral_nb.results.grid import Grid, offered_tools
 from corral_nb.results.plan_reader import Origin
 from corral_nb.store.records import Condition, Design
@@ -105,7 +105,7 @@ class ToolRecords:
         if condition in self._seen:
             return self._seen[condition]
         trials, row_of = self._grid.trials, {task: row for row, task in enumerate(self._grid.tasks)}
-        chosen = trials[(trials[CONDITION] == condition).all(axis=1) & trials["score"].notna()]
+        chosen = trials[self._grid.is_in(condition) & trials["score"].notna()]
         naming = set[int]().union(*self._named.values())
         seen, unoffered = Seen(defaultdict(set), defaultdict(set)), dict[int, set[str]]()
         for index, own in chosen.groupby(self._origin_of_trial[chosen.index].to_numpy()):
@@ -150,4 +150,4 @@ def _readings(design: Design, condition: Condition, toolset: int) -> dict[str, R
     readings = {tool: Reading(text) for tool, text in texts.items()}
     if condition.format == "native" and (routed := design.routed.get(condition.model)):
         readings |= {tool: Reading(*parts) for tool, parts in routed[toolset][condition.level].items() if tool in texts}
-    return readings | {ALL_TOOLS: Reading(json.dumps([level.get("system"), added]))}
+    return readings | {ALL_TOOLS: Reading(json.dumps([level.get("system", design.system) or "", added]))}

@@ -52,7 +52,7 @@ def test_an_unchanged_file_needs_no_model_and_writes_nothing():
 
 def test_an_edit_that_no_task_uses_never_passes():
     text, status = check(suite(HARMFUL).select(["t5"]), "old.json", [noisy(1, 0)], path=None)
-    assert status == 3 and "No task that was run uses `pay0`" in text and "|  |  |  | not tested |" in text
+    assert status == 3 and "`pay0` was not tested: no task uses it" in text and "|  |  |  | not tested |" in text
 
 
 def spinner(request):

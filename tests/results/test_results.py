@@ -154,7 +154,7 @@ def test_recommend_goes_by_list_price_whichever_level_hit_the_cache():
 
 def test_trials_that_overflow_do_not_make_a_level_look_cheap():
     usage = {"brief": {"input_tokens": 100, "status": "ok"}, "full": {"input_tokens": 0, "status": "context_overflow"}}
-    assert results_of(usage, brief=[0] * 200, full=[0] * 200).recommend()["level"][0] == "brief"
+    assert results_of(usage, brief=[0] * 200, full=[0] * 200).cheapest_first()[0][0].level == "brief"
 
 
 def test_recommend_names_nothing_that_unscored_trials_could_reverse():

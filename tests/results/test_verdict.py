@@ -110,7 +110,10 @@ def test_tasks_are_called_useless_only_once_all_have_run():
 
 def test_a_study_that_stopped_by_plan_is_decided_and_not_interim():
     options = {"levels": ["brief", "minimal", "detailed", "workflow"], "path": "s.db"}
-    results = make_study(noisy, make_suite(100), early_stop=0.1, **options).run()
+    suite = make_suite(100)
+    for task in suite.tasks:
+        task.metadata = {"tool": "weigh"}  # This model never calls it.
+    results = make_study(noisy, suite, early_stop=0.1, **options).run()
     verdict, compared = results.verdict(), results.compare("brief")
     assert compared["decision"].tolist() == ["equivalent", "better", "better"] and "exploratory" not in compared
     assert compared["tasks"].tolist() == results.summary().query("level != 'brief'")["tasks"].tolist()
@@ -122,7 +125,7 @@ def test_a_study_that_stopped_by_plan_is_decided_and_not_interim():
     assert "Exploratory" in cn.plot.forest(results, "minimal").get_title("right")
     pyplot.close("all")
 
-    make_study(noisy, make_suite(100), **options).run()  # The file now has every level on every task.
+    make_study(noisy, suite, **options).run()  # The file now has every level on every task.
     assert cn.load_results("s.db", plan=1).summary().equals(results.summary())
 
 
