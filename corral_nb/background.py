@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import inspect
 import os
 import queue
@@ -136,7 +137,8 @@ class _Thread:
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="corral-nb-trial", daemon=True).start()
+        context = contextvars.copy_context()  # It says which secrets to hide.
+        threading.Thread(target=context.run, args=[self._work], name="corral-nb-trial", daemon=True).start()
 
     @property
     def is_busy(self) -> bool:

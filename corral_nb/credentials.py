@@ -1,71 +1,107 @@
 """Keep secrets out of requests, messages and the study file.
 
-A secret is a value that was given under a secret's name: in the environment, to a model, in a config or as an
-argument's default. Text that only looks like one is data, and hiding data would change a study's result.
+A value is secret only if we are told so: by `SecretStr`, by a name that can mean nothing else, or by its place in how a
+server is reached. All else is data, and hiding data would change a study's result. For that reason too, a study hides
+only its own secrets and the environment's. Outside a study nothing is scored, so there all that were met are hidden.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from pydantic import SecretStr
 
 HIDDEN = "***"
 _SHORTEST_SECRET = 8
 _SHORTEST_IN_ERRORS = 6
 _SHORTEST_ISSUED_KEY = 16
 
-# These three match a name in snake case.
+# These match a name in snake case.
 _SURE_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|credentials?|authorization|(api|access|secret|private)_?key)(?![a-z])"
+    r"(password|passwd|passphrase|secret|credentials?|authorization"
+    r"|(api|access|secret|private|master|subscription)_?key|(api|access|auth|bearer)_?token)(?![a-z])"
     r"|_(pass|pwd|pat)$|(?<!page)(?<![be]os)(?<!pad)_token$"
 )
-_POSSIBLE_NAME = re.compile(r"(key|token|auth|cookie|session|signature|jwt)(?![a-z])|^(sig|code)$")
+# These are credentials only in how a server is reached: Helicone-Auth as a header, --token as a flag, ?key= in a query.
+_HEADER_NAME = re.compile(r"(key|token|auth|cookie|session|signature|jwt)(?![a-z])|^(sig|code)$")
+_FIELD_NAME = re.compile(r"_*(key|token|auth|cookie|session|signature|jwt|sig|code)")
 _ABOUT_A_SECRET = re.compile(r"_(name|file|path|dir|url|type|field|policy)$")
 
 # Inside a query, a flag, a header, a connection string or JSON. The lookahead finds both pairs in --env=TOKEN=x.
 _NAMED_PART = re.compile(r"""(?<![\w-])(?=([\w-]+)"?(?:=|: *)"?((?:(?i:bearer|basic|token) )?[^\s&;"]+))""")
 _PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/]+)@|https?://([^\s:/@]+)@")
 # Such as <key>, or words that speak of the secret and are not it: YOUR_API_KEY_HERE, exampleSecretKey.
-_PLACEHOLDER = re.compile(r"(?i)<.*>|\$?\{.*\}|(your|default|insert|enter|example|placeholder)([ _-][a-z]{1,12})+")
+_PLACEHOLDER = re.compile(r"(?i)\*+|<.*>|\$?\{.*\}|(your|default|insert|enter|example|placeholder)([ _-][a-z]{1,12})+")
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 
 
 class Secrets(frozenset[str]):
-    """Values that `redact` hides from now on. Unpickled on a Dask worker, they are hidden there too."""
+    """Values that must not be shown. Their owner keeps them, so that they reach its studies and Dask's workers."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
-        _known.add(self)
+        _met.add(self)
 
     def __repr__(self) -> str:
         return f"<{len(self)} secrets>"
 
 
-def learn_secrets(settings: Mapping[str, Any]) -> Secrets:
-    """Find the secrets among named values, at any depth. Keep the result in whatever may go to a Dask worker."""
-    return Secrets(_find_secrets(settings, _is_secret))
+def learn_secrets(settings: Mapping[str, Any], *, headers: Mapping[str, Any] | None = None) -> Secrets:
+    """Find the secrets among named values, at any depth. If a trial meets them, it hides them from here on.
 
-
-def redact(text: str, also: Iterable[str] = ()) -> str:
-    """Hide the known secrets. Redact a text before cutting it short, since half a key is not recognised.
-
-    Args:
-        text: Anything that reaches a model, the study file or a view.
-        also: For a server's error, which holds no data: other values that it was given, hidden even if cut short.
+    `headers` and their like say how a server is reached, so there a name such as `X-Key` is a credential's.
     """
-    replacements = _known.replacements()
-    if also := [value for value in also if len(value) >= _SHORTEST_IN_ERRORS]:
-        replacements = _replacements([*_known.values, *also])
-    for spelling, hidden in replacements:
-        text = text.replace(spelling, hidden)
+    secrets = Secrets([*_find_secrets(settings, _FIELD_NAME.fullmatch), *_find_in_headers(headers or {})])
+    _scope.get().add(secrets)
+    return secrets
+
+
+@contextlib.contextmanager
+def hiding(secrets: frozenset[str]) -> Iterator[None]:
+    """In this block, and in the tasks that it starts, `redact` hides just these and the environment's."""
+    outer = _scope.set(_Scope(secrets))
+    try:
+        yield
+    finally:
+        _scope.reset(outer)
+
+
+def redact(text: str) -> str:
+    """For all that reaches a model, the study file or a view. Do it before any cut, or half a key is missed."""
+    in_environment = _environment.secrets()
+    return _hide(text, _scope.get().values, in_environment)
+
+
+def redact_error(text: str, also: Iterable[str] = ()) -> str:
+    """A server's error holds no data. So any secret is hidden, and `also` what it was given, even if cut short."""
+    also = [value for value in also if len(value) >= _SHORTEST_IN_ERRORS]
+    in_environment = _environment.secrets()
+    text = _hide(text, _met.values, in_environment, frozenset(also))
     for value in also:
         if len(value) > _SHORTEST_ISSUED_KEY:
             text = re.sub(rf"""{re.escape(value[:_SHORTEST_ISSUED_KEY])}[^\s"']*""", HIDDEN, text)
     return text
+
+
+def refuse_secret(data: Any, what: str) -> None:
+    """Raise if `data`, which a score depends on, holds a secret. `what` names it, as "The prompt of task 3"."""
+    if not holds_secret(data):
+        return
+    text = json.dumps(data, default=str)
+    variables = [name for name, value in os.environ.items() if _hide(text, _find_in_environment({name: value})) != text]
+    source = f"the environment's {variables[0]}" if variables else "one of this study's models, tools or servers"
+    raise ValueError(
+        f"{what} holds a secret, from {source}. It may not be sent or stored, and hiding it would change the study. "
+        "Take it out. If it is no secret, give it there under a name that is not a credential's."
+    )
 
 
 def redact_data(data: Any) -> Any:
@@ -82,10 +118,7 @@ def redact_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """As `redact_data`, and a password in it is hidden too. That is not learned: finding it may be the agent's task."""
 
     def hide(name: str, text: str) -> str:
-        own = _find_secrets({name: text}, _is_surely_secret)
-        for spelling, hidden in _replacements(own):
-            text = text.replace(spelling, hidden)
-        return redact(text)
+        return redact(_hide(text, frozenset(_find_secrets({name: text}))))
 
     return _map_texts(metadata, hide)
 
@@ -96,36 +129,48 @@ def address_without_credentials(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
-class _KnownSecrets:
-    def __init__(self) -> None:
-        self.values: frozenset[str] = frozenset()
-        self._replacements: list[tuple[str, str]] = []
-        self._environment: dict[Any, Any] = {}
-        self._lock = threading.Lock()
+class _Scope:
+    def __init__(self, values: frozenset[str] = frozenset()) -> None:
+        self.values = values
 
     def add(self, values: frozenset[str]) -> None:
-        with self._lock:
+        with _adding:
             if not values <= self.values:
                 self.values |= values
-                self._replacements = _replacements(self.values)
 
-    def replacements(self) -> list[tuple[str, str]]:
+
+class _Environment:
+    def __init__(self) -> None:
+        self._variables: dict[Any, Any] = {}
+        self._secrets = Secrets()
+
+    def secrets(self) -> Secrets:
         # Comparing the undecoded variables is many times quicker than reading os.environ.
-        environment = getattr(os.environ, "_data", os.environ)
-        if environment != self._environment:
-            seen = dict(environment)
-            learn_secrets(os.environ.copy())
-            self._environment = seen
-        return self._replacements
+        variables = getattr(os.environ, "_data", os.environ)
+        if variables != self._variables:
+            seen = dict(variables)
+            self._secrets = Secrets(_find_in_environment(os.environ.copy()))
+            self._variables = seen
+        return self._secrets
 
 
-_known = _KnownSecrets()
+_adding = threading.Lock()
+_met = _Scope()  # By this process.
+_scope = ContextVar("secrets", default=_met)
+_environment = _Environment()
 
 
-def _replacements(secrets: Iterable[str]) -> list[tuple[str, str]]:
+def _hide(text: str, *secrets: frozenset[str]) -> str:
+    for spelling, hidden in _replacements(secrets):
+        text = text.replace(spelling, hidden)
+    return text
+
+
+@lru_cache(maxsize=32)
+def _replacements(groups: tuple[frozenset[str], ...]) -> list[tuple[str, str]]:
     """Each secret as plain text, JSON and a URL spell it. The longest come first, since one may hold another."""
     hidden_as = {}
-    for secret in secrets:
+    for secret in frozenset[str]().union(*groups):
         if secret.startswith(":") and secret.endswith("@"):
             hidden_as[secret] = f":{HIDDEN}@"
             continue
@@ -135,20 +180,38 @@ def _replacements(secrets: Iterable[str]) -> list[tuple[str, str]]:
     return sorted(hidden_as.items(), key=lambda pair: -len(pair[0]))
 
 
-def _find_secrets(settings: Mapping[str, Any], is_secret: Callable[[str, str], bool]) -> list[str]:
+def _find_in_environment(variables: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(_find_secrets(variables, _FIELD_NAME.fullmatch))
+
+
+def _find_in_headers(headers: Mapping[str, Any]) -> Iterator[str]:
+    for name, text in _named_texts(headers):
+        for part_name, value in [(name, _SCHEME.sub("", text.strip())), *_parts(text)]:
+            if _is_secret(part_name, value, _HEADER_NAME.search):
+                yield value
+    yield from _find_secrets(headers)
+
+
+def _find_secrets(settings: Mapping[str, Any], is_field: Callable[[str], Any] | None = None) -> Iterator[str]:
+    """`is_field` says which names, of those that are not sure, may be a credential's inside a value."""
+    for name, text in _named_texts(settings):
+        if isinstance(text, _Told) and text:
+            yield str(text)
+        if _is_secret(name, whole := _SCHEME.sub("", text.strip())):
+            yield whole
+        yield from (value for part_name, value in _parts(text) if _is_secret(part_name, value, is_field))
+        # Between its colon and its @, even a plain password cannot be taken for data.
+        yield from (f":{password}@" for password, _ in _PASSWORD_IN_URL.findall(text) if password)
+
+
+def _named_texts(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
     texts: list[tuple[str, str]] = []
     _map_texts(settings, lambda name, text: texts.append((name, text)))
-    secrets = []
-    for name, text in texts:
-        secrets += [value for part_name, value in _parts(name, text) if is_secret(_snake_case(part_name), value)]
-        # Between its colon and its @, even a plain password cannot be taken for data.
-        secrets += [f":{password}@" for password, _ in _PASSWORD_IN_URL.findall(text) if password]
-    return secrets
+    return texts
 
 
-def _parts(name: str, text: str) -> Iterator[tuple[str, str]]:
-    """A value and the values inside it, each with its name."""
-    yield name, _SCHEME.sub("", text.strip())
+def _parts(text: str) -> Iterator[tuple[str, str]]:
+    """The values inside a value, each with its name."""
     for part_name, part in _NAMED_PART.findall(text):
         yield part_name, unquote(_SCHEME.sub("", part))
     for token in re.findall(r"\bBearer +([\w.~+/=-]+)", text):  # The word names it, whatever its header is called.
@@ -161,15 +224,14 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
 
 
-def _is_surely_secret(name: str, value: str) -> bool:
-    return bool(_SURE_NAME.search(name)) and not _ABOUT_A_SECRET.search(name) and not _is_plain(value)
-
-
-def _is_secret(name: str, value: str) -> bool:
-    """A name such as `key` often holds a column or a file, so there a value must be as long as keys that are issued."""
-    if _is_surely_secret(name, value):
-        return True
-    if not _POSSIBLE_NAME.search(name) or _ABOUT_A_SECRET.search(name) or len(value) < _SHORTEST_ISSUED_KEY:
+def _is_secret(name: str, value: str, may_be_credential: Callable[[str], Any] | None = None) -> bool:
+    """Under a name that only may be a credential's, such as `key`, a value must be as long as keys that are issued."""
+    words = _snake_case(name)
+    if _ABOUT_A_SECRET.search(words):
+        return False
+    if _SURE_NAME.search(words) or name == "TOKEN":
+        return not _is_plain(value)
+    if not may_be_credential or not may_be_credential(words) or len(value) < _SHORTEST_ISSUED_KEY:
         return False
     is_words_or_file = re.fullmatch(r"\D*|.*\s.*|.*\.[a-z]{2,7}", value, re.DOTALL)
     return not is_words_or_file and not _is_plain(value)
@@ -183,15 +245,26 @@ def _is_plain(value: str) -> bool:
     return len(value) < _SHORTEST_SECRET or bool(is_word_or_number) or os.path.exists(value)
 
 
+class _Told(str):
+    """The value of a `SecretStr`."""
+
+
 def _map_texts(data: Any, change: Callable[[str, str], Any], name: str = "") -> Any:
     """A copy with `change(name, text)` in place of each text. Its name is the nearest key."""
     if isinstance(data, str):
         return change(name, data)
+    if isinstance(data, SecretStr):
+        return change(name, _Told(data.get_secret_value()))
     if isinstance(data, Mapping):
         return {key: _map_texts(value, change, str(key)) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [_map_texts(value, change, name) for value in data]
     return data
+
+
+def revealed(data: Any) -> Any:
+    """A copy with each `SecretStr` as its text, for the server that it is meant for."""
+    return _map_texts(data, lambda name, text: str(text))
 
 
 # What follows splits a model's options into credentials and the rest. Replies are kept under the rest, so a change

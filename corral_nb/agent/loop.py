@@ -44,6 +44,7 @@ class Job:
     system: str | None = None  # The variant's, if it is not the suite's.
     stored: Trial | None = None  # How it came out in an earlier run.
     on_event: Callable[[tuple[str, Any]], None] = lambda event: None
+    secrets: frozenset[str] = frozenset()  # Of its study.
 
 
 class Conversation(Protocol):

@@ -89,6 +89,7 @@ class ToolAgent:
             sample=uuid.uuid4().hex,
             toolset=toolset if self.level.changes_the_set else None,
             on_event=events.put,
+            secrets=self.model.secrets.union(*(tool.secrets for tool in toolset.real)),
         )
         _show("User", question)
         future = submit(_run(job))

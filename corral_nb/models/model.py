@@ -18,8 +18,9 @@ from corral_nb.credentials import (
     address_without_credentials,
     is_secret_name,
     learn_secrets,
-    redact,
+    redact_error,
     replace_secrets,
+    revealed,
     secrets_in,
     secrets_in_address,
     without_secrets,
@@ -90,9 +91,10 @@ class Model:
         self.reuse = reuse
         self.name, self.temperature, self.api_base, self.price = name, temperature, api_base, price
         self.label = label or (name if isinstance(name, str) else describe(name)[0])
-        self._credentials = {key: value for key, value in parameters.items() if _is_credential(key, value)}
+        self._credentials = {key: revealed(value) for key, value in parameters.items() if _is_credential(key, value)}
         self._given = {key: value for key, value in parameters.items() if key not in self._credentials}
-        self._learned = learn_secrets({**parameters, "api_base": api_base})  # Kept, so that a Dask worker learns them.
+        connection = {key: parameters[key] for key in self._credentials}
+        self.secrets = learn_secrets(parameters, headers={**connection, "api_base": api_base})
         self.backend = self._make_backend()
         self._prompt_check = PromptCheck(self.label)
 
@@ -247,7 +249,7 @@ class Model:
                 *secrets_in(list(self._given.values())),
                 *secrets_in_address(self.api_base or ""),
             ]
-            on_one_line = " ".join(redact(str(error), also=sent).split())
+            on_one_line = " ".join(redact_error(str(error), also=sent).split())
             error.args = (on_one_line[:LONGEST_MESSAGE],)
             raise
 

@@ -13,12 +13,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.formats.registry import get_format
 from corral_nb.agent.loop import Job, preamble_of
-from corral_nb.credentials import redact
+from corral_nb.credentials import Secrets, hiding, redact, refuse_secret
+from corral_nb.models.model import Model
 from corral_nb.store.records import TaskRecord, Trial
 from corral_nb.study.reply_cache import digest, model_key
 from corral_nb.study.settings import Settings
 from corral_nb.study.task_records import scorer_settings, task_records
+from corral_nb.suites.judge import Judge
 from corral_nb.suites.schedule import BLOCK_OF_TASKS
+from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.tool import Tool
 from corral_nb.tools.toolset import ToolSet
@@ -58,13 +61,16 @@ class Plan:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.suite, self.conditions = settings, settings.suite, settings.conditions
-        tasks, self.task_records = self.suite.tasks, task_records(self.suite)
-        self.groups = self.suite.schedule.group_order(_groups(self.task_records), settings.seed)
-        self.order = [task for group in self.groups for task in group]
-        self.model_keys = {model: model_key(model) for model in settings.models}
+        tasks = self.suite.tasks
         self.tools = {
             level.name: [tuple(self.suite.tools_at(task, level)) for task in tasks] for level in settings.levels
         }
+        self.secrets = self._find_secrets()
+        with hiding(self.secrets):
+            self.task_records = task_records(self.suite)
+        self.groups = self.suite.schedule.group_order(_groups(self.task_records), settings.seed)
+        self.order = [task for group in self.groups for task in group]
+        self.model_keys = {model: model_key(model) for model in settings.models}
         self.maker = settings.agent.maker(self.suite)
         self.origin = self.maker  # Kept with each trial, where one key may have trials of several makers or versions.
         if self.suite.trusts_stored_trials:
@@ -82,9 +88,27 @@ class Plan:
         ]
         self._sharing = lru_cache(BLOCK_OF_TASKS)(self._find_sharing)
 
+    def _find_secrets(self) -> Secrets:
+        """Those of the study's models, tools and servers. Each tool has hidden its own, but knows no other's."""
+        scorer = self.suite.scorer
+        judges = [scorer.model] if isinstance(scorer, Judge) and isinstance(scorer.model, Model) else []
+        tools = {
+            tool
+            for level in self.settings.levels
+            for offer in set(self.tools[level.name])
+            for tool in (ToolSet(offer, level).real if level.changes_the_set else offer)
+        }
+        owners: list[Suite | Model | Tool] = [self.suite, *self.settings.models, *judges, *tools]
+        secrets = Secrets(secret for owner in owners for secret in owner.secrets)
+        with hiding(secrets):
+            for tool in tools:
+                refuse_secret([tool.docstring, tool.parameters], f"The documentation of {tool.name}")
+        return secrets
+
     def _render(self, tools: tuple[Tool, ...], format: str, level: Variant) -> Preamble:
         if (name := (tools, format, id(level))) not in self._rendered:
-            request = self.settings.agent.preamble(preamble_of(self.suite, get_format(format), tools, level))
+            with hiding(self.secrets):
+                request = self.settings.agent.preamble(preamble_of(self.suite, get_format(format), tools, level))
             text = json.dumps(request)
             toolset = ToolSet(tools, level) if level.changes_the_set else None
             # The same text may stand for other tools under new names.
@@ -177,6 +201,7 @@ class Plan:
             toolset=self.preamble_of(slot).toolset,
             system=self.preamble_of(slot).system,
             stored=stored,
+            secrets=self.secrets,
         )
 
     def _repeat_name(self, condition: int, repeat: int) -> int | str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic_core
 
-from corral_nb.credentials import redact_data, redact_metadata
+from corral_nb.credentials import redact_metadata, refuse_secret
 from corral_nb.store.records import TaskRecord
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Task
@@ -17,6 +17,7 @@ LARGEST_VALUE_BYTES = 100_000  # Of a target or an item of metadata. A table tha
 
 
 def task_records(suite: Suite) -> list[TaskRecord]:
+    """Raises for a prompt or a target that holds a secret."""
     known: dict[int, Any] = {}  # By id, so that a value that many tasks share is read once.
 
     def plain(value: Any) -> Any:
@@ -24,15 +25,14 @@ def task_records(suite: Suite) -> list[TaskRecord]:
             known[id(value)] = _as_data(value)
         return known[id(value)]
 
-    shown: dict[int, dict[str, Any]] = {}  # The tasks of one logged conversation share their earlier messages.
+    checked: set[int] = set()  # The tasks of one logged conversation share their earlier messages.
 
     def messages_of(task: Task) -> list[dict[str, Any]]:
-        if isinstance(task.prompt, str):
-            return task.messages
-        for message in task.prompt:
-            if id(message) not in shown:
-                shown[id(message)] = redact_data(message)
-        return [shown[id(message)] for message in task.prompt]
+        for part in [task.prompt] if isinstance(task.prompt, str) else task.prompt:
+            if id(part) not in checked:
+                refuse_secret(part, f"The prompt of task {task.id}")
+                checked.add(id(part))
+        return task.messages if isinstance(task.prompt, str) else list(task.prompt)
 
     group_of: dict[str, str] = {}
     for name, members in suite.groups().items():
@@ -41,7 +41,8 @@ def task_records(suite: Suite) -> list[TaskRecord]:
     records = []
     for task in suite.tasks:
         metadata = {str(name): plain(value) for name, value in task.metadata.items()}
-        target, group = redact_data(plain(task.target)), group_of.get(task.id)
+        target, group = plain(task.target), group_of.get(task.id)
+        refuse_secret(target, f"The target of task {task.id}")
         records.append(TaskRecord(task.id, messages_of(task), target, redact_metadata(metadata), group=group))
     return records
 

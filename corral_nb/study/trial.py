@@ -13,7 +13,7 @@ from typing import Any
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job, Write, converse
-from corral_nb.credentials import redact
+from corral_nb.credentials import hiding, redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import CUT_SHORT, Trial
@@ -54,6 +54,11 @@ RunTrial = Callable[[Job, Act], Awaitable[Execution]]
 
 async def run_trial(job: Job, act: Act, cache: ReplyCache) -> Execution:
     """A fault that is not the agent's leaves the trial without a score."""
+    with hiding(job.secrets):
+        return await _run_trial(job, act, cache)
+
+
+async def _run_trial(job: Job, act: Act, cache: ReplyCache) -> Execution:
     execution, is_cancelled = Execution(), False
     session = Session(job.suite, job.task, job.tools, job.timeout, toolset=job.toolset)
     grader = Grader(cache, job.sample, job.timeout)

@@ -53,6 +53,7 @@ class Suite:
     selected_from: Suite | None = None  # The whole, if this has only some of its tasks.
     lookups: tuple[str, ...] = ()
     _loaded: tuple[str, list[Any]] | None = None
+    secrets: frozenset[str] = frozenset()  # Any beside its tools' own, such as its server's.
 
     def __init__(
         self,

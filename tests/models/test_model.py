@@ -13,7 +13,7 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.background import submit
-from corral_nb.credentials import redact
+from corral_nb.credentials import redact_error
 from corral_nb.models import throttle
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault, RateLimited, TimedOut
@@ -72,7 +72,7 @@ def test_a_key_longer_than_the_message_is_redacted(name, llm):
 @pytest.mark.parametrize("spell", [str, lambda key: key[:30], lambda key: key.replace("/", "\\/"), quote_plus])
 def test_a_key_is_redacted_however_the_server_spells_it(spell):
     key = "Xw3/LONGER+55" * 4
-    assert redact(f"Bad key {spell(key)} here", [key]) == "Bad key *** here"
+    assert redact_error(f"Bad key {spell(key)} here", [key]) == "Bad key *** here"
 
 
 def test_a_record_is_plain_data_and_needs_no_litellm():

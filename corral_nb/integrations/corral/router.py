@@ -74,7 +74,7 @@ class CorralRouter:
 
     def __init__(self, base_url: str = "http://localhost:8000", default_verbosity: str = "brief") -> None:
         self.base_url, self.default_verbosity = base_url.rstrip("/"), ToolVerbosity(default_verbosity)
-        self._secrets = learn_secrets({"base_url": base_url})
+        self.secrets = learn_secrets({}, headers={"base_url": base_url})
 
     def get_available_tasks(self) -> list[str]:
         """The ids of the server's tasks."""

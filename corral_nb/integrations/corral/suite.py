@@ -95,6 +95,7 @@ class RemoteSuite(Suite):
 
     def __init__(self, url: str, version: str | None = None) -> None:
         self.router = router = CorralRouter(url)
+        self.secrets = router.secrets
         ids = router.get_available_tasks()
         if not isinstance(ids, list):
             raise ValueError(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from corral_nb.credentials import learn_secrets, redact
+from corral_nb.credentials import Secrets, learn_secrets, redact_error
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 
@@ -51,16 +51,17 @@ class Address:
                 settings.append((before if re.fullmatch(r"-[\w-]+", before) else "", argument))
         return settings
 
-    def learn_secrets(self) -> None:
-        for name, value in self._settings:
-            learn_secrets({name: value})
+    def learn_secrets(self) -> Secrets:
+        settings = [{name: value} for name, value in self._settings]
+        bare_flags = [{name: value} for name, value in self._settings if name in ("--key", "--token", "--auth")]
+        return learn_secrets({"": settings}, headers={**self.headers, "url": self.url, "flags": bare_flags})
 
     def without_values(self, error: str) -> str:
         """An error holds no data, so there any value but a path is hidden, in case it is a secret with no name."""
         values = [value for _, value in self._settings if not _is_path(value)]
         url = urlsplit(self.url)
         values += [*url.path.split("/"), *(value for _, value in parse_qsl(url.query))]
-        return redact(error, values)
+        return redact_error(error, values)
 
     @property
     def scripts(self) -> dict[str, Path]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from corral_nb.background import wait_for
-from corral_nb.credentials import redact
+from corral_nb.credentials import Secrets, hiding, redact
 from corral_nb.integrations.mcp.config import addresses, is_config
 from corral_nb.integrations.mcp.connection import Connection
 from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, use_once
@@ -73,13 +73,15 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
 async def _introduce(connection: Connection) -> tuple[ListedServer, list[Schema]]:
     address, about = connection.address, connection.session.server_info
     name = address.name or (about.name if about else repr(address))
-    instructions = redact(connection.session.instructions or "").strip()
+    with hiding(address.learn_secrets()):
+        instructions = redact(connection.session.instructions or "").strip()
     entries = [entry for entry in await connection.list_tools() if address.offers(str(entry.get("name")))]
     return ListedServer(address, name, instructions), entries
 
 
 def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) -> Tool:
     tool = ServerTool.from_schema(entry)
+    tool = dataclasses.replace(tool, secrets=Secrets(tool.secrets | server.address.learn_secrets()))
     annotations = entry.get("annotations")
     is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
     function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)

@@ -19,7 +19,7 @@ from corral_nb.agent.formats.native import native_name
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.loop import Job, record_reply
 from corral_nb.background import Worker, background_loop
-from corral_nb.credentials import redact
+from corral_nb.credentials import hiding, redact
 from corral_nb.integrations.own_agent.address import HasLeft, Refusal, address
 from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_model, tool_names
 from corral_nb.models.completion import Completion
@@ -149,7 +149,8 @@ class OwnAgentRun:
 
     async def _answer(self, path: str, body: Any, has_left: HasLeft) -> Completion:
         try:
-            return await self._deliver(request_for_model(path, body, self._level_json), has_left)
+            with hiding(self._job.secrets):  # The address serves all studies.
+                return await self._deliver(request_for_model(path, body, self._level_json), has_left)
         except Refusal:
             raise
         except Exception as fault:
