@@ -55,7 +55,8 @@ class ToolSet:
     def __init__(self, tools: Iterable[Tool], variant: Variant) -> None:
         self.real = (*tools, *map(as_tool, variant.extra))
         self.offered = {tool.name: tool for tool in self.real if tool.name not in variant.hide}
-        self.renames = Renames(variant.rename, [tool.name for tool in self.real]) if variant.rename else None
+        parameters = {tool.name: tool.parameters for tool in self.real}
+        self.renames = Renames(variant.rename, parameters.keys(), parameters) if variant.rename else None
         if self.renames:
             self.offered = {name: RenamedTool.of(tool, self.renames) for name, tool in self.offered.items()}
         self.by_shown_name = {tool.name: tool for tool in self.offered.values()}
