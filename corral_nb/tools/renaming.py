@@ -144,7 +144,7 @@ class Renames:
             is_keyword = after.startswith("=")
             return self.tool(name) if not is_keyword and _is_marked(name, before, after, _TOOL_MARKS) else name
 
-        if not self._mention.search(text):
+        if not (self.tools or self.arguments) or not self._mention.search(text):
             return text
         calls = list(_CALL.finditer(text))
         return self._mention.sub(new_name, text)

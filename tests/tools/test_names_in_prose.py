@@ -1,6 +1,10 @@
+import sys
+
 import pytest
 
 import corral_nb as cn
+
+from helpers import ROOT, make_suite
 
 
 def renamed(description, inner="", about_where=""):
@@ -35,3 +39,14 @@ def test_the_prose_of_a_nested_field_keeps_its_name():
     where = renamed("Search.", text, text)["parameters"]["properties"]["where"]
     expected = "`max_rows` limits each group, unlike find(cap=1)."
     assert (where["description"], where["properties"]["max_rows"]["description"]) == (expected, expected)
+
+
+def test_a_servers_prose_has_the_prefixed_names_of_its_own_tools(tmp_path):
+    source = (ROOT / "tests" / "mock_mcp.py").read_text()
+    (tmp_path / "server.py").write_text(
+        source.replace("Does {name}.", "Call look first.").replace("Weigh twice.", "Use `look`.")
+    )
+    server = {"command": sys.executable, "args": ["-S", str(tmp_path / "server.py")]}
+    tools = cn.mcp_tools({"mcpServers": {"wiki": server, "drive": server}})
+    assert {tool.docstring for tool in tools if tool.name.startswith("wiki")} == {"Call wiki__look first."}
+    assert make_suite(tools=tools).system == "Use `wiki__look`.\n\nUse `drive__look`."

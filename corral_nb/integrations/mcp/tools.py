@@ -21,6 +21,9 @@ from corral_nb.integrations.mcp.connection import Connection
 from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, use_once
 from corral_nb.integrations.mcp.trials import STATE_KEY, Servers
 from corral_nb.tools.files.read import read_tools
+from corral_nb.tools.prose import descriptions, with_texts
+from corral_nb.tools.renaming import Renames
+from corral_nb.tools.render import DOCSTRING
 from corral_nb.tools.schemas import Schema
 from corral_nb.tools.tool import Tool, require_unique
 
@@ -53,12 +56,12 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
     servers_with = Counter(name for _, entries in listings for name in {str(entry.get("name")) for entry in entries})
     tools = []
     for listed, entries in listings:
-        for entry in entries:
-            name = str(entry.get("name"))
-            if servers_with[name] > 1:
-                name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name) + f"__{name}"
+        prefix, own = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name), [str(entry.get("name")) for entry in entries]
+        renames = Renames({name: f"{prefix}__{name}" for name in own if servers_with[name] > 1}, own)
+        listed = dataclasses.replace(listed, instructions=renames.in_prose(listed.instructions))
+        for name, entry in zip(map(renames.tool, own), entries, strict=True):
             try:
-                tools.append(_as_tool(entry, name, listed, allowed))
+                tools.append(_with_names_as_offered(_as_tool(entry, name, listed, allowed), renames))
             except ValueError as error:
                 warnings.warn(f"{name} was skipped. {error}", stacklevel=2)
     names = [tool.name for tool in tools]
@@ -86,6 +89,14 @@ def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) 
     is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
     function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)
     return dataclasses.replace(tool, name=name, function=function)
+
+
+def _with_names_as_offered(tool: Tool, renames: Renames) -> Tool:
+    """A server's prose names its own tools, which may have been given a prefix."""
+    if not renames.tools:
+        return tool
+    written = {DOCSTRING: tool.docstring, **descriptions(tool.parameters)}
+    return with_texts(tool, {place: renames.in_prose(text) for place, text in written.items()})
 
 
 def tools_of(path: str | os.PathLike[str]) -> list[Tool]:
