@@ -18,10 +18,11 @@ from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, json_literal, walk
 from corral_nb.tools.source_lines import line_at
 from corral_nb.tools.tags import Issue
-from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools
+from corral_nb.tools.tool import BadArguments, Tool, as_tool, as_tools, resources_of
 
 NATIVE_LIMIT = 1024
-NOTES = ("undocumented-argument", "flat-levels", "long-description")
+CLIENT_LIMIT = 2048  # Of a description, and of a server's instructions: anthropics/claude-code, issues 81268 and 87650.
+NOTES = ("undocumented-argument", "flat-levels", "long-description", "long-instructions")
 MISTAKES = (
     "mistyped-tag", "unclosed-tag", "unopened-tag", "repeated-tag", "misplaced-tag", "unknown-tag", "ghost-argument",
     "bad-example", "wrong-default", "unknown-tool", "same-summary", "placeholder",
@@ -33,7 +34,7 @@ class Finding:
     """One thing that `lint` found.
 
     Attributes:
-        tool: The tool's name.
+        tool: The tool's name, or `instructions` in brackets for a server's.
         line: In its source, or without one in its docstring.
         code: The kind of finding, as `ignore` takes it.
         message: What is wrong.
@@ -53,7 +54,22 @@ class Finding:
         return f"{self.tool}, line {self.line}: {self.message} [{self.code}]"
 
 
-def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Any = ()) -> list[Finding]:
+class Findings(list[Finding]):
+    """A list that prints its findings by kind, with the mistakes first."""
+
+    def __str__(self) -> str:
+        groups = []
+        for code in (*MISTAKES, *NOTES):
+            if found := [finding for finding in self if finding.code == code]:
+                places: dict[str, list[str]] = {}
+                for finding in found:
+                    places.setdefault(finding.message, []).append(f"{finding.tool}, line {finding.line}")
+                title = f"{code}: {len(found):,} {found[0].severity}{'s' if len(found) > 1 else ''}"
+                groups.append("\n".join([title, *(f"  {'; '.join(at)}: {message}" for message, at in places.items())]))
+        return "\n\n".join(groups) or "No findings."
+
+
+def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Any = ()) -> Findings:
     """Check a tool, a list of tools or a suite. Lines count in the source, or without one in the docstring.
 
     Args:
@@ -70,7 +86,8 @@ def lint(tools: Any, *, ignore: str | Iterable[str] = (), beside: Any = ()) -> l
     for together in dict.fromkeys(map(tuple, offers)):
         offer_of.update(dict.fromkeys(together, _Offer([*others, *together])))
     findings = [sorted(_findings(tool, offer_of[tool]), key=lambda finding: finding.line) for tool in checked]
-    return [finding for of_tool in findings for finding in of_tool if finding.code not in ignored]
+    findings.append(list(_long_instructions(checked)))
+    return Findings(finding for of_tool in findings for finding in of_tool if finding.code not in ignored)
 
 
 class _Offer:
@@ -145,7 +162,25 @@ def _level_notes(tool: Tool) -> Iterator[Issue]:
             f"The description is over {NATIVE_LIMIT:,} characters at {', '.join(long)}. "
             "Some providers have refused that in the native format."
         )
-        yield Issue(0, "long-description", message)
+        yield Issue(0, "long-description", message + _where_cut(tool.schema("full")["description"], "it at full"))
+
+
+def _long_instructions(tools: Iterable[Tool]) -> Iterator[Finding]:
+    for resource in resources_of(tools):
+        for text in resource.instructions:
+            if cut := _where_cut(text, "them"):
+                message = f"The server's instructions have {len(text):,} characters.{cut}"
+                yield Finding("(instructions)", text.count("\n", 0, CLIENT_LIMIT) + 1, "long-instructions", message)
+
+
+def _where_cut(text: str, what: str) -> str:
+    if len(text) <= CLIENT_LIMIT:
+        return ""
+    last_words = " ".join(text[CLIENT_LIMIT - 40 : CLIENT_LIMIT].split())
+    return (
+        f' Claude Code cuts {what} at {CLIENT_LIMIT:,}, after "...{last_words}", so its model misses the last '
+        f"{len(text) - CLIENT_LIMIT:,}. Shorten the text, or put what matters first."
+    )
 
 
 def _bad_examples(tool: Tool, names: Collection[str]) -> Iterator[Issue]:

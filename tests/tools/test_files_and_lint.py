@@ -1,12 +1,13 @@
 import json
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
 import corral_nb as cn
 
-from helpers import weigh
+from helpers import ROOT, weigh
 
 FAULTY = r'''import corral_nb as cn
 
@@ -241,3 +242,24 @@ def test_beside_takes_one_tool_and_never_a_name_letter_by_letter():
     assert "unknown-tool" not in [finding.code for finding in cn.lint(look, beside=read_gauge)]
     with pytest.raises(TypeError, match="'read_gauge' is text"):
         cn.lint(look, beside="read_gauge")
+
+
+def test_findings_are_a_list_that_prints_by_kind():
+    tools = [cn.Tool.from_schema({"name": name, "description": text}) for name, text in [("a", "One."), ("b", "TODO")]]
+    found = cn.lint(tools)
+    assert isinstance(found, list) and [each.code for each in found].count("flat-levels") == 2
+    mistakes, notes = str(found).split("\n\n")
+    assert mistakes.startswith("placeholder: 1 mistake\n  b, line 1: ")
+    assert notes.startswith("flat-levels: 2 notes\n  a, line 1; b, line 1: Nothing changes")
+    assert str(cn.lint(tools[0], ignore="flat-levels")) == "No findings."
+
+
+def test_lint_says_where_a_client_cuts(tmp_path):
+    fits = "x" * 2039 + " the end."
+    for text, is_cut in [(fits, False), (f"{fits} More.", True)]:
+        source = (ROOT / "tests" / "mock_mcp.py").read_text()
+        (tmp_path / "server.py").write_text(source.replace("Does {name}.", text).replace("Weigh twice.", text))
+        found = cn.lint(cn.mcp_tools([sys.executable, "-S", str(tmp_path / "server.py")])[:1])
+        cuts = [each.code for each in found if 'the end.", so its model misses the last 6.' in each.message]
+        assert cuts == (["long-description", "long-instructions"] if is_cut else [])
+        assert ("Claude Code" in str(found)) == is_cut
