@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, TypeVar
 
-from corral_nb.tools.prose import split_sentences
+from corral_nb.tools.splitter import split_sentences
 
 Item = TypeVar("Item")
 Kind = Literal["same", "removed", "added"]

@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 import corral_nb as cn
+from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.tools.prose import leave_out, sentences, system_sentences
 
 from helpers import Scripted, make_study, make_suite
@@ -54,11 +55,15 @@ def test_a_secret_in_it_is_not_stored(monkeypatch):
     assert "0123456789" not in json.dumps([results.designs[0].levels, model.requests])
 
 
-def test_your_own_agent_is_handed_it():
+def test_your_own_agent_is_handed_it_and_must_pass_it_on():
+    skipped = 0
     suite = make_suite(1, system="You run a farm.")
 
     def agent(trial):
-        body = {"messages": trial.messages, "tools": [{"type": "function", "function": suite.tools[0].schema("full")}]}
+        body = {
+            "messages": trial.messages[skipped:],
+            "tools": [{"type": "function", "function": suite.tools[0].schema("full")}],
+        }
         reply = httpx.post(
             f"{trial.base_url}/chat/completions", json=body, headers={"Authorization": f"Bearer {trial.api_key}"}
         )
@@ -69,6 +74,9 @@ def test_your_own_agent_is_handed_it():
 
     trials = make_study(model, suite, levels=["brief", PORT], agent=agent).run().trials
     assert dict(zip(trials.level, trials.score, strict=True)) == {"brief": 0, PORT.name: 1}
+    skipped = 1
+    with pytest.raises(AgentMistake, match="did not send the variant's system message"):
+        make_study(model, suite, levels=["brief", PORT], agent=agent).run()
 
 
 def test_its_sentences_can_be_left_out_with_a_tools():

@@ -69,6 +69,7 @@ class OwnAgentRun:
         self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
         self._level_json = json.dumps(self._level)
         self.sent_our_tools = False
+        self._unsent_system = set(redact(job.system or "").split())  # The variant's words that no request has held.
         self._requests = 0
         self._undelivered: list[_Delivery] = []
         self._asking: set[asyncio.Future[Completion]] = set()
@@ -83,6 +84,11 @@ class OwnAgentRun:
         await self._session.open(executes_tools=False)
         with address().key_for(self._answer) as key:
             await self._watch(asyncio.ensure_future(self._call_agent(key)))
+        if self._unsent_system and self.sent_our_tools and self._trial.status == "ok":
+            raise AgentMistake(
+                "The agent did not send the variant's system message, so the variant would read as any other. "
+                'Pass on trial.messages, or give the agent trial.messages[0]["content"] as its instructions.'
+            )
 
     async def _call_agent(self, key: str) -> Any:
         job, session = self._job, self._session
@@ -183,6 +189,9 @@ class OwnAgentRun:
         self._requests += 1
         self._trial.unoffered = [name for name in self._trial.unoffered if native_name(name) not in tool_names(request)]
         has_our_tools = bool(tool_names(request) & self._level.keys())
+        if self._unsent_system:
+            said = json.dumps(request["messages"])
+            self._unsent_system = {word for word in self._unsent_system if json.dumps(word)[1:-1] not in said}
         self.sent_our_tools |= has_our_tools or not self._level
         self._trial.prompt = self._trial.prompt or request["messages"]
         number = self._requests
