@@ -82,15 +82,21 @@ def _require_same_settings(trials: pd.DataFrame) -> None:
     if SETTINGS not in trials:
         return
     digests = split_settings(trials[SETTINGS])
+    trials = trials.assign(Python=digests["Python"])
     for setting, scope in SETTINGS_BY_SCOPE.items():
+        if scope is None:
+            continue
         distinct = trials[scope].assign(digest=digests[setting]).dropna().drop_duplicates()
         if len(clashing := distinct[distinct.duplicated(scope, keep=False)]):
             first = clashing.iloc[0][scope]
             files = clashing[(clashing[scope] == first).all(axis=1)].index.unique("file")
-            where = ", ".join(f"{name} {value!r}" for name, value in first.items())
+            where = ", ".join(f"{name} {value!r}" for name, value in first.items() if name != "Python")
+            alike = "Run them alike"
+            if "Python" in scope:
+                alike = "Run each study again with today's scorer, which scores the stored replies"
             rename = "models another label" if "model" in scope else "suites another name"
             raise ValueError(
-                f"Cannot join {listed(files)}: they differ in {setting} ({where}). Run them alike, give one of the "
+                f"Cannot join {listed(files)}: they differ in {setting} ({where}). {alike}. Or give one of the "
                 f"{rename}, or load them apart."
             )
 

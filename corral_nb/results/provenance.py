@@ -19,7 +19,7 @@ from corral_nb.results.grid import Grid
 from corral_nb.store.records import Condition, Design
 
 # What must be the same wherever these columns are. The order is that of the digests in the SETTINGS column.
-SETTINGS_BY_SCOPE = {
+SETTINGS_BY_SCOPE: dict[str, list[str] | None] = {
     "the scorer": ["suite"],
     "the scorer's settings": ["suite"],
     "the system prompt": ["suite"],
@@ -28,6 +28,9 @@ SETTINGS_BY_SCOPE = {
     "the model's name or parameters": ["suite", "model"],
     "the prompt or target": ["suite", "task"],
     "the tools' documentation": ["suite", "task", "level"],
+    "Python": None,  # It may differ, but then the next two cannot be compared.
+    "the scorer's code": ["suite", "Python"],
+    "the values that the scorer uses": ["suite", "Python"],
 }
 
 
@@ -53,8 +56,9 @@ def settings_of(design: Design, trials: pd.DataFrame) -> list[str] | None:
         {level_name(level): _digest(tools | systems.get(level, {})) for level, tools in toolset.items()}
         for toolset in design.toolsets
     ]
+    scorer = [design.scorer_digests.get(name, "")[:6] for name in ("python", "code", "values")]
     return [
-        ":".join([*of_suite, models[model], tasks[task], texts[design.task(task).toolset or 0][level]])
+        ":".join([*of_suite, models[model], tasks[task], texts[design.task(task).toolset or 0][level], *scorer])
         for model, task, level in zip(trials["model"], trials["task"], trials["level"], strict=True)
     ]
 

@@ -18,7 +18,7 @@ ADDED_IN = {
     **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason"], 2),
     "starts.trials": 2,
     **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.cost", "starts.note"], 3),
-    "starts.conclusion": 4,
+    **dict.fromkeys(["starts.conclusion", "starts.scorer"], 4),
 }
 
 # Each makes the next version from the one before. A new file goes through them all, so there is one way to each.
@@ -62,6 +62,7 @@ _MIGRATIONS = (
     ALTER TABLE starts ADD COLUMN note TEXT;
     """,
     """
+    ALTER TABLE starts ADD COLUMN scorer TEXT;
     ALTER TABLE starts ADD COLUMN conclusion TEXT;
     """,
 )

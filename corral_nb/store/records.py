@@ -115,6 +115,7 @@ class Design:
     unreplayed: int = field(default=0, compare=False)  # Trials with a score whose tools it did not execute.
     note: Any = field(default=None, compare=False)  # What a launcher needs to go on with it.
     conclusion: Any = field(default=None, compare=False)  # What its method made of it, if that came to an end.
+    scorer_digests: dict[str, str] = field(default_factory=dict, compare=False)  # Of what last gave all of its scores.
     has_kind: bool = field(default=True, compare=False)  # False before format 4, where a search's plans are studies.
 
     @property

@@ -177,8 +177,11 @@ class Store:
         columns = self._select(["started", "starts.unreplayed", "starts.note", "starts.conclusion"])
         last = self._all(f"SELECT {columns} FROM starts WHERE plan = ? ORDER BY id DESC LIMIT 1", plan)
         started, unreplayed, note, conclusion = last[0] if last else (None, 0, None, None)
+        scorer = self._select(["starts.scorer"])
+        known = self._all(f"SELECT {scorer} FROM starts WHERE plan = ? AND {scorer} NOT NULL ORDER BY id", plan)
         return dataclasses.replace(
             design,
+            scorer_digests=json.loads(known[-1][0]) if known else {},
             last_run=started,
             unreplayed=unreplayed or 0,
             note=note and json.loads(note),

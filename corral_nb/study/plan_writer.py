@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.store.store import Place, Store, TrialRow
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.record import describe
+from corral_nb.study.scorer_digest import scorer_digests, unchanged
 from corral_nb.study.stored_trials import StoredTrials
 
 
@@ -24,6 +26,7 @@ class PlanWriter:
         # and of all that the plan has a score for without this run having executed them.
         self._unreplayed = {position for position, row in self._earlier.items() if row.status in SCORED}
         self._has_scored = False
+        self._scorer = scorer_digests(plan.suite.scorer)
         self.start = store.add_start(self.number, len(self._unreplayed), note)
 
     def add(self, slot: Slot, trial: Trial, number: int | None, *, is_executed: bool, diverged: bool) -> int | None:
@@ -80,6 +83,8 @@ class PlanWriter:
         self._store.update_start(self.start, scored=0)
 
     def end(self) -> None:
+        if not (self._earlier and self._unreplayed):  # Else some of its scores are an earlier scorer's.
+            self._store.update_start(self.start, scorer=json.dumps(unchanged(self._scorer, self._plan.suite.scorer)))
         self._store.update_start(self.start, unreplayed=len(self._unreplayed))
 
     def _leave_plan(self) -> None:
