@@ -55,6 +55,11 @@ def test_an_edit_that_no_task_uses_never_passes():
     assert status == 3 and "`pay0` was not tested: no task uses it" in text and "|  |  |  | not tested |" in text
 
 
+def test_an_edit_never_passes_with_a_model_that_fails_on_both_sides():
+    text, status = check(suite(HARMFUL), "old.json", [lambda request: "No."], margin=0.3, path=None)
+    assert status == 3 and "fails nearly every task" in text and "is ruled out" not in text.splitlines()[0]
+
+
 def spinner(request):
     """It calls the first tool, converts to minutes only if it reads of them, and leaves out what is optional."""
     shown = request["messages"][0]["content"].split("# How to reply")[0]
