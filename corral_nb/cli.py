@@ -130,7 +130,7 @@ def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, l
     add("--model", action="append", default=[], required=needs_model, help=models)
     add("--levels", type=_names, help=f"separated by commas (default: {levels})")
     add("--formats", type=_names, default=["json"], help="of native, json, react, xml (default: json)")
-    add("--repeats", type=int, default=3, help="(default: 3)")
+    add("--repeats", type=int, help="(default: 3, or 1 at temperature 0)")
     add("--tasks", type=int, help="a seeded sample of this many tasks (default: all)")
     add("--out", dest="path", default="study.db", help="the study file (default: study.db)")
     add("--api-base", help="the model server's address")

@@ -9,10 +9,10 @@ from typing import Any
 
 from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
-from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
 from corral_nb.results.formatting import counted
-from corral_nb.study.reply_cache import ask_model
+from corral_nb.study.ledger import Stopped
+from corral_nb.study.reply_cache import Writer
 from corral_nb.tools.kept_sentences import beyond_summaries
 from corral_nb.tools.levels import ENTRY_SECTIONS, SECTIONS, Variant
 from corral_nb.tools.prose import Sentence, sentences, texts, with_texts
@@ -59,15 +59,18 @@ class _Unusable(Exception):
     """Why a tool stays as it is."""
 
 
-def draft_tags(tools: Any, model: Any) -> list[Tool]:
+def draft_tags(tools: Any, model: Any, *, max_cost: float | None = None) -> list[Tool]:
     """The tools with their sentences tagged by a model, so that the levels differ. No word is added or lost.
 
     The first sentence stays the summary. A text that has tags, and what stands under a heading such as
     `Returns:`, stay as they are. If a later request fails, the drafts so far are returned, with a warning.
+
+    Args:
+        max_cost: Dollars after which no further request is sent.
     """
-    given, writer = as_tools(tools), as_model(model)
+    given, writer = as_tools(tools), Writer(model, max_cost)
     if any(_unsorted(tool) for tool in given):
-        writer.prepare(native=False)
+        writer.prepare()
     drafts: dict[Tool, Tool] = {}
     for tool in progress_bar(len(given), "draft_tags", unit="tool", iterable=given, delay=1):
         try:
@@ -75,6 +78,9 @@ def draft_tags(tools: Any, model: Any) -> list[Tool]:
                 drafts[tool] = _tagged(tool, _ask_for_sections(tool, unsorted, writer))
         except _Unusable as reason:
             warnings.warn(f"{tool.name} has no tags, since {reason}.", stacklevel=2)
+        except Stopped as reason:
+            warnings.warn(f"{tool.name} and the tools after it have no tags, since {reason}.", stacklevel=2)
+            break
         except (ProviderFault, ModelError) as error:
             failure = f"The request to {writer.label} for the tags of {tool.name} failed: {error}"
             if not drafts:
@@ -95,13 +101,13 @@ def _unsorted(tool: Tool) -> list[Sentence]:
     return beyond_summaries(untagged)
 
 
-def _ask_for_sections(tool: Tool, unsorted: list[Sentence], writer: Model) -> dict[Sentence, str]:
+def _ask_for_sections(tool: Tool, unsorted: list[Sentence], writer: Writer) -> dict[Sentence, str]:
     """A section for every sentence. Those that a reply skips, or is cut off before, are asked for again."""
     sections: dict[Sentence, str] = {}
     skipped: list[Sentence] = []
     while waiting := [sentence for sentence in unsorted if sentence not in sections and sentence not in skipped]:
         batch = waiting[:SENTENCES_A_REQUEST]
-        reply = ask_model(writer, [{"role": "user", "content": _request(tool, batch)}])
+        reply = writer.ask(_request(tool, batch))
         labels = {int(number): name.lower() for number, name in _LABEL.findall(_COPY.sub(r"\1:", said_in(reply)))}
         named = {sentence: labels[number] for number, sentence in enumerate(batch, 1) if number in labels}
         if not named and reply.cut_off:

@@ -18,9 +18,9 @@ from corral_nb.agent.formats.reply import Unreadable
 from corral_nb.files import replacing
 from corral_nb.improving.proposal import said_in
 from corral_nb.models.faults import ModelError, ProviderFault
-from corral_nb.models.model import Model, as_model
 from corral_nb.progress_bars import progress_bar
-from corral_nb.study.reply_cache import ask_model
+from corral_nb.study.ledger import Stopped
+from corral_nb.study.reply_cache import Writer
 from corral_nb.suites.suite import require_count
 from corral_nb.suites.task import Task
 from corral_nb.tools.tool import BadArguments, Tool, as_tools, require_unique
@@ -50,7 +50,14 @@ Reply with one line of JSON for each, and nothing else. It has the user's words 
 _OBJECT = re.compile(r"""\{\s*["']?(?:prompt|arguments|name)\b""")
 
 
-def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.PathLike[str] | None = None) -> list[Task]:
+def draft_tasks(
+    tools: Any,
+    model: Any,
+    *,
+    count: int = 120,
+    path: str | os.PathLike[str] | None = None,
+    max_cost: float | None = None,
+) -> list[Task]:
     """Tasks for `mode="first_reply"` and `cn.scorers.expected_calls`, spread evenly over the tools.
 
     Each target is one call that fits the tool's schema. Whether it is the right call is the model's word, so each
@@ -59,18 +66,22 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
     Args:
         count: How many to draft. There are fewer, with a warning, if the model runs out of new ones.
         path: A new .csv or .jsonl file to save them in, for editing and for `cn.read_tasks`.
+        max_cost: Dollars after which no further request is sent.
     """
     require_count("count", count)
-    drafts, writer = [_Drafts(tool) for tool in as_tools(tools)], as_model(model)
+    drafts, writer = [_Drafts(tool) for tool in as_tools(tools)], Writer(model, max_cost)
     require_unique("tool name", [draft.tool.name for draft in drafts])
     if not drafts:
         raise ValueError("There are no tools to draft tasks for. Give at least one.")
     file = None if path is None else _new_file(path)
-    writer.prepare(native=False)
+    writer.prepare()
     reason = "the other replies were duplicates, could not be read, or did not fit the schema"
+    cure = "Try another model."
     try:
         with progress_bar(count, "draft_tasks", unit="task", delay=1) as bar:
             _fill(drafts, writer, count, bar)
+    except Stopped as refusal:
+        reason, cure = str(refusal), "Raise max_cost."
     except (ProviderFault, ModelError) as error:
         reason = f"a request failed ({error})"
     finally:  # What was paid for is saved, also after Ctrl-C.
@@ -78,7 +89,7 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
         if file and tasks:
             _save(tasks, file)
     if not tasks:
-        raise ValueError(f"{writer.label} drafted no task: {reason.replace('other ', '', 1)}. Try another model.")
+        raise ValueError(f"{writer.label} drafted no task: {reason.replace('other ', '', 1)}. {cure}")
     if len(tasks) < count:
         warnings.warn(f"Only {len(tasks)} of {count} tasks were drafted: {reason}.", stacklevel=2)
     if lacking := [draft.tool.name for draft in drafts if draft.requests and not draft.tasks]:
@@ -86,7 +97,7 @@ def draft_tasks(tools: Any, model: Any, *, count: int = 120, path: str | os.Path
     return tasks
 
 
-def _fill(drafts: list[_Drafts], writer: Model, count: int, bar: Any) -> None:
+def _fill(drafts: list[_Drafts], writer: Writer, count: int, bar: Any) -> None:
     prompts: set[tuple[str, ...]] = set()
     drafted = useless = 0
     while drafted < count and useless < drafted + SPARE_REQUESTS:
@@ -111,7 +122,7 @@ class _Drafts:
     requests: int = 0
     useless_in_a_row: int = 0
 
-    def ask(self, writer: Model, count: int, prompts: set[tuple[str, ...]]) -> list[Task]:
+    def ask(self, writer: Writer, count: int, prompts: set[tuple[str, ...]]) -> list[Task]:
         """Up to `count` more. `prompts` has the words of every task so far, of any tool."""
         earlier = "".join(f"\n- {task.prompt}" for task in self.tasks[-MOST_RECALLED:])
         request = _REQUEST.format(
@@ -122,7 +133,7 @@ class _Drafts:
             names=", ".join(self.tool.parameters["properties"]) or "its arguments, of which it has none",
         )
         before = len(self.tasks)
-        reply = ask_model(writer, [{"role": "user", "content": request}], repeat=self.requests)
+        reply = writer.ask(request, repeat=self.requests)
         for prompt, arguments in _read(said_in(reply), self.tool):
             target = {"name": self.tool.name, "arguments": arguments}
             is_new = _words(prompt) not in prompts and not self._has_twin(prompt, target)

@@ -14,17 +14,15 @@ import uuid
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job
 from corral_nb.background import describe_error, in_thread, wait_for
-from corral_nb.models.model import Model
 from corral_nb.store.records import Trial
 from corral_nb.store.store import Replies
-from corral_nb.study.budget import Budget, Stopped
 from corral_nb.study.executors import Executor
-from corral_nb.study.reply_cache import Charge, ReplyCache, StudyReplyCache
+from corral_nb.study.ledger import Hold, Ledger, Settlement, Stopped
+from corral_nb.study.reply_cache import ReplyCache, StudyReplyCache
 from corral_nb.study.trial import Act, Execution, run_trial
 from corral_nb.suites.suite import Suite
 
@@ -35,6 +33,15 @@ except ImportError:
     raise ImportError('An executor needs Dask. From the project\'s folder: pip install ".[cluster]"') from None
 
 COLLECT_SECONDS = 0.2
+
+
+class _Reply(NamedTuple):
+    conversation: str
+    request: str
+    reply: dict[str, Any]
+
+
+Posted = Hold | Settlement | _Reply
 
 
 class Cluster(Executor):
@@ -56,7 +63,7 @@ class Cluster(Executor):
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await in_thread(self._client.run_on_scheduler, _open_board, self._name, self.cache.max_cost, self.cache.budget)
+        await in_thread(self._client.run_on_scheduler, _open_board, self._name, self.cache.ledger)
         self._closed = asyncio.Event()
         collector = asyncio.create_task(self._keep_collecting())
         try:
@@ -68,6 +75,8 @@ class Cluster(Executor):
                 await collector
                 await self._collect(_close_board)
                 await in_thread(self._client.cancel, list(self._futures), timeout=10)
+            for ticket in list(self.cache.ledger.under_way):  # Abandoned.
+                await self.cache.post(Settlement(ticket, None))
 
     async def _keep_collecting(self) -> None:
         while not self._closed.is_set():
@@ -79,11 +88,14 @@ class Cluster(Executor):
         async with self._collecting:
             ended, self._ended = self._ended, []
             ask = partial(self._client.run_on_scheduler, action, self._name, ended, self.cache.is_stopped)
-            await asyncio.gather(*map(self.cache.record, await in_thread(ask, timeout=60)))
+            await asyncio.gather(*map(self._take, await in_thread(ask, timeout=60)))
+
+    async def _take(self, posted: Posted) -> None:
+        await (self.cache.store(*posted) if isinstance(posted, _Reply) else self.cache.post(posted))
 
     async def run_trial(self, job: Job, act: Act) -> Execution:
         stored = {name: await self.cache.load(name) for name in (job.key, job.sample)}
-        cache = (self._name, stored, self.cache.max_cost, self.cache.last_earlier_reply)
+        cache = (self._name, stored, self.cache.ledger.cap, self.cache.last_earlier_reply)
         try:
             # Unpickling the first puts a suite file's folder on the path, which the rest may need.
             parts = self._suite.before_run, act, dataclasses.replace(job, suite=self._suite), cache
@@ -113,18 +125,17 @@ class Cluster(Executor):
 class _Board:
     """Lives on Dask's scheduler. The functions that follow run there."""
 
-    max_cost: float | None = None
-    budget: Budget = field(default_factory=Budget)
+    ledger: Ledger = field(default_factory=Ledger)
     is_stopped: bool = False
-    new: list[Charge] = field(default_factory=list)
+    new: list[Posted] = field(default_factory=list)
     replies: dict[str, Replies] = field(default_factory=dict)  # For a job that is run again, as its worker died.
 
 
-def _open_board(name: str, max_cost: float | None, budget: Budget, dask_scheduler: Any = None) -> None:
-    dask_scheduler.task_metadata[name] = _Board(max_cost, copy.copy(budget))
+def _open_board(name: str, ledger: Ledger, dask_scheduler: Any = None) -> None:
+    dask_scheduler.task_metadata[name] = _Board(copy.deepcopy(ledger))
 
 
-def _collect(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Charge]:
+def _collect(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Posted]:
     board = dask_scheduler.task_metadata.get(name) or _Board()
     for conversation in ended:
         board.replies.pop(conversation, None)
@@ -132,26 +143,26 @@ def _collect(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any 
     return new
 
 
-def _close_board(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Charge]:
+def _close_board(name: str, ended: list[str], is_stopped: bool, dask_scheduler: Any = None) -> list[Posted]:
     return dask_scheduler.task_metadata.pop(name).new
 
 
-def _post(name: str, charge: Charge, dask_scheduler: Any = None) -> None:
-    if board := dask_scheduler.task_metadata.get(name):
-        board.new.append(charge)
-        board.budget.add(charge.cost)
-        if charge.reply is not None:
-            board.replies.setdefault(charge.conversation, {})[charge.request] = charge.reply
+def _post(name: str, posted: Posted, dask_scheduler: Any = None) -> bool:
+    """Whether it was taken. A hold is not, once no request may be sent."""
+    board = dask_scheduler.task_metadata.get(name)
+    if board is None or (isinstance(posted, Hold) and (board.is_stopped or board.ledger.refusal)):
+        return False
+    board.new.append(posted)
+    if isinstance(posted, _Reply):
+        board.replies.setdefault(posted.conversation, {})[posted.request] = posted.reply
+    else:
+        board.ledger.post(posted)
+    return True
 
 
 def _posted(name: str, conversation: str, dask_scheduler: Any = None) -> Replies:
     board = dask_scheduler.task_metadata.get(name)
     return board.replies.get(conversation, {}) if board else {}
-
-
-def _may_send(name: str, dask_scheduler: Any = None) -> bool:
-    board = dask_scheduler.task_metadata.get(name)
-    return board is not None and not board.is_stopped and not board.budget.refusal(board.max_cost)
 
 
 class _WorkerReplyCache(ReplyCache):
@@ -165,14 +176,15 @@ class _WorkerReplyCache(ReplyCache):
     async def load(self, conversation: str) -> Replies:
         return {**self._stored[conversation], **await self._on_board(_posted, conversation)}
 
-    @contextlib.asynccontextmanager
-    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
-        if not await self._on_board(_may_send):
-            raise Stopped
-        yield
+    async def store(self, conversation: str, request: str, reply: dict[str, Any]) -> None:
+        await self._on_board(_post, _Reply(conversation, request, reply))
 
-    async def record(self, charge: Charge) -> None:
-        await self._on_board(_post, charge)
+    async def admit(self, hold: Hold) -> None:
+        if not await self._on_board(_post, hold):
+            raise Stopped
+
+    async def post(self, entry: Hold | Settlement) -> None:
+        await self._on_board(_post, entry)
 
 
 def _run_on_worker(packed: bytes) -> Execution:

@@ -17,8 +17,8 @@ BUSY_SECONDS = 60
 ADDED_IN = {
     **dict.fromkeys(["conversation", "code", "cached_tokens", "reasoning_tokens", "reason"], 2),
     "starts.trials": 2,
-    **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.cost", "starts.note"], 3),
     **dict.fromkeys(["starts.conclusion", "starts.scorer"], 4),
+    **dict.fromkeys(["planned.trial", "starts.scored", "starts.unreplayed", "starts.note"], 3),
 }
 
 # Each makes the next version from the one before. A new file goes through them all, so there is one way to each.
@@ -64,6 +64,7 @@ _MIGRATIONS = (
     """
     ALTER TABLE starts ADD COLUMN scorer TEXT;
     ALTER TABLE starts ADD COLUMN conclusion TEXT;
+    CREATE TABLE spending (work TEXT PRIMARY KEY, dollars REAL NOT NULL, finished INTEGER NOT NULL) WITHOUT ROWID;
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)

@@ -152,16 +152,20 @@ class Store:
 
     def add_start(self, plan: int, unreplayed: int, note: Any) -> int:
         row = plan, time.time(), unreplayed, json.dumps(note)
-        insert = "INSERT INTO starts (plan, started, scored, unreplayed, cost, note) VALUES (?, ?, 0, ?, 0, ?)"
+        insert = "INSERT INTO starts (plan, started, scored, unreplayed, note) VALUES (?, ?, 0, ?, ?)"
         return self._db.execute(insert, row).lastrowid or 0
 
     def update_start(self, start: int, **columns: float | str) -> None:
         changes = ", ".join(f"{name} = ?" for name in columns)
         self._db.execute(f"UPDATE starts SET {changes} WHERE id = ?", (*columns.values(), start))
 
-    def spent_since(self, timestamp: float) -> float:
-        query = f"SELECT total({self._select(['starts.cost'])}) FROM starts WHERE started >= ?"
-        return self._all(query, timestamp)[0][0]
+    def spending(self, work: str) -> tuple[float, bool]:
+        """The dollars that a piece of work has spent, over all of its stops, and whether it was then finished."""
+        rows = self._all("SELECT dollars, finished FROM spending WHERE work = ?", work) if self.version > 3 else []
+        return (rows[0][0], bool(rows[0][1])) if rows else (0.0, False)
+
+    def set_spending(self, work: str, dollars: float, *, is_finished: bool = False) -> None:
+        self._db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?, ?)", (work, dollars, is_finished))
 
     def starts(self) -> dict[int, float]:
         """When each plan was last started, the latest first."""

@@ -53,13 +53,18 @@ class StoreWriter:
 
     async def do(self, action: Callable[..., Any], *args: Any) -> Any:
         """Return once it is on the disk. It is done even if the caller is cancelled."""
-        if self.store.path is None:
-            return self._transact([partial(action, *args)])[0]
+        return await self.soon(action, *args)
+
+    def soon(self, action: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        """As `do`, for a caller that need not wait. Actions are done in the order in which they were given."""
         future = asyncio.get_running_loop().create_future()
+        if self.store.path is None:
+            future.set_result(self._transact([partial(action, *args)])[0])
+            return future
         self._waiting.append((future, partial(action, *args)))
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work())
-        return await future
+        return future
 
     async def _work(self) -> None:
         while self._waiting:
@@ -71,6 +76,7 @@ class StoreWriter:
                 for future in futures:
                     if not future.cancelled():
                         future.set_exception(error)
+                        future.exception()  # Nobody may be waiting, and the next write fails in the same way.
             else:
                 for future, result in zip(futures, results, strict=True):
                     if not future.cancelled():

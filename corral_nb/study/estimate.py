@@ -13,8 +13,9 @@ from corral_nb.models.tokens import count_request
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.store.store import Store
 from corral_nb.study.plan import Plan, Preamble
+from corral_nb.study.settings import repeats_are_copies
 from corral_nb.study.stored_trials import Need, StoredTrials
-from corral_nb.suites.judge import judges_of
+from corral_nb.suites.judge import Judge
 
 # Assumed until the study has trials of its own to go by.
 STEPS = 3
@@ -23,6 +24,7 @@ TOKENS_AN_OBSERVATION = 50
 DIFFERENCE_SD = {"between tasks": 0.15, "within a task": 0.51}  # Together 0.33 at three repeats.
 TOKENS_AROUND_A_GRADE = 150
 MOST_CHARACTERS_COUNTED = 1_000_000
+MOST_SAMPLES_READ = 50
 VERSION_1_NOTE = (
     "The study file has format version 1, which kept no replies to reuse, so its trials are paid for again."
 )
@@ -97,7 +99,8 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
     known: defaultdict[tuple[Model, str], list[int]] = defaultdict(list)  # Trials to go by, for a model and a format.
     ungraded: set[tuple[Need, int]] = set()
-    has_judge, replayed_calls = bool(judges_of(plan.suite.scorer)), 0
+    has_judge, replayed_calls = not plan.suite.has_pure_scorer, 0  # A scorer of the user's may ask one.
+    samples: dict[str, None] = {}  # Of the stored trials. Grades are filed under them.
     for slot in plan.wanted(range(len(plan.conditions)), earlier.score):
         need, condition = earlier.need(slot), plan.conditions[slot.condition]
         if need is not Need.NOTHING:
@@ -106,11 +109,14 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
                 ungraded.add((need, slot.condition))
         if stored := earlier.attempt(slot):
             known[condition.model, condition.format].append(stored.number)
+            if has_judge and stored.score is not None:
+                samples[plan.sample_of(slot)] = None
             replayed_calls += stored.calls if need is Need.REPLAY and plan.suite.executes_calls else 0
     usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
     first_requests, grading, regrading = _FirstRequests(plan), 0.0, 0.0
     untried: dict[Model, None] = {}
+    cost_of_a_grade = _cost_of_a_grade(store, samples)
     for (need, index), tasks in waiting.items():
         condition = plan.conditions[index]
         usage = usages.get((condition.model, condition.format))
@@ -119,12 +125,18 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
         steps, reply = _steps_and_reply(plan, usage)
         first = sum(first_requests.tokens(index, task) * repeats for task, repeats in tasks.items())
         totals[need] += _usage(condition.model, tasks.total(), first, steps, reply)
-        grades = _grading_cost(plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
+        if isinstance(judge := plan.suite.scorer, Judge):
+            grades = _grading_cost(judge, plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
+        else:
+            grades = cost_of_a_grade * tasks.total()
         if (need, index) in ungraded:
             grading += grades
         else:
             regrading += grades
     new, replays = totals[Need.TRIAL], totals[Need.REPLAY]
+    notes = list(_notes(plan, store, new.trials, untried))
+    if has_judge and new.trials and not samples and not isinstance(plan.suite.scorer, Judge):
+        notes.append("If your scorer asks a judge, that is counted only once there are trials to go by.")
     return Estimate(
         new.trials,
         round(new.inputs),
@@ -134,7 +146,7 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
         replays=replays.trials,
         replay_cost=replays.cost + regrading,
         rescores=totals[Need.SCORING].trials,
-        notes=tuple(_notes(plan, store, new.trials, untried)),
+        notes=tuple(notes),
         replayed_calls=replayed_calls,
     )
 
@@ -156,6 +168,11 @@ def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> I
     if trials:
         yield from caveats(plan)
         yield from plan.settings.agent.estimate_notes
+    if trials and plan.settings.repeats > 1 and repeats_are_copies(plan.settings.models):
+        yield "At temperature 0 repeats are copies, and detect nothing more. Add tasks instead."
+    spent, is_finished = store.spending(plan.work)
+    if spent and not is_finished and plan.settings.max_cost is not None:
+        yield f"{dollars(spent)} of its cap of {dollars(plan.settings.max_cost)} is spent already."
     if store.version == 1:
         yield VERSION_1_NOTE
     if plan.looks and trials:
@@ -209,19 +226,26 @@ def _usage(model: Model, count: int, first: float, steps: float, reply: float) -
     return _Usage(count, inputs, count * steps * reply, model.cost(inputs, count * steps * reply))
 
 
-def _grading_cost(plan: Plan, tasks: Counter[int], tokens_an_attempt: float) -> float:
-    cost = 0.0
-    for judge in judges_of(plan.suite.scorer):
-        model = as_model(judge.model)
-        for task, repeats in tasks.items():
-            shown = count_request({"messages": plan.suite.tasks[task].messages}) + tokens_an_attempt
-            cost += repeats * model.cost(shown + TOKENS_AROUND_A_GRADE, TOKENS_A_REPLY)
+def _grading_cost(judge: Judge, plan: Plan, tasks: Counter[int], tokens_an_attempt: float) -> float:
+    model, cost = as_model(judge.model), 0.0
+    for task, repeats in tasks.items():
+        shown = count_request({"messages": plan.suite.tasks[task].messages}) + tokens_an_attempt
+        cost += repeats * model.cost(shown + TOKENS_AROUND_A_GRADE, TOKENS_A_REPLY)
     return cost
+
+
+def _cost_of_a_grade(store: Store, samples: Iterable[str]) -> float:
+    """What the scorer really paid for a stored trial. Conditions share a sample, so this errs on the high side."""
+    chosen = list(samples)[:MOST_SAMPLES_READ]
+    costs = [grade["cost"] for sample in chosen for grade in store.replies(sample).values()]
+    return sum(costs) / len(chosen) if chosen else 0.0
 
 
 def _detectable_effect(plan: Plan) -> float:
     from corral_nb.results.stats import detectable_effect
 
-    variance = DIFFERENCE_SD["between tasks"] ** 2 + DIFFERENCE_SD["within a task"] ** 2 / plan.settings.repeats
+    has_copies = any(repeats_are_copies([model]) for model in plan.settings.models)
+    samples = 1 if has_copies else plan.settings.repeats
+    variance = DIFFERENCE_SD["between tasks"] ** 2 + DIFFERENCE_SD["within a task"] ** 2 / samples
     comparisons = max(1, len(plan.conditions) - len(plan.conditions) // len(plan.settings.levels))
     return detectable_effect(variance, len(plan.groups), comparisons)

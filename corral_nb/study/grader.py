@@ -9,8 +9,8 @@ from typing import Any
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ModelError, ProviderFault
 from corral_nb.models.model import Model
-from corral_nb.study.budget import Stopped
-from corral_nb.study.reply_cache import Charge, ReplyCache, as_completion, digest, model_key
+from corral_nb.study.ledger import Stopped
+from corral_nb.study.reply_cache import ReplyCache, as_completion, digest, model_key
 from corral_nb.suites.session import ScorerFault
 
 
@@ -43,12 +43,8 @@ class Grader:
 
     async def _send(self, model: Model, messages: list[dict[str, Any]], key: str, read: Callable[[str], Any]) -> Any:
         completion = await self._cache.send(model, {"messages": messages}, self._sample, self._timeout)
-        kept = None
-        try:
-            grade = _read(completion, read)
-            kept = {"step": 0, **vars(completion)}
-        finally:  # A grade that cannot be read is paid for, but not kept.
-            await self._cache.record(Charge(completion.cost, self._sample, key, kept))
+        grade = _read(completion, read)  # One that cannot be read is not kept.
+        await self._cache.keep(self._sample, key, completion, step=0)
         return grade
 
 

@@ -169,6 +169,17 @@ class Plan:
         lookups = [{"lookups": suite.lookups}] if suite.lookups else []
         return digest(*what, *agent, *kind, *lookups)
 
+    @cached_property
+    def work(self) -> str:
+        """What a cap belongs to: these trials, at whatever price, under whatever labels and limits."""
+        trials = sorted(self.model_keys.values()), self._prompts, self._readings, self.settings.repeats
+        return digest(self.settings.kind, self.suite.name, trials)
+
+    def spending(self) -> tuple[float, bool]:
+        """The dollars spent on the work that starts with this plan, and whether it was then finished."""
+        with self.settings.file.open() as store:
+            return store.spending(self.work)
+
     def position(self, condition: int, task: int, repeat: int) -> int:
         return (task * len(self.conditions) + condition) * self.settings.repeats + repeat
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from corral_nb.models.model import Model, as_model
 from corral_nb.results.formatting import counted
-from corral_nb.study.budget import require_price
 from corral_nb.study.estimate import VERSION_1_NOTE, caveats
+from corral_nb.study.ledger import require_price
 from corral_nb.study.plan import Plan
 from corral_nb.study.reply_cache import model_key
-from corral_nb.suites.judge import judges_of
+from corral_nb.suites.judge import Judge
 
 
 def make_ready(plan: Plan) -> Plan:
@@ -38,7 +38,7 @@ def _prepare_models(plan: Plan, answered: set[str]) -> None:
         if any(slot.key not in answered for slot in plan.slots(conditions, plan.order)):
             model.prepare(native="native" in settings.formats)
         require_price(model, settings.max_cost)
-    for judge in judges_of(plan.suite.scorer):
+    if isinstance(judge := plan.suite.scorer, Judge):
         grading_model = as_model(judge.model)
         grading_model.prepare(native=False)
         require_price(grading_model, settings.max_cost)

@@ -31,6 +31,7 @@ class Progress:
     unpriced: bool = False  # Whether `cost` lacks some request.
     started: float = field(default_factory=time.monotonic)
     stopped_because: str | None = None
+    cure: str = ""  # What to do about that.
     doing: str = ""  # Which of its plans is under way, if it has several.
     requests: int = 0  # Those that may be billed: the ones that were answered, timed out or were abandoned.
     replayed_calls: int = 0  # The tool calls that its replays repeat.
@@ -49,9 +50,10 @@ class Progress:
             return math.nan
         return (time.monotonic() - self.started) / self.done * (self.total - self.done)
 
-    def stop(self, reason: str) -> None:
+    def stop(self, reason: str, cure: str = "Run again to go on.") -> None:
         """The first reason stands."""
-        self.stopped_because = self.stopped_because or reason
+        if not self.stopped_because:
+            self.stopped_because, self.cure = reason, cure
 
     def draw(self, bar: Any) -> None:
         """On a tqdm bar, and only what has changed: an update of nothing would spoil its rate."""
@@ -68,7 +70,7 @@ class Progress:
     def failure_notes(self) -> list[str]:
         notes = []
         if self.stopped_because:
-            notes.append(f"The run stopped early: {self.stopped_because}. Run again to go on.")
+            notes.append(f"The run stopped early: {self.stopped_because}. {self.cure}")
         if causes := self.failed_replays:
             trials = counted(len(causes), "stored trial")
             notes.append(f"{trials} could not be replayed, so the earlier scores stand unchecked. {causes[0]}")

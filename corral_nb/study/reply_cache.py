@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import math
+import uuid
 import weakref
-from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import pydantic
 
@@ -22,23 +23,15 @@ from corral_nb.models.faults import ModelError, ProviderFault, TimedOut
 from corral_nb.models.model import Model, as_model
 from corral_nb.models.throttle import Throttle
 from corral_nb.models.tokens import count_request
-from corral_nb.store.store import Replies
+from corral_nb.store.store import Replies, Store
 from corral_nb.store.writer import StoreWriter
-from corral_nb.study.budget import Budget, Stopped, require_price
+from corral_nb.study.ledger import Hold, Ledger, Settlement, Stopped, require_price
 from corral_nb.study.progress import Progress
 
 TOKENS_OF_AN_UNSEEN_REPLY = 1000  # Assumed if the model has no max_tokens.
 SECONDS_WITHOUT_A_STUDY = 120
+SECONDS_AFTER_A_REFUSAL = 3.0
 _COMPLETION_FIELDS = [part.name for part in dataclasses.fields(Completion)]
-
-
-class Charge(NamedTuple):
-    """A request that may be billed, with its reply if that is to be kept."""
-
-    cost: float
-    conversation: str = ""
-    request: str = ""
-    reply: dict[str, Any] | None = None
 
 
 def digest(*parts: Any) -> str:
@@ -85,9 +78,11 @@ def as_completion(reply: dict[str, Any]) -> Completion:
     return Completion(**{name: reply[name] for name in _COMPLETION_FIELDS if name in reply})
 
 
-def _assumed_cost(model: Model, request: Request) -> float:
-    written = model.parameters.get("max_tokens") or TOKENS_OF_AN_UNSEEN_REPLY
-    return model.cost(count_request(request), written)
+def _estimate_of(model: Model, request: Request) -> float:
+    if not (price_of_one := model.cost(1, 1)) > 0:  # Free or unknown, so its tokens need not be counted.
+        return price_of_one
+    limit = model.parameters.get("max_tokens") or model.parameters.get("max_completion_tokens")
+    return model.cost(count_request(request), limit or TOKENS_OF_AN_UNSEEN_REPLY)
 
 
 def is_asked_again(model: Model) -> bool:
@@ -96,25 +91,44 @@ def is_asked_again(model: Model) -> bool:
 
 
 class ReplyCache:
-    """This one stores nothing and allows every request. A study's and a Dask worker's do both."""
+    """This one keeps a ledger and stores nothing. A study's and a Dask worker's store the replies too."""
 
     def __init__(self, max_cost: float | None = None, last_earlier_reply: int | None = None) -> None:
-        self.max_cost = max_cost
+        self.ledger = Ledger(max_cost)
+        self.is_stopped = False
         self.last_earlier_reply = last_earlier_reply  # Replies up to this number are from earlier runs.
         self.throttles: dict[Model, Throttle] = {}
         self.grading: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._judges: dict[Any, Model] = {}
+        self._refusing: set[Model] = set()  # No request to these can work.
+        self._one_ended = asyncio.Event()
+        self._name, self._tickets = uuid.uuid4().hex, itertools.count()  # Workers' caches post to one ledger.
 
     async def load(self, conversation: str) -> Replies:
         return {}
 
-    @contextlib.asynccontextmanager
-    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
-        """Held while a request is under way. It raises Stopped to forbid one."""
-        yield
+    async def store(self, conversation: str, request: str, reply: dict[str, Any]) -> None:
+        """Keep a reply for later runs."""
 
-    async def record(self, charge: Charge) -> None:
-        """Learn of a request as it ends."""
+    def may_send(self) -> bool:
+        return not (self.ledger.refusal or self.is_stopped or self._refusing)
+
+    async def admit(self, hold: Hold) -> None:
+        """Enter a request, or raise Stopped. Near the cap it waits for those under way."""
+        while self.ledger.must_wait:
+            await self._until_one_ends()
+        if not self.may_send():
+            raise Stopped
+        await self.post(hold)
+
+    async def post(self, entry: Hold | Settlement) -> None:
+        self.ledger.post(entry)
+        if isinstance(entry, Settlement):
+            self._one_ended.set()
+
+    async def _until_one_ends(self) -> None:
+        self._one_ended.clear()
+        await self._one_ended.wait()
 
     def usable(self, replies: Replies, model: Model) -> Replies:
         """Those that this run may take. An overflow cost nothing, and the window may have grown since."""
@@ -134,28 +148,49 @@ class ReplyCache:
         return own
 
     async def send(self, model: Model, request: Request, sample: str, timeout: float) -> Completion:
-        """With retries. The caller records the reply; a try that ends without one is recorded here."""
-
-        async def try_once() -> Completion:
-            async with self.sending(model, request):
-                try:
-                    return await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
-                except (ProviderFault, ModelError, asyncio.CancelledError) as fault:
-                    if paid := getattr(fault, "paid", 0.0):
-                        await self.record(Charge(paid))
-                    if isinstance(fault, TimedOut | asyncio.CancelledError):  # The provider may yet finish and bill it.
-                        await self.record(Charge(_assumed_cost(model, request)))
-                    raise
-
+        """With retries, each of which is entered in the ledger."""
         if model not in self.throttles:
             self.throttles[model] = Throttle(model.backend.concurrency)
-        return await self.throttles[model].send(try_once)
+        try:
+            return await self.throttles[model].send(lambda: self._send_once(model, request, sample, timeout))
+        except ModelError:  # It ends the run. Only their own answers can tell whether the other requests are billed.
+            self._refusing.add(model)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SECONDS_AFTER_A_REFUSAL):
+                    while self.ledger.under_way:
+                        await self._until_one_ends()
+            raise
+
+    async def _send_once(self, model: Model, request: Request, sample: str, timeout: float) -> Completion:
+        ticket = f"{self._name} {next(self._tickets)}"
+        refused = Settlement(ticket, 0.0, was_refused=True)
+        try:
+            await self.admit(Hold(ticket, model.label, _estimate_of(model, request)))
+        except asyncio.CancelledError:
+            if ticket in self.ledger.under_way:  # It was entered, and never sent.
+                await self.post(refused)
+            raise
+        ending = Settlement(ticket, None)  # The provider may yet finish it, and bill it.
+        try:
+            completion = await model.complete(request, draw=int(sample[:7], 16), timeout=timeout)
+            ending = Settlement(ticket, completion.cost)
+            return completion
+        except (ProviderFault, ModelError) as fault:
+            if not isinstance(fault, TimedOut):
+                ending = Settlement(ticket, fault.paid) if fault.paid else refused
+            elif fault.paid:  # It was answered, and a test of the server then timed out.
+                ending = Settlement(ticket, fault.paid + _estimate_of(model, request))
+            raise
+        except asyncio.CancelledError:
+            ending = refused if model in self._refusing else ending
+            raise
+        finally:
+            await self.post(ending)
 
     async def keep(self, conversation: str, request: str, completion: Completion, step: int, **more: Any) -> None:
-        """Record a reply. An overflow is counted and not stored, since `usable` would never take it."""
-        reply = {"step": step, **vars(completion), **more}
-        is_kept = completion.status != "context_overflow"
-        await self.record(Charge(completion.cost, conversation, request, reply if is_kept else None))
+        """An overflow is not stored, since `usable` would never take it."""
+        if completion.status != "context_overflow":
+            await self.store(conversation, request, {"step": step, **vars(completion), **more})
 
     async def judge(self, given: Any) -> Model:
         """A judge's model, ready to be asked. `given` is what `cn.Model` takes."""
@@ -163,42 +198,59 @@ class ReplyCache:
             model = as_model(given)
             await in_thread(lambda: model.prepare(native=False))
             try:
-                require_price(model, self.max_cost)
+                require_price(model, self.ledger.cap)
             except ValueError as error:
                 raise ModelError(str(error)) from None
             self._judges.setdefault(given, model)
         return self._judges[given]
 
 
-def ask_model(model: Model, messages: list[dict[str, Any]], *, repeat: int = 0) -> Completion:
-    """With a study's retries, but outside any study: the reply is not stored."""
-    return wait_for(ReplyCache().send(model, {"messages": messages}, digest(repeat), SECONDS_WITHOUT_A_STUDY))
+class Writer:
+    """A model that is asked outside any study, with a study's retries and under a cap. Its replies are not stored."""
+
+    def __init__(self, model: Any, max_cost: float | None) -> None:
+        if not (max_cost is None or max_cost >= 0):
+            raise ValueError(f"max_cost must be at least 0, not {max_cost}.")
+        self.model, self._cache = as_model(model), ReplyCache(max_cost)
+        self.label = self.model.label
+
+    def prepare(self) -> None:
+        self.model.prepare(native=False)
+        require_price(self.model, self._cache.ledger.cap)
+
+    def ask(self, prompt: str, *, repeat: int = 0) -> Completion:
+        """At the cap it raises Stopped, with the reason."""
+        if refusal := self._cache.ledger.refusal:
+            raise Stopped(refusal)
+        request = {"messages": [{"role": "user", "content": prompt}]}
+        return wait_for(self._cache.send(self.model, request, digest(repeat), SECONDS_WITHOUT_A_STUDY))
 
 
 class StudyReplyCache(ReplyCache):
-    """That of a run. It lasts over all of the run's plans."""
+    """That of a run. It lasts over all of the run's plans, and keeps its ledger in the study file."""
 
     _writer: StoreWriter
 
     def __init__(self, progress: Progress) -> None:
         super().__init__()
-        self.budget, self.progress = Budget(), progress
-        self.start: int | None = None  # The row of the file that counts the cost of the plan under way.
-        self.is_stopped = False
-        progress.throttles = self.throttles
-        self._cost_before = 0.0  # Of the run's earlier plans.
-        self._reserved: list[float] = []  # What each request under way may cost.
-        self._dearest: float | None = None  # Of the requests so far.
-        self._one_ended = asyncio.Event()
+        self.progress, progress.throttles = progress, self.throttles
+        self._work: str | None = None
+        self._spent_before = self._in_file = 0.0
 
-    def use(self, writer: StoreWriter, max_cost: float | None) -> None:
-        """The file is open only while a plan runs, or a request is made."""
-        self._writer, self.max_cost = writer, max_cost
+    def use(self, writer: StoreWriter, work: str, max_cost: float | None) -> None:
+        """The file is open only while a plan runs, or a request is made. The first plan names the `work`."""
+        self._writer, self.ledger.cap = writer, max_cost
         if self.last_earlier_reply is None:
             self.last_earlier_reply = writer.store.last_reply()
+        if self._work is None:
+            spent, is_finished = writer.store.spending(work)
+            self._work = work
+            self.ledger.spent = self._spent_before = self._in_file = 0.0 if is_finished else spent
 
-    def count_under(self, start: int) -> None:
-        self.start, self._cost_before = start, self.progress.cost
+    def finish(self, store: Store) -> None:
+        """The next run of this work has the whole cap again. Call it inside a transaction."""
+        assert self._work
+        store.set_spending(self._work, self.ledger.spent, is_finished=True)
 
     async def ask_once(
         self, model: Model, messages: list[dict[str, Any]], seed: int, repeat: int, timeout: float
@@ -215,40 +267,23 @@ class StudyReplyCache(ReplyCache):
     async def load(self, conversation: str) -> Replies:
         return await self._writer.do(self._writer.store.replies, conversation)
 
+    async def store(self, conversation: str, request: str, reply: dict[str, Any]) -> None:
+        await self._writer.do(self._writer.store.add_reply, conversation, request, reply)
+
     def may_send(self) -> bool:
         """Ask only for a request that is wanted, since a refusal is the reason that the run gives for stopping."""
-        if refusal := self.budget.refusal(self.max_cost):
-            self.progress.stop(refusal)
-        return not refusal and not self.is_stopped
+        if refusal := self.ledger.refusal:
+            self.progress.stop(refusal, "Raise max_cost to go on.")
+        return super().may_send()
 
-    @contextlib.asynccontextmanager
-    async def sending(self, model: Model, request: Request) -> AsyncIterator[None]:
-        """Near the cap a request waits for those under way, since they may use up what is left."""
-        while self._reserved and self.budget.refusal(self.max_cost, reserved=sum(self._reserved)):
-            self._one_ended.clear()
-            await self._one_ended.wait()
-        if not self.may_send():
-            raise Stopped
-        may_cost = 0.0 if self.max_cost is None else self._dearest or _assumed_cost(model, request)
-        self._reserved.append(may_cost)
-        try:
-            yield
-        finally:
-            self._reserved.remove(may_cost)
-            self._one_ended.set()
-
-    async def record(self, charge: Charge) -> None:
-        self.budget.add(charge.cost)
-        self._dearest = max(self._dearest or 0, charge.cost)
-        self.progress.requests += 1
-        if math.isnan(charge.cost):
-            self.progress.unpriced = True
-        else:
-            self.progress.cost += charge.cost
-        await self._writer.do(self._write, charge, self.progress.cost - self._cost_before)
-
-    def _write(self, charge: Charge, total: float) -> None:
-        if charge.reply is not None:
-            self._writer.store.add_reply(charge.conversation, charge.request, charge.reply)
-        if charge.cost > 0 and self.start is not None:
-            self._writer.store.update_start(self.start, cost=total)
+    async def post(self, entry: Hold | Settlement) -> None:
+        """A hold is on the disk before its request leaves, so that a killed process leaves it counted."""
+        await super().post(entry)
+        ledger, progress = self.ledger, self.progress
+        progress.cost, progress.requests = ledger.spent - self._spent_before, ledger.requests
+        progress.unpriced = ledger.lacks_a_price
+        if (at_most := ledger.at_most) != self._in_file:
+            self._in_file = at_most
+            written = self._writer.soon(self._writer.store.set_spending, self._work, at_most)
+            if isinstance(entry, Hold):
+                await written

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from corral_nb.background import wait_for
@@ -18,8 +18,9 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.model import as_model
 from corral_nb.progress_bars import progress_bar
 from corral_nb.results.formatting import counted
-from corral_nb.study.budget import Budget, Stopped, require_price
+from corral_nb.store.store import Store
 from corral_nb.study.estimate import Estimate, estimate
+from corral_nb.study.ledger import Stopped, require_price
 from corral_nb.study.plan import Plan
 from corral_nb.study.preflight import make_ready
 from corral_nb.study.progress import Progress
@@ -67,16 +68,12 @@ class Run:
 
     @property
     def spent(self) -> float:
-        """The dollars that its cap counts, with those of any run that it goes on from."""
-        return self._cache.budget.spent
+        """The dollars that its cap counts: with those of earlier runs of this work, unless they finished it."""
+        return self._cache.ledger.spent
 
-    def go_on_from(self, earlier: Run | float) -> None:
-        """Before the start: take over a stopped run's spending and trials, or after a restart its dollars alone."""
-        if isinstance(earlier, Run):
-            self._cache.budget, self._scored = earlier._cache.budget, earlier._scored
-            self._cache.last_earlier_reply = earlier._cache.last_earlier_reply
-        else:
-            self._cache.budget = Budget(earlier)
+    def go_on_from(self, earlier: Run) -> None:
+        """Before the start: take a stopped run's trials as its own, so that a function is not asked for them again."""
+        self._scored, self._cache.last_earlier_reply = earlier._scored, earlier._cache.last_earlier_reply
 
     def start(self) -> Run:
         """Raise for what cannot run, and do the work in the background."""
@@ -103,6 +100,9 @@ class Run:
         try:
             self._wait_for_plan()
             self.outcome = self._then(self) if self._then else None
+            if self.spent and not self.is_stopped and not self.progress.unscored:
+                with self._writing() as store:
+                    self._cache.finish(store)
         except BaseException as error:
             self._ended.set_exception(error)
             raise
@@ -114,7 +114,7 @@ class Run:
             self.progress.started = time.monotonic()
         writer = plan.settings.file.open_to_write()
         try:
-            self._cache.use(writer, plan.settings.max_cost)
+            self._cache.use(writer, plan.work, plan.settings.max_cost)
             self._scheduler = Scheduler(plan, writer, self._cache, self._scored, self.note)
         except BaseException:
             writer.release()
@@ -158,7 +158,7 @@ class Run:
 
         async def ask() -> Completion | None:
             try:
-                self._cache.use(writer, settings.max_cost)
+                self._cache.use(writer, self.first.work, settings.max_cost)
                 return await self._cache.ask_once(model, messages, settings.seed, repeat, settings.timeout)
             except Stopped:
                 return None
@@ -169,11 +169,16 @@ class Run:
 
     def conclude(self, conclusion: Any) -> None:
         """For `then`: keep JSON data with each of the work's plans. It comes back as `Design.conclusion`."""
+        with self._writing() as store:
+            for start in self._starts:
+                store.update_start(start, conclusion=json.dumps(conclusion))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Store]:
         writer = self.first.settings.file.open_to_write()
         try:
             with writer.store.transaction():
-                for start in self._starts:
-                    writer.store.update_start(start, conclusion=json.dumps(conclusion))
+                yield writer.store
         finally:
             writer.release()
 

@@ -69,7 +69,6 @@ class Scheduler:
             self.progress.replayed_calls += self._count_trials(lane)
         with writer.store.transaction():
             self.plan_writer = PlanWriter(plan, self._earlier, writer.store, note)
-        cache.count_under(self.plan_writer.start)
 
     def start(self) -> None:
         """On the background loop. At its end the writer is closed."""

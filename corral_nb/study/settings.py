@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -24,6 +25,10 @@ class LiveCondition(NamedTuple):
     @property
     def names(self) -> Condition:
         return Condition(self.model.label, self.format, self.level.name)
+
+
+def repeats_are_copies(models: Iterable[Model]) -> bool:
+    return all(model.temperature == 0 for model in models)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from corral_nb.study.estimate import Estimate, estimate
 from corral_nb.study.plan import Plan
 from corral_nb.study.record import stored_results
 from corral_nb.study.run import Run
-from corral_nb.study.settings import Settings
+from corral_nb.study.settings import Settings, repeats_are_copies
 from corral_nb.suites.load import load_suite
 from corral_nb.suites.suite import Suite, require_count
 from corral_nb.tools.levels import Level, ToolVerbosity, as_variant
@@ -26,6 +26,7 @@ from corral_nb.tools.tool import require_unique
 if TYPE_CHECKING:
     from corral_nb.reporting.results import Results
 
+USUAL_REPEATS = 3
 MOST_TRIALS = 5_000_000
 
 
@@ -37,12 +38,13 @@ class Study:
         models: `Model`s, names or functions.
         levels: Levels and variants; by default all nine levels.
         formats: Any of native, json, react and xml; by default json, or native with `agent`.
-        repeats: Trials of each task in each condition.
+        repeats: Trials of each task in each condition; by default 3, or 1 if every model is at temperature 0.
         path: The study file. No request whose reply it holds is sent again. None keeps the study in memory.
         max_steps: Requests allowed in a trial.
         timeout: Seconds allowed for each request and each tool call; for a setup or a scorer, at least 60.
         concurrency: Trials at once for each model; by default 8, or 1 for `local` and functions.
-        max_cost: Dollars after which a run sends no further request.
+        max_cost: Dollars after which no further request is sent. It counts over stops and restarts, until the
+            study is finished.
         seed: Sets the order of tasks. Another seed draws every trial anew.
         executor: A `dask.distributed.Client` to run the trials on.
         early_stop: The difference in score too small to matter. Each level then stops, at a planned look, once it is
@@ -60,7 +62,7 @@ class Study:
         *,
         levels: Iterable[Level] | Level | None = None,
         formats: Iterable[str] | str | None = None,
-        repeats: int = 3,
+        repeats: int | None = None,
         path: str | os.PathLike[str] | None = "study.db",
         max_steps: int = 10,
         timeout: float = 120,
@@ -85,6 +87,9 @@ class Study:
         self.replay, self.agent, actor = replay, agent, agent_for(agent, replay)
         formats = actor.usual_format if formats is None else formats
         self.formats = [get_format(name).name for name in _as_list("formats", formats)]
+        self._given_repeats = repeats
+        if repeats is None:
+            repeats = 1 if repeats_are_copies(self.models) else USUAL_REPEATS
         for name, count in {"repeats": repeats, "max_steps": max_steps, "concurrency": concurrency}.items():
             if count is not None or name != "concurrency":
                 require_count(name, count)
@@ -118,7 +123,7 @@ class Study:
     def replace(self, **changes: Any) -> Study:
         """The same study with other arguments. It shares the trials, also those in memory."""
         arguments = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        study = Study(**{**arguments, **changes})
+        study = Study(**{**arguments, "repeats": self._given_repeats, **changes})
         study._file = self._file if study.path == self.path else self._file.at(study.path)
         return study
 

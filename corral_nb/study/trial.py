@@ -18,8 +18,8 @@ from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import CUT_SHORT, Trial
 from corral_nb.store.store import Replies
-from corral_nb.study.budget import Stopped
 from corral_nb.study.grader import Grader
+from corral_nb.study.ledger import Stopped
 from corral_nb.study.reply_cache import MessageKeys, ReplyCache, as_completion
 from corral_nb.suites.session import Observation, ScorerFault, Session, clip
 from corral_nb.suites.transcript import step_messages

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import re
 from dataclasses import dataclass
@@ -64,17 +63,6 @@ def judge(model: Any, rubric: str) -> Judge:
     if not isinstance(rubric, str) or not rubric.strip():
         raise ValueError("A judge needs a rubric: text that says what earns which grade, as in judge(model, rubric).")
     return Judge(model, rubric.strip())
-
-
-def judges_of(scorer: Any) -> list[Judge]:
-    """For an estimate: the scorer itself if it is one, or else those that it names."""
-    if not inspect.isfunction(scorer):
-        return [scorer] if isinstance(scorer, Judge) else []
-    try:
-        variables = inspect.getclosurevars(scorer)
-    except ValueError:  # It names a variable that has no value yet.
-        return []
-    return [value for value in (*variables.nonlocals.values(), *variables.globals.values()) if isinstance(value, Judge)]
 
 
 def _material(attempt: Attempt) -> str:

@@ -17,7 +17,6 @@ from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.tools.levels import ToolVerbosity, Variant
 from corral_nb.widgets.heat_map import HeatMap
-from corral_nb.widgets.last_run import spent_on
 from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
 from corral_nb.widgets.run_control import RunControl
@@ -32,7 +31,7 @@ class AblationPanel(View):
     def __init__(self, launcher: Launcher, format: str, variant_at: Callable[[ToolVerbosity], Variant]) -> None:
         """`variant_at` gives a level with the preview's changes."""
         self._control = RunControl(self, launcher.base_study, self._show_end)
-        self._stopped: Run | float | None = None  # What Go on continues: a run, or after a restart its dollars.
+        self._stopped: Run | None = None  # What Go on continues.
         self.heat_map: HeatMap | None = None
         self._launcher, self._variant_at = launcher, variant_at
         self._chosen = {"unit": "sentence", "level": "comprehensive", "model": "", "format": format, "draws": DRAWS[0]}
@@ -40,7 +39,7 @@ class AblationPanel(View):
         self._plan: AblationPlan | None = None
         self._subject: list[Any] = []  # What the plan ablates, whatever its draws and its cap.
         self._price = self._problem = self._ending = ""
-        self._is_stale = False
+        self._is_stale = self._is_begun = False
         super().__init__(
             {"choose": self._choose, "refresh": self._refresh, "start": self._start, "stop": self._control.stop},
             self._control.log,
@@ -71,8 +70,7 @@ class AblationPanel(View):
                 unit, draws = self._chosen["unit"], int(self._chosen["draws"])
                 self._plan = AblationPlan(self._study(), unit=unit, draws=draws)
                 self._price, stored = str(self._plan.estimate()), stored_results(self._plan.trials())
-                if self._stopped is None and stored.interim:
-                    self._stopped = spent_on(stored) or None
+                self._is_begun = stored.interim and not stored.trials.empty
                 if self.heat_map is None:
                     self._show(Ablation(self._plan, stored))
         except Exception as error:
@@ -108,8 +106,9 @@ class AblationPanel(View):
         if self._price != price:
             raise ValueError("The study has changed, and with it the price. Run again to accept it.")
         run = run_of(self._plan)
-        run.go_on_from(self._stopped or 0.0)  # Going on does not grant the cap anew.
-        run.note, self._ending = {"spent": run.spent}, ""
+        if self._stopped:
+            run.go_on_from(self._stopped)
+        self._ending = ""
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             self._control.start(run)
 
@@ -140,6 +139,7 @@ class AblationPanel(View):
         }
         cap = self._plan.study.max_cost if self._plan else None
         run = self.run if self._control.is_running or self._stopped is self.run else None
+        can_go_on = (self._stopped or self._is_begun) and not self._control.is_busy
         return render(
             "ablation",
             options=options,
@@ -147,7 +147,7 @@ class AblationPanel(View):
             variant=self._plan.level if self._plan and not self._problem else None,
             price=self._price,
             cap=None if cap is None else dollars(cap),
-            state="unfinished" if self._stopped and not self._control.is_busy else self._control.phase,
+            state="unfinished" if can_go_on else self._control.phase,
             is_busy=self._control.is_busy,
             is_stale=self._is_stale,
             has_map=self.heat_map is not None,

@@ -56,14 +56,4 @@ def _restored(study: Study, own: Results, plan: int, design: Design) -> LastRun 
     results = own if own.origin and own.origin.plan == plan else restored.results
     if not (results.origin and results.origin.plan == plan):
         return None
-    return LastRun(results, choices, restored.estimate(), spent_on(results))
-
-
-def spent_on(results: Results) -> float:
-    """The dollars of a plan's last start, and of those before it that count as the same run."""
-    assert results.origin
-    design = results.origin.design
-    if not (design.note and design.last_run):
-        return 0.0
-    with results.origin.store.reader() as store:
-        return design.note["spent"] + store.spent_since(design.last_run)
+    return LastRun(results, choices, restored.estimate(), restored.plan().spending()[0])

@@ -188,9 +188,9 @@ class Launcher(View):
         before = self.results
         state = self._status(before, is_running=False).state
         run = Run(self.study.plan())
-        if state != "Finished":  # The cap counts on until the study is finished.
-            run.go_on_from(self.run if self.run and state == "Stopped" and not self._is_changed else self._spent)
-        run.note = {**self._choices.note(), "spent": run.spent}
+        if self.run and state == "Stopped" and not self._is_changed:
+            run.go_on_from(self.run)
+        run.note = self._choices.note()
         with self._noting_warnings():
             has_started = self._control.start(run)
         if has_started:

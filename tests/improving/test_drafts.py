@@ -82,11 +82,11 @@ def sorts_rightly(request):
 
 
 def test_sentences_past_a_cut_off_are_asked_for_again(monkeypatch):
-    def ask(model, messages):
-        text = sorts_rightly({"messages": messages})
+    def ask(writer, prompt):
+        text = sorts_rightly({"messages": [{"content": prompt}]})
         return Completion({"content": text[:limit]}, cut_off=len(text) > limit)
 
-    monkeypatch.setattr("corral_nb.improving.draft_tags.ask_model", ask)
+    monkeypatch.setattr("corral_nb.improving.draft_tags.Writer.ask", ask)
     limit = 300
     (tool,) = draft_tags(many("spin", 40), Scripted())
     assert "cannot" not in tool.render("syntactical") and tool.render("comprehensive").count("cannot") == 40
