@@ -24,6 +24,7 @@ TOKENS_AN_OBSERVATION = 50
 DIFFERENCE_SD = {"between tasks": 0.15, "within a task": 0.51}  # Together 0.33 at three repeats.
 TOKENS_AROUND_A_GRADE = 150
 MOST_CHARACTERS_COUNTED = 1_000_000
+CACHE_WRITE_PRICE = 1.25  # Of the list price, as Anthropic asks. Others ask no more than the list price.
 MOST_SAMPLES_READ = 50
 VERSION_1_NOTE = (
     "The study file has format version 1, which kept no replies to reuse, so its trials are paid for again."
@@ -115,6 +116,7 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
     usages = {line: store.mean_usage(numbers) for line, numbers in known.items()}
     totals: defaultdict[Need, _Usage] = defaultdict(_Usage)
     first_requests, grading, regrading = _FirstRequests(plan), 0.0, 0.0
+    saving = 0.0
     untried: dict[Model, None] = {}
     cost_of_a_grade = _cost_of_a_grade(store, samples)
     for (need, index), tasks in waiting.items():
@@ -125,6 +127,8 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
         steps, reply = _steps_and_reply(plan, usage)
         first = sum(first_requests.tokens(index, task) * repeats for task, repeats in tasks.items())
         totals[need] += _usage(condition.model, tasks.total(), first, steps, reply)
+        if need is Need.TRIAL:
+            saving += first_requests.saved_by_cache(index, tasks, steps)
         if isinstance(judge := plan.suite.scorer, Judge):
             grades = _grading_cost(judge, plan, tasks, steps * (reply + TOKENS_AN_OBSERVATION))
         else:
@@ -135,13 +139,15 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
             regrading += grades
     new, replays = totals[Need.TRIAL], totals[Need.REPLAY]
     notes = list(_notes(plan, store, new.trials, untried))
+    if saving > 0.005:
+        notes.append(f"That counts on the provider's prompt cache. Without it, {dollars(new.cost + grading)}.")
     if has_judge and new.trials and not samples and not isinstance(plan.suite.scorer, Judge):
         notes.append("If your scorer asks a judge, that is counted only once there are trials to go by.")
     return Estimate(
         new.trials,
         round(new.inputs),
         round(new.outputs),
-        new.cost + grading,
+        new.cost - saving + grading,
         _detectable_effect(plan),
         replays=replays.trials,
         replay_cost=replays.cost + regrading,
@@ -210,6 +216,21 @@ class _FirstRequests:
         if preamble.digest not in self._preambles:
             self._preambles[preamble.digest] = self._count(preamble, format)
         return self._scales[model, format] * (self._preambles[preamble.digest] + self._tasks(task))
+
+    def saved_by_cache(self, index: int, tasks: Counter[int], steps: float) -> float:
+        """The dollars that these trials save by reading their preambles from a cache. Call `tokens` for them first."""
+        model, format, _ = self._plan.conditions[index]
+        requests: defaultdict[str, float] = defaultdict(float)
+        for task, repeats in tasks.items():
+            if (preamble := self._plan.preambles[index][task]).is_cacheable:
+                requests[preamble.digest] += repeats * steps
+        saving = 0.0
+        for digest, count in requests.items():
+            tokens = self._scales[model, format] * self._preambles[digest]
+            whole, cached = model.cost(tokens, 0), model.cost(tokens, 0, cached_tokens=tokens)
+            if cached < whole:
+                saving += (count - 1) * (whole - cached) - (CACHE_WRITE_PRICE - 1) * whole
+        return saving
 
     def _count(self, preamble: Preamble, format: str) -> float:
         if self._characters[format] > MOST_CHARACTERS_COUNTED:

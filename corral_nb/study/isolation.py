@@ -14,8 +14,8 @@ from typing import Any
 from corral_nb.agent.loop import Job
 from corral_nb.store.records import Trial
 from corral_nb.study.reply_cache import ReplyCache
-from corral_nb.study.trial import Act, Execution, Guard, RunTrial, Spoiled, as_stored
-from corral_nb.suites.repeated_calls import Results, Step, results_of
+from corral_nb.study.trial import Act, Execution, Guard, RunTrial, Spoiled, rehearse
+from corral_nb.suites.repeated_calls import Results, Step
 from corral_nb.suites.session import Observation, Session
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.volatile_ids import Difference, without_timestamps
@@ -72,13 +72,13 @@ class OverlapGuard(Guard):
         return execution
 
     async def _check(self, jobs: list[Job]) -> None:
-        alone = [await self._run_unwatched(job, _rehearse) for job in jobs]
+        alone = [await self._run_unwatched(job, rehearse) for job in jobs]
         if all(_is_as_stored(job, execution) for job, execution in zip(jobs, alone, strict=True)):
             return
         signs: set[str | None] = set()
         for _ in range(REHEARSALS - 1):
             for job, first in zip(jobs, alone, strict=True):
-                second = await self._run_unwatched(job, _rehearse)
+                second = await self._run_unwatched(job, rehearse)
                 if not _agree(first, second):  # They vary by themselves, so nothing can be told.
                     return
                 signs.add(_what_differs(job, first, second))
@@ -94,19 +94,6 @@ def _has_new_calls(job: Job, execution: Execution) -> bool:
     trial = execution.trial
     has_calls = trial.status in ("ok", "max_steps") and any(step["calls"] for step in trial.steps)
     return has_calls and not execution.cut_short_by and not (job.stored and trial.came_out_as(job.stored))
-
-
-async def _rehearse(job: Job, session: Session, cache: ReplyCache, execution: Execution) -> None:
-    """An act that repeats the stored trial's calls, whatever they give, and asks no model."""
-    await as_stored(job, session, cache, execution)
-    execution.seen = []
-    await session.open()
-    for step in execution.trial.steps:
-        if stored := results_of(step):
-            calls = job.format.read(step["reply"], session.tools, cut_off=False).calls  # Under the names it wrote.
-            fresh = [await session.call(call) for call in calls]
-            execution.seen.append(Step([call["name"] for call in step["calls"]], stored, fresh))
-            execution.seen[-1].carry_ids(session.ids)
 
 
 def _timeless(results: Results) -> Results:

@@ -29,6 +29,8 @@ from corral_nb.tools.toolset import ToolSet
 if TYPE_CHECKING:
     from corral_nb.results.early_stopping import Looks
 
+SHORTEST_CACHED_PREFIX = 4000  # Characters. Providers cache no prefix of less than 1,024 tokens.
+
 
 class Slot(NamedTuple):
     """A trial's place in the plan. Conditions that send the same request share the trial."""
@@ -50,6 +52,11 @@ class Preamble(NamedTuple):
     json: str
     digest: str
     toolset: ToolSet | None  # If the level hides, renames or adds tools.
+
+    @property
+    def is_cacheable(self) -> bool:
+        return len(self.json) >= SHORTEST_CACHED_PREFIX
+
     system: str | None  # The level's, if it is not the suite's.
 
 
@@ -245,12 +252,16 @@ class Plan:
             return
         wanted = set(conditions)
         shuffler = random.Random(f"conditions {self.settings.seed} {tasks[:1]}")
-        in_blocks = any(self.conditions[index].model.backend.shares_prefixes for index in conditions)
+        in_blocks = any(map(self._gains_by_blocks, conditions))
         order = self.suite.schedule.trial_order(conditions, tasks, self.settings.repeats, shuffler, in_blocks=in_blocks)
         for condition, task, repeat in order:
             first_wanted = next(other for other in self._sharing(task)[condition] if other in wanted)
             if condition == first_wanted:
                 yield self.slot(condition, task, repeat)
+
+    def _gains_by_blocks(self, condition: int) -> bool:
+        """Whether its requests are cheaper one after another, before a cache has dropped their prefix."""
+        return self.conditions[condition].model.backend.shares_prefixes or self.preambles[condition][0].is_cacheable
 
     def _slots_of_draws(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
         """Draw by draw. No two share a trial. Tasks that read alike go together, for a model's prefix cache."""

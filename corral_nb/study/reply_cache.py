@@ -11,6 +11,7 @@ import json
 import math
 import uuid
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import pydantic
@@ -234,6 +235,7 @@ class StudyReplyCache(ReplyCache):
     def __init__(self, progress: Progress) -> None:
         super().__init__()
         self.progress, progress.throttles = progress, self.throttles
+        self.on_reply: Callable[[str], None] = lambda conversation: None
         self._work: str | None = None
         self._spent_before = self._in_file = 0.0
 
@@ -268,6 +270,7 @@ class StudyReplyCache(ReplyCache):
         return await self._writer.do(self._writer.store.replies, conversation)
 
     async def store(self, conversation: str, request: str, reply: dict[str, Any]) -> None:
+        self.on_reply(conversation)
         await self._writer.do(self._writer.store.add_reply, conversation, request, reply)
 
     def may_send(self) -> bool:

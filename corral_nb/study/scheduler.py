@@ -6,9 +6,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,10 +19,12 @@ from corral_nb.background import background_loop, submit
 from corral_nb.models.throttle import Throttle
 from corral_nb.store.records import SCORED, Trial
 from corral_nb.store.writer import StoreWriter
+from corral_nb.study.broken_tools import BrokenToolGuard
 from corral_nb.study.executors import executor_for
 from corral_nb.study.isolation import LeftoverGuard, OverlapGuard, TurnGuard
 from corral_nb.study.plan import Plan, Slot
 from corral_nb.study.plan_writer import PlanWriter
+from corral_nb.study.prompt_cache import PrefixQueue
 from corral_nb.study.reply_cache import StudyReplyCache, is_asked_again
 from corral_nb.study.stored_trials import Need, StoredTrials
 from corral_nb.study.trial import Execution, Guard, Noisy, Spoiled, as_stored, watched_by
@@ -42,6 +45,7 @@ class _Lane:
     # The tasks of its latest trials without a score. By kind, so that trials that always fail block no new one.
     streaks: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     given_up: set[str] = field(default_factory=set)
+    prefixes: PrefixQueue = field(default_factory=PrefixQueue)
 
 
 class Scheduler:
@@ -60,13 +64,14 @@ class Scheduler:
         self._scores: dict[str, float] = {}  # By key, of the trials that have ended in this run.
         self._noise: Noisy | None = None  # Once one is known, no further stored trial is replayed.
         self._executor = executor_for(self._settings.executor, plan.suite, cache)
+        self._lanes = list(self._make_lanes())
+        replayed_calls = sum(self._count_trials(lane) for lane in self._lanes)
+        self.progress.replayed_calls += replayed_calls
         turns = TurnGuard(plan.suite)
-        self._guards = [*self._settings.agent.guards(plan.suite, self._step_aside), turns, *self._isolation_guards()]
+        self._guards = list(self._make_guards(turns, repeats_calls=replayed_calls > 0))
         self._run_trial = watched_by(self._guards, self._executor.run_trial)
         self._run_in_turn = watched_by([turns], self._executor.run_trial)
-        self._lanes = list(self._make_lanes())
-        for lane in self._lanes:
-            self.progress.replayed_calls += self._count_trials(lane)
+        cache.on_reply = self._release_prefix
         with writer.store.transaction():
             self.plan_writer = PlanWriter(plan, self._earlier, writer.store, note)
 
@@ -96,13 +101,32 @@ class Scheduler:
             finally:
                 await self._writer.close()
 
-    def _isolation_guards(self) -> Iterator[Guard]:
-        suite = self._plan.suite
-        calls_meet = suite.executes_calls and self._settings.agent.leaves_calls_to_us and self._executor.shares_memory
+    def _make_guards(self, turns: TurnGuard, *, repeats_calls: bool) -> Iterator[Guard]:
+        """The outermost first."""
+        suite, agent = self._plan.suite, self._settings.agent
+        yield from agent.guards(suite, self._step_aside)
+        if repeats_calls and agent.leaves_calls_to_us and suite.schedule.are_independent and not self._settings.replay:
+            yield BrokenToolGuard(self._stored_jobs, self._stop)
+        yield turns
+        calls_meet = suite.executes_calls and agent.leaves_calls_to_us and self._executor.shares_memory
         if calls_meet and not suite.keeps_trials_apart:
             yield OverlapGuard(self._executor.run_trial)
         if suite.may_read_leftovers:
             yield LeftoverGuard(suite.scorer, self._executor.run_trial)
+
+    async def _stored_jobs(self) -> AsyncIterator[Job]:
+        """Those whose stored trial made calls."""
+        for slot in self._plan.slots(range(len(self._plan.conditions)), self._plan.order):
+            if (row := self._earlier.attempt(slot)) and row.calls:
+                yield self._plan.job(slot, await self._writer.do(self.store.trial, row.number))
+
+    def _stop(self, reason: str, cure: str) -> None:
+        self.progress.stop(reason, cure)
+        self.cache.is_stopped = True
+
+    def _release_prefix(self, key: str) -> None:
+        for lane in self._lanes:
+            lane.prefixes.release(key)
 
     async def _step_aside(self, job: Job, seconds: float) -> None:
         if not self._plan.suite.schedule.are_independent:
@@ -179,15 +203,30 @@ class Scheduler:
             if going not in (None, conditions):  # A level has stopped.
                 self._count_trials(lane)
             going = conditions
-            async with asyncio.TaskGroup() as group:
-                for index, slot in enumerate(self._new_first(self._plan.slots(conditions, tasks))):
-                    if index % 1000 == 0:
-                        await asyncio.sleep(0)  # Skipping trials must not starve the loop.
-                    await lane.room.acquire()
-                    if self._may_start(lane, slot):
-                        group.create_task(self._run_slot(lane, slot))
-                    else:
-                        lane.room.release()
+            await self._run_stage(lane, self._new_first(self._plan.slots(conditions, tasks)))
+
+    async def _run_stage(self, lane: _Lane, slots: Iterable[Slot]) -> None:
+        queue = lane.prefixes.in_order(slots, self._prefix_to_wait_for)
+        async with asyncio.TaskGroup() as group, contextlib.aclosing(queue):
+            for index in itertools.count():
+                if index % 1000 == 0:
+                    await asyncio.sleep(0)  # Skipping trials must not starve the loop.
+                await lane.room.acquire()  # First, since which trial is best depends on the replies until then.
+                if (slot := await anext(queue, None)) is None:
+                    return lane.room.release()
+                if self._may_start(lane, slot):
+                    group.create_task(self._run_slot(lane, slot))
+                else:
+                    self._leave(lane, slot)
+
+    def _leave(self, lane: _Lane, slot: Slot) -> None:
+        lane.prefixes.release(slot.key)
+        lane.room.release()
+
+    def _prefix_to_wait_for(self, slot: Slot) -> str | None:
+        preamble = self._plan.preamble_of(slot)
+        may_wait = preamble.is_cacheable and self._plan.suite.schedule.are_independent
+        return preamble.digest if may_wait and self._kind(slot) != STORED and not self._is_own(slot) else None
 
     def _kind(self, slot: Slot) -> str:
         if self._earlier.attempt(slot):
@@ -232,7 +271,7 @@ class Scheduler:
             else:
                 await self._do_what_it_needs(lane, slot)
         finally:
-            lane.room.release()
+            self._leave(lane, slot)
 
     async def _do_what_it_needs(self, lane: _Lane, slot: Slot) -> None:
         row, need = self._earlier.attempt(slot), self._earlier.need(slot)

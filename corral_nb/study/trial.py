@@ -21,6 +21,7 @@ from corral_nb.store.store import Replies
 from corral_nb.study.grader import Grader
 from corral_nb.study.ledger import Stopped
 from corral_nb.study.reply_cache import MessageKeys, ReplyCache, as_completion
+from corral_nb.suites.repeated_calls import Step, results_of
 from corral_nb.suites.session import Observation, ScorerFault, Session, clip
 from corral_nb.suites.transcript import step_messages
 from corral_nb.tools.outage import Outage
@@ -172,3 +173,16 @@ async def as_stored(job: Job, session: Session, cache: ReplyCache, execution: Ex
     trial = execution.trial = dataclasses.replace(job.stored, score=math.nan, reason=None)
     if trial.status == "scorer_error":
         trial.status, trial.error = "ok" if trial.ended else "max_steps", None
+
+
+async def rehearse(job: Job, session: Session, cache: ReplyCache, execution: Execution) -> None:
+    """An act that repeats the stored trial's calls, whatever they give, and asks no model."""
+    await as_stored(job, session, cache, execution)
+    execution.seen = []
+    await session.open()
+    for step in execution.trial.steps:
+        if stored := results_of(step):
+            calls = job.format.read(step["reply"], session.tools, cut_off=False).calls  # Under the names it wrote.
+            fresh = [await session.call(call) for call in calls]
+            execution.seen.append(Step([call["name"] for call in step["calls"]], stored, fresh))
+            execution.seen[-1].carry_ids(session.ids)

@@ -52,6 +52,7 @@ class Session:
         self._real_tools, self._toolset = tuple(tools), toolset
         self.state: dict[str, Any] = {}
         self.ids = Ids()  # In a replay, the model's stored replies name the ids of an earlier execution.
+        self.on_result: Callable[[str, Observation], None] | None = None  # Told of each call, by the tool's name.
         self.may_consult = True  # Whether the scorer may ask a judge.
         self.worker = Worker()
         self._setups = Setups(self.worker, max(timeout, LEAST_PATIENCE_SECONDS))
@@ -101,7 +102,10 @@ class Session:
 
     async def call(self, call: Call) -> Observation:
         """Make a call. What the agent can cause comes back as an observation."""
-        return await self._call(Call(call.name, self.ids.to_fresh(call.arguments)))
+        result = await self._call(Call(call.name, self.ids.to_fresh(call.arguments)))
+        if self.on_result:
+            self.on_result(self.real_call(call).name, result)
+        return result
 
     async def _call(self, call: Call) -> Observation:
         if fault := self.vet(call):

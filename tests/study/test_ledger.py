@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
@@ -72,7 +72,7 @@ def test_the_ledger_never_shows_less_than_was_billed_nor_charges_for_a_refusal(p
     ways = st.lists(st.sampled_from([*ANSWERS, *REFUSALS, "hang"]), min_size=1, max_size=6)
     endings = st.lists(st.tuples(st.sampled_from(["wait", "stop", "cancel", "kill"]), st.integers(1, 6)), max_size=3)
 
-    @settings(max_examples=25)
+    @settings(max_examples=25, phases=[Phase.generate])  # Each example is a study, too slow to shrink.
     @given(ways, endings, st.sampled_from([0.5, 1e6]))
     def check(ways, endings, cap):
         Path("s.db").unlink(missing_ok=True)
