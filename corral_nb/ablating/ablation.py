@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
+from corral_nb.ablating.effects import OWN, is_starved
+from corral_nb.ablating.ladder import Ladder
+from corral_nb.ablating.measurement import FINDINGS, NAMING_A_UNIT, Measurement, has_its_argument_in
 from corral_nb.ablating.plan import AblationPlan
-from corral_nb.ablating.verdict import methods_of, noun_for, verdict_of
-from corral_nb.models.tokens import count_text
+from corral_nb.ablating.regression import Mask
+from corral_nb.ablating.rounds import Round
+from corral_nb.ablating.verdict import methods_of, verdict_of
 from corral_nb.reporting.conclusion import conclusion_of
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.verdict import Verdict
-from corral_nb.results.formatting import counted
+from corral_nb.results.evidence import Evidence
 from corral_nb.study.estimate import Estimate
+from corral_nb.study.plan import Plan
 from corral_nb.study.record import stored_results
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
-from corral_nb.suites.task import Task
-from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.levels import Variant
 
-SCOPES = ("own", "others")
-_NAMING_A_UNIT = ["tool", "argument", "section", "text"]
 
-
-def ablate(study: Study, *, unit: str = "sentence", draws: int = 10, run: bool = True) -> Ablation:
+def ablate(
+    study: Study, *, unit: str = "sentence", draws: int = 10, system: bool = False, run: bool = True
+) -> Ablation:
     """Find the parts of the tools' documentation that change the score.
 
     Each task runs `draws` times, and each trial shows a random half of the parts.
@@ -38,113 +38,134 @@ def ablate(study: Study, *, unit: str = "sentence", draws: int = 10, run: bool =
         study: It has one model, format and level. Its file, seed, limits and executor are used, and its repeats not.
         unit: What is shown or left out as a whole: a "sentence", a "section", or a "tool"'s documentation.
         draws: Trials of each task, best a multiple of ten. A larger number keeps the trials of a smaller one.
+        system: Whether the system message is drawn too, with a server's instructions. Its rows have no `tool`.
         run: If False, nothing is run or paid for. What is returned has `estimate()`, and the trials so far.
     """
-    plan = AblationPlan(study, unit=unit, draws=draws)
+    plan = AblationPlan(study, unit=unit, draws=draws, system=system)
     if not run:
-        return Ablation(plan, stored_results(plan.trials()))
+        return stored_ablation(plan)
     work = run_of(plan)
     found: Ablation = work.complete()
-    work.warn_of_failures(found.results)
+    work.warn_of_failures(found.all_results)
     return found
 
 
 def run_of(plan: AblationPlan) -> Run:
     """Not yet started. Its outcome is the `Ablation`."""
 
-    def conclude(run: Run) -> Ablation:
-        found = Ablation(plan, run.results)
+    def go_on(run: Run) -> Ablation:
+        found = _with_later_rounds(plan, run.results, lambda later: run.execute(later, "tools that score low"))
         if found.is_complete:
             run.conclude(conclusion_of(found.verdict(), methods_of(found)))
-            found.results = run.results  # Now with the conclusion.
+            found.results = stored_results(plan.first.plan)  # Now with the conclusion.
         return found
 
-    return Run(plan.trials(), conclude, estimate=plan.estimate)
+    return Run(plan.first.plan, go_on, estimate=lambda: stored_ablation(plan).estimate())
 
 
-class Example(NamedTuple):
-    """Two trials of one task, as rows of `results.trials`."""
-
-    task: Task
-    with_unit: pd.Series
-    without_unit: pd.Series
+def stored_ablation(plan: AblationPlan) -> Ablation:
+    """As far as the study file has it. Nothing is run."""
+    return _with_later_rounds(plan, stored_results(plan.first.plan), stored_results)
 
 
-class Ablation:
+def _with_later_rounds(plan: AblationPlan, first: Results, obtain: Callable[[Plan], Results]) -> Ablation:
+    """Draw densely for tools that may need several units at once. Only scores decide that, so the tests stay exact."""
+    found = Ablation(plan, [(plan.first, first)])
+    if not found.is_complete or not found.scores_low.any():
+        return found
+    arrays = found.arrays
+    whole = plan.whole_round(arrays.uses[:, found.scores_low].any(axis=1))
+    if len((results := obtain(whole.plan)).trials) < whole.size:
+        return found.waiting_for(whole, results)
+    of_whole = results.trials.set_index("task")["score"].reindex([task.id for task in plan.source.suite.tasks])
+    means = arrays.tool_means(arrays.scores), arrays.tool_means(of_whole.to_numpy(float)[:, None])
+    if not (starved := found.scores_low & is_starved(*means)).any():
+        return found
+    dense = plan.dense_round(starved, arrays.uses[:, starved].any(axis=1))
+    if len((results := obtain(dense.plan)).trials) < dense.size:
+        return found.waiting_for(dense, results)
+    return Ablation(plan, [(plan.first, first), (dense, results)])
+
+
+class Ablation(Measurement):
     """What `cn.ablate` found. `cn.preview` shows it as a heat map, and `cn.plot.effects` as a figure.
 
     Attributes:
-        results: Its trials. Their `level` is the draw.
+        results: The trials of its first round. Their `level` is the draw.
+        next_round: A later round that has yet to run, or None.
     """
 
     previewed_as = "heat map"  # Its entry in lookup.py.
+    plan: AblationPlan
 
-    def __init__(self, plan: AblationPlan, results: Results) -> None:
-        self.plan, self.results, self.unit = plan, results, plan.unit
-        self.is_complete = len(results.trials) == len(plan.panel) * plan.draws
-        self._tasks = plan.study.suite.tasks
-        tasks = pd.Index([task.id for task in self._tasks]).get_indexer(results.trials["task"])
-        draws = pd.Index([draw.name for draw in plan.study.levels]).get_indexer(results.trials["level"])
-        self._rows = np.full((len(self._tasks), plan.shown.shape[1]), -1)  # Of results.trials, by task and draw.
-        self._rows[tasks, draws] = range(len(results.trials))
-        # A long draw overflows because of its length, and a score of 0 would blame the sentences that it showed.
-        usable = results.trials["score"].mask(results.trials["status"] == "context_overflow")
-        scores = np.append(usable.to_numpy(float), np.nan)[self._rows]
-        self.arrays = Trials(
-            scores=scores,
-            lost=np.isnan(scores) & (self._rows >= 0),
-            shown=plan.shown,
-            panel=plan.panel,
-            tool=plan.tool_of,
-            offered=plan.offered,
-            expected=plan.expected,
-            called=self._called(plan.names_no_tool),
-        )
-        self.estimates = estimate_effects(self.arrays)
+    def __init__(self, plan: AblationPlan, rounds: Sequence[tuple[Round, Results]]) -> None:
+        super().__init__(plan, rounds)
+        self.results = rounds[0][1]
+        self.next_round: Round | None = None
 
-    def _called(self, tasks: np.ndarray) -> np.ndarray:
-        """Tasks x draws x tools, read from the transcripts of these tasks."""
-        called = np.zeros((*self._rows.shape, len(self.plan.tools)), bool)
-        is_wanted = (self._rows >= 0) & tasks[:, None]
-        if is_wanted.any():
-            keys = self.results.trials["key"].iloc[self._rows[is_wanted]]
-            made = (Transcript(self.results.transcript(key)).calls for key in keys)
-            called[is_wanted] = self.plan.tool_mask([call.name for call in calls] for calls in made)
-        return called
+    def waiting_for(self, later: Round, results: Results) -> Ablation:
+        """A round that was never begun leaves the findings standing, as in a file from before there were such."""
+        assert results.origin
+        self.next_round, self.is_complete = later, not results.origin.plan
+        return self
 
     @cached_property
-    def tests(self) -> pd.DataFrame:
-        """Both tests of every unit, indexed by the unit's number and by 0 for its own tasks or 1 for the others."""
-        estimates, units = self.estimates, self.plan.units
-        index = pd.MultiIndex.from_product([range(len(units)), [OWN, OTHERS]])
-        described = [(unit.tool, unit.argument, unit.section, unit.text, count_text(unit.text)) for unit in units]
-        frame = pd.DataFrame(described, columns=[*_NAMING_A_UNIT, "tokens"]).reindex(index, level=0)
-        for name in ("effect", "low", "high", "p_adjusted"):
-            frame[name] = getattr(estimates, name).ravel()
-        if not self.is_complete:  # Each look at an unfinished run would be another chance of a false finding.
-            frame["p_adjusted"] = np.nan
-        is_finding = estimates.is_finding.ravel() & self.is_complete
-        frame["decision"] = np.where(is_finding, np.where(frame["effect"] > 0, "helps", "hurts"), "undecided")
-        return frame.assign(tasks=SCOPES * len(units))
+    def scores_low(self) -> Mask:
+        """For each tool, whether it has several units, and its draws may be far below its whole text."""
+        units = np.bincount(self.plan.tool_of, minlength=len(self.plan.parts.owners))
+        luck = 0.5 / np.sqrt(np.maximum(self.arrays.uses.sum(axis=0), 1) * self.plan.draws)  # A standard error.
+        return is_starved(self.arrays.tool_means(self.arrays.scores) + luck, 1.0) & (units > 1)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Whether it means anything that a unit has no effect."""
+        if self.all_results.trials["score"].isna().all():
+            return Evidence(False)
+        first, *rest = self.all_results.conditions
+        return self.all_results.evidence(first, rest, tools={unit.tool for unit in self.plan.units})
+
+    @cached_property
+    def is_tested(self) -> Mask:
+        if not self.is_complete or not self.evidence.holds:
+            return np.zeros(len(self.plan.units), bool)
+        suite, units = self.plan.source.suite, self.plan.units
+        asked = [call for task in suite.tasks for call in suite.right_calls(task) or ()]
+        made = [call for calls in self._calls.values() for call in calls]
+        has_tasks = np.array([unit.tool not in self.evidence.untested for unit in units])
+        return has_tasks & has_its_argument_in([*asked, *made], units) & ~np.isnan(self.estimates.effect[:, OWN])
 
     @cached_property
     def effects(self) -> pd.DataFrame:
-        """A row for each unit on its tool's own tasks, and another where it is found to change the other tasks.
+        """A row for each finding, on a tool's own tasks or on the others, and one for each unit that has none.
 
         `effect` is the score with the unit less the score without it, and NaN if no task uses the tool.
         """
         tests = self.tests
-        return tests[(tests["tasks"] == "own") | (tests["decision"] != "undecided")].reset_index(drop=True)
+        is_finding = tests["decision"].isin(FINDINGS)
+        has_finding = is_finding.groupby(level=0).transform("any")
+        return tests[is_finding | ((tests["tasks"] == "own") & ~has_finding)].reset_index(drop=True)
 
     @property
     def untested(self) -> list[str]:
         """The tools that no task uses."""
         uses = self.arrays.uses if self.is_complete else self.arrays.uses | self.plan.names_no_tool[:, None]
-        return [name for name, tasks in zip(self.plan.tools, uses.T, strict=True) if not tasks.any()]
+        return [name for name, tasks in zip(self.plan.parts.owners, uses.T, strict=True) if not tasks.any()]
+
+    @cached_property
+    def ladder(self) -> Ladder:
+        """The units ranked, and the levels with what each one cuts."""
+        if not self.is_complete:
+            raise ValueError("The ablation is unfinished, so nothing is ranked yet. Run cn.ablate again to finish it.")
+        return Ladder(self)
+
+    @property
+    def levels(self) -> list[Variant]:
+        """Nested variants from the shortest to the level itself. What has the least sign of helping goes first."""
+        return self.ladder.levels
 
     def estimate(self) -> Estimate:
         """The trials still to run, their cost, and the effect that they can find."""
-        return self.plan.estimate()
+        return self.plan.estimate(self.next_round)
 
     def verdict(self) -> Verdict:
         """What it shows as, in plain data: a `headline`, a `detail`, a `table` of the findings, and `notes`."""
@@ -152,67 +173,18 @@ class Ablation:
 
     def without(self, units: pd.DataFrame | Iterable[str] | str, *, name: str | None = None) -> Variant:
         """The level less some units, to test in a study. Give rows of `effects`, or their texts."""
-        known = self.tests.xs(OWN, level=1)
-        if isinstance(units, pd.DataFrame):
-            columns, wanted = _NAMING_A_UNIT, list(units[_NAMING_A_UNIT].itertuples(index=False, name=None))
+        if isinstance(units, pd.DataFrame):  # A tool may say one thing twice, with a finding for only one.
+            columns = [*NAMING_A_UNIT, *units.columns.intersection(["decision", "tasks"])]
+            wanted = list(units[columns].itertuples(index=False, name=None))
         else:
             columns, wanted = ["text"], [(text,) for text in ([units] if isinstance(units, str) else units)]
-        names = list(known[columns].itertuples(index=False, name=None))
-        if unknown := [row[-1] for row in wanted if row not in names]:
+        names = list(self.tests[columns].itertuples(index=False, name=None))
+        if unknown := [row[columns.index("text")] for row in wanted if row not in names]:
             raise ValueError(f"No {self.unit} reads {unknown[0]!r}. Copy it from the text column of effects.")
         if not wanted:
             raise ValueError(f"No {self.unit} was given, so the variant would be {self.plan.level.name} itself.")
-        numbers = [number for number, row in enumerate(names) if row in wanted]
-        return self.plan.variant_without(numbers, name=name or self.name_without(len(numbers)))
-
-    def name_without(self, units: int) -> str:
-        return f"{self.plan.level.name} less {counted(units, noun_for(self.unit))}"
-
-    @property
-    def stand_ins(self) -> list[tuple[int, ...]]:
-        """Pairs of helpful units, of which either does the other's work."""
-        return self.estimates.stand_ins if self.is_complete else []
-
-    def tasks_of(self, unit: int, scope: int) -> np.ndarray:
-        return self.arrays.tasks_of(self.plan.tool_of[unit])[scope]
-
-    def _sides(self, unit: int, scope: int) -> tuple[np.ndarray, np.ndarray]:
-        """Tasks x draws: the scored trials that showed the unit, and those that did not."""
-        scored = ~np.isnan(self.arrays.scores) & self.tasks_of(unit, scope)[:, None]
-        shown = self.plan.shown[self.plan.panel, :, unit]
-        return scored & shown, scored & ~shown
-
-    def scores(self, unit: int, scope: int) -> tuple[float, float]:
-        """The mean score with the unit and without it, adjusted for the other units as its effect is."""
-        mean, half = np.nanmean(self.arrays.scores[self.tasks_of(unit, scope)]), self.estimates.effect[unit, scope] / 2
-        return np.clip(mean + half, 0, 1), np.clip(mean - half, 0, 1)
-
-    def call_shares(self, unit: int, scope: int) -> tuple[float, float]:
-        """The share of trials that called the unit's tool, with the unit and without it."""
-        called = self._every_call[..., self.plan.tool_of[unit]]
-        with_unit, without_unit = self._sides(unit, scope)
-        return called[with_unit].mean(), called[without_unit].mean()
-
-    @cached_property
-    def _every_call(self) -> np.ndarray:
-        return self.arrays.called | self._called(~self.plan.names_no_tool)
-
-    def examples(self, unit: int, scope: int) -> list[Example]:
-        """For each task, its middle trial with the unit and without. A finding's clearest tasks come first."""
-        with_unit, without_unit = self._sides(unit, scope)
-        tasks = np.flatnonzero(with_unit.any(axis=1) & without_unit.any(axis=1)).tolist()
-        scores = self.arrays.scores
-
-        def gain(task: int) -> float:
-            return scores[task, with_unit[task]].mean() - scores[task, without_unit[task]].mean()
-
-        def middle(task: int, side: np.ndarray) -> pd.Series:
-            draws = sorted(np.flatnonzero(side[task]), key=lambda draw: scores[task, draw])
-            return self.results.trials.iloc[self._rows[task, draws[len(draws) // 2]]]
-
-        sign = {"helps": -1, "hurts": 1, "undecided": 0}[self.tests["decision"][unit, scope]]
-        ordered = sorted(tasks, key=lambda task: sign * gain(task))
-        return [Example(self._tasks[task], middle(task, with_unit), middle(task, without_unit)) for task in ordered]
+        numbers = {number for (number, _), row in zip(self.tests.index, names, strict=True) if row in wanted}
+        return self.plan.parts.without(numbers, name=name)
 
     def __repr__(self) -> str:
         return str(self.verdict())

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from corral_nb.ablating.draws import BLOCK
+from corral_nb.ablating.draws import BLOCK, DENSE
 from corral_nb.ablating.regression import Floats, Mask, Stratum, Term, centred, degrees_of_freedom
 from corral_nb.results.stats import ALPHA, holm
 
@@ -20,8 +20,9 @@ OWN, OTHERS = 0, 1  # The tasks that use a unit's tool, and those that are only 
 SHARE_OF_ALPHA = np.array([0.8, 0.2])
 SIGN_OF_DEPENDENCE = 0.01  # Below this p, a unit is taken to decide which trials are scored, or which tools are called.
 
-# Every way to show a unit in half of a block, as +1 and -1.
-_HALVES = np.array([np.isin(range(BLOCK), half) for half in combinations(range(BLOCK), BLOCK // 2)]) * 2 - 1
+# Draws that lack a needed fact half of the time score half of what the whole text does. These are far below that.
+STARVED_SHARE, STARVED_GAP = 0.35, 0.25
+
 _SPREAD, _GRID = 100, 2048  # Values are rounded so that a statistic's deviation is 100, on a grid of 20 deviations.
 _SMALLEST_P = 1e-12  # Below this the Fourier transform has only rounding errors.
 
@@ -48,6 +49,21 @@ class Trials:
         """The tool's own tasks, and the others."""
         return self.uses[:, tool], self.offered[:, tool] & ~self.uses[:, tool]
 
+    @cached_property
+    def _is_dense(self) -> Mask:
+        """Draws x units."""
+        times = self.shown[0].reshape(-1, BLOCK, len(self.tool)).sum(axis=1)
+        return np.repeat(times == DENSE, BLOCK, axis=0)
+
+    def measured_on(self, scope: int) -> Mask:
+        """Draws x units. A unit with dense draws is measured on those, since the others hide its effect."""
+        return self._is_dense | ~self._is_dense.any(axis=0) | (scope == OTHERS)
+
+    def tool_means(self, scores: Floats) -> Floats:
+        """For each tool, the mean over its own tasks of scores that are tasks x trials. NaN if it has none."""
+        counts = (~np.isnan(scores)).sum(axis=1) @ self.uses
+        return np.where(counts, np.nansum(scores, axis=1) @ self.uses / np.maximum(counts, 1), np.nan)
+
     def by_panel(self, values: Floats, tasks: Mask) -> Floats:
         """The sum of these tasks' values for each panel, since a draw that they share was drawn once."""
         sums = np.zeros((len(self.shown), *values.shape[1:]))
@@ -62,6 +78,7 @@ class Estimates:
     effect: Floats
     low: Floats
     high: Floats
+    error: Floats  # The effect's standard error.
     p_adjusted: Floats
     withheld: Mask  # Whether a trial has a score depends on the unit, so its effect cannot be trusted.
     stand_ins: list[Term]  # Pairs of units, of which either does the other's work.
@@ -69,6 +86,11 @@ class Estimates:
     @property
     def is_finding(self) -> Mask:
         return self.p_adjusted <= ALPHA
+
+
+def is_starved(drawn: Floats, whole: Floats | float) -> Mask:
+    """For each tool, whether its draws score so far below its whole text that it may need several units at once."""
+    return (drawn < STARVED_SHARE * whole) & (drawn <= whole - STARVED_GAP)
 
 
 def estimate_effects(trials: Trials) -> Estimates:
@@ -82,11 +104,13 @@ def estimate_effects(trials: Trials) -> Estimates:
             for scope, tasks in enumerate(trials.tasks_of(tool)):
                 if degrees_of_freedom(adjusted.scored[tasks]) < 2:
                     continue
-                effect[units, scope], margin[units, scope] = adjusted.slopes(units, to_measure, tasks)
+                effect[units, scope], margin[units, scope] = adjusted.slopes(units, to_measure, tasks, scope)
                 p[units, scope] = _test(trials, to_test, tasks, units)
                 withheld[units, scope] = _test(trials, lost, tasks, units) < SIGN_OF_DEPENDENCE
     # A unit that draws calls away tends to take one tool's, and the noise of all the other tasks could hide that.
     p[:, OTHERS] = 2 * np.minimum(p[:, OTHERS], adjusted.p_of_the_clearest_other_stratum())
+    never_left_out = trials.shown.all(axis=(0, 1))
+    effect[never_left_out] = margin[never_left_out] = p[never_left_out] = np.nan
     has_no_direction = np.abs(effect) <= margin
     p_tested = np.where(withheld | has_no_direction, 1.0, p)
     p_adjusted = holm(p_tested, weights_of(~np.isnan(p_tested)))
@@ -94,7 +118,7 @@ def estimate_effects(trials: Trials) -> Estimates:
     helps = (p_adjusted[:, OWN] <= ALPHA) & (effect[:, OWN] > 0)
     pairs = {pair for _, stratum in adjusted.strata for pair in stratum.stand_ins() if helps[list(pair)].all()}
     effect, low, high = np.clip([effect, effect - margin, effect + margin], -1, 1)
-    return Estimates(effect, low, high, p_adjusted, withheld, sorted(pairs))
+    return Estimates(effect, low, high, margin / ndtri(1 - ALPHA / 2), p_adjusted, withheld, sorted(pairs))
 
 
 class _Adjusted:
@@ -149,9 +173,9 @@ class _Adjusted:
             least, strata = np.where(counts, np.minimum(least, p), least), strata + counts
         return least * np.maximum(strata, 1)
 
-    def slopes(self, units: NDArray[np.int_], scores: Floats, tasks: Mask) -> tuple[Floats, Floats]:
+    def slopes(self, units: NDArray[np.int_], scores: Floats, tasks: Mask, scope: int) -> tuple[Floats, Floats]:
         """Each unit's effect, and half the width of its 95% interval, with errors clustered by draw."""
-        shown = self.units[..., units] * tasks[:, None, None]
+        shown = self.units[..., units] * tasks[:, None, None] * self.trials.measured_on(scope)[:, units]
         information = np.maximum((shown**2).sum(axis=(0, 1)), 1e-9)
         effect = np.einsum("tdu,td->u", shown, scores) / information
         influence = self.trials.by_panel(shown * (scores[..., None] - shown * effect), tasks)
@@ -181,12 +205,34 @@ def randomization_p(values: Floats, shown: Mask) -> Floats:
     if spread < 1e-6:
         return np.ones(shown.shape[-1])
     blocks = np.rint(values * _SPREAD / spread).astype(int).reshape(-1, BLOCK)
-    observed = np.abs(blocks.ravel() @ (2 * shown.reshape(blocks.size, -1) - 1))
-    spectrum = np.ones(_GRID // 2 + 1)
-    for sums in blocks[blocks.any(axis=1)] @ _HALVES.T:
-        spectrum *= np.fft.rfft(np.bincount(sums % _GRID, minlength=_GRID) / len(_HALVES)).real
-    upper_tail = np.fft.irfft(spectrum)[: _GRID // 2][::-1].cumsum()[::-1]
-    return np.clip(2 * upper_tail[np.minimum(observed, _GRID // 2 - 1)], _SMALLEST_P, 1)
+    shown = shown.reshape(len(blocks), BLOCK, -1)[blocks.any(axis=1)]
+    blocks = blocks[blocks.any(axis=1)]
+    observed = np.einsum("bd,bdu->u", blocks, 2 * shown - 1)
+    places = np.clip(observed + _GRID // 2, 0, _GRID - 1)
+    ways_of_drawing: dict[tuple[int, ...], list[int]] = {}
+    for unit, times in enumerate(shown.sum(axis=1).T.tolist()):
+        ways_of_drawing.setdefault(tuple(times), []).append(unit)
+    p = np.ones(len(observed))
+    for times_by_block, units in ways_of_drawing.items():
+        chances = _distribution(blocks, times_by_block)
+        tails = np.minimum(chances.cumsum(), chances[::-1].cumsum()[::-1])
+        p[units] = 2 * tails[places[units]]
+    return np.clip(p, _SMALLEST_P, 1)
+
+
+def _distribution(blocks: NDArray[np.int_], times_by_block: tuple[int, ...]) -> Floats:
+    """Of the values where a unit is shown less those where it is not. The grid has 0 in its middle."""
+    spectrum = np.ones(_GRID // 2 + 1, complex)
+    for values, times in zip(blocks, times_by_block, strict=True):
+        sums = _ways_to_show(times) @ values
+        spectrum *= np.fft.rfft(np.bincount(sums % _GRID, minlength=_GRID) / len(sums))
+    return np.fft.fftshift(np.fft.irfft(spectrum))
+
+
+@cache
+def _ways_to_show(times: int) -> NDArray[np.int_]:
+    """Every way to show a unit so many times in a block, as +1 and -1."""
+    return np.array([np.isin(range(BLOCK), shown) for shown in combinations(range(BLOCK), times)]) * 2 - 1
 
 
 def weights_of(tested: Mask) -> Floats:

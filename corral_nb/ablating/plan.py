@@ -1,97 +1,60 @@
-"""An ablation as a study whose levels are the draws, with what it will cost and what it can find."""
+"""An ablation's rounds, with what they will cost and what they can find."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, count
 
 import numpy as np
 from scipy.special import ndtri
 
-from corral_nb.ablating.draws import BLOCK, draw_units, panels_of
+from corral_nb.ablating.draws import BLOCK, DENSE, HALF
 from corral_nb.ablating.effects import OWN, weights_of
-from corral_nb.ablating.units import UNITS, units_of
+from corral_nb.ablating.parts import Parts
+from corral_nb.ablating.regression import Mask
+from corral_nb.ablating.rounds import Drawing, Round, offered_at
+from corral_nb.ablating.units import UNITS, system_units, units_of
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.stats import ALPHA, POWER
 from corral_nb.study.estimate import Estimate, estimate
-from corral_nb.study.plan import Plan
 from corral_nb.study.study import Study, require_one_condition
-from corral_nb.suites.suite import Suite, require_count
-from corral_nb.suites.task import Task
+from corral_nb.suites.suite import require_count
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import leave_out
 from corral_nb.tools.tool import Tool
-from corral_nb.tools.toolset import ToolSet
 
 MOST_DRAWS = 1000
 
 
-class Draw(Variant):
-    """`variants` maps each task's id to what it is shown.
+class AblationPlan(Drawing):
+    """`first` is the round that every task runs. Two more follow for a tool whose draws score too low."""
 
-    `number` is part of each reply's key, so two draws are two samples even where they read alike.
-    """
-
-    def __init__(self, name: str, number: int, variants: Mapping[str, Variant]) -> None:
-        super().__init__(next(iter(variants.values())).level, name=name)
-        self.number, self.variants = number, dict(variants)
-
-    def for_task(self, task_id: str) -> Variant:
-        return self.variants[task_id]
-
-    def repeat_name(self, repeat: int) -> str:
-        return f"draw {self.number}, repeat {repeat}"
-
-
-class AblationPlan:
-    """`source` is the study that was given, and `study` the one that runs the draws."""
-
-    def __init__(self, study: Study, *, unit: str = "sentence", draws: int = 10) -> None:
-        _check_arguments(study, unit, draws)
-        suite = study.suite
-        self.source, self.level, self.unit, self.draws = study, study.levels[0], unit, int(draws)
-        offered = [_offered_tools(suite.tools_for(task), self.level) for task in suite.tasks]
-        self.tools = _tools_by_name(offered, self.level)
-        self.units = [part for tool in self.tools.values() for part in units_of(tool, self.level, unit)]
-        if not self.units:
+    def __init__(self, study: Study, *, unit: str = "sentence", draws: int = 10, system: bool = False) -> None:
+        _check_arguments(study, unit, draws, system)
+        suite, level, self.draws = study.suite, study.levels[0], int(draws)
+        tools = _tools_by_name((offered_at(suite.tools_for(task), level) for task in suite.tasks), level)
+        units = [part for tool in tools.values() for part in units_of(tool, level, unit)]
+        if system:
+            units += system_units(suite.system, level, unit)
+        if not units:
             raise ValueError(
-                f"At {self.level.name} the tools show only their first sentences, which always stay. "
+                f"At {level.name} the tools show only their first sentences, which always stay. "
                 'Ablate a longer level, as with study.replace(levels="comprehensive").'
             )
-        expected = {task.id: _expected_tools(task, suite) for task in suite.tasks}
-        panel_names, self.panel = np.unique(panels_of(expected), return_inverse=True)
-        numbers = {name: number for number, name in enumerate(self.tools)}
-        self.tool_of = np.array([numbers[part.tool] for part in self.units])
-        self.offered = self.tool_mask([tool.name for tool in tools] for tools in offered)
-        self.expected = self.tool_mask(names or () for names in expected.values()) & self.offered
-        self.names_no_tool = np.array([names is None for names in expected.values()])
+        super().__init__(study, Parts(suite, level, tools, units, unit=unit), "ablation")
         self._check_size()
-        unit_tools = [part.tool for part in self.units]
-        self.shown = np.stack([draw_units(study.seed, str(name), unit_tools, self.draws) for name in panel_names])
-        self.study = study.replace(levels=list(map(self._draw, range(self.draws))), repeats=1, early_stop=None)
+        self.first = self.round(self.draws)
 
-    def trials(self) -> Plan:
-        return self.study.plan("ablation")
+    def whole_round(self, tasks: Mask) -> Round:
+        """One trial of each of these tasks, with all of the text."""
+        return self.round(1, label="whole", times=BLOCK, tasks=tasks)
 
-    def tool_mask(self, names: Iterable[Iterable[str]]) -> np.ndarray:
-        """A row for each group of names, and a column for each tool."""
-        return np.array([[tool in group for tool in self.tools] for group in map(set, names)])
-
-    def variant_without(self, units: Iterable[int], *, name: str) -> Variant:
-        gone = [sentence for number in units for sentence in self.units[number].sentences]
-        return leave_out(self.tools.values(), self.level, gone, name=name)
-
-    def _draw(self, number: int) -> Draw:
-        name = f"draw {number + 1}"
-        variants = []
-        for panel, shown in enumerate(self.shown[:, number]):
-            is_offered = self.offered[self.panel == panel].any(axis=0)[self.tool_of]
-            variants.append(self.variant_without(np.flatnonzero(is_offered & ~shown), name=name))
-        tasks = self.source.suite.tasks
-        return Draw(name, number, {task.id: variants[panel] for task, panel in zip(tasks, self.panel, strict=True)})
+    def dense_round(self, tools: Mask, tasks: Mask) -> Round:
+        """It shows most of these tools' text."""
+        times = np.where(tools[self.tool_of], DENSE, HALF)
+        return self.round(self.draws, label="dense", times=times, tasks=tasks)
 
     @cached_property
     def _possible_tasks(self) -> np.ndarray:
@@ -121,17 +84,21 @@ class AblationPlan:
             f"That takes {', or '.join(cures)}. A smaller effect takes more."
         )
 
-    def estimate(self) -> Estimate:
-        """The trials still to run, their cost, and the effect that can be found for a typical tool."""
+    def estimate(self, later: Round | None = None) -> Estimate:
+        """The trials still to run in the first round or a `later` one, their cost, and a typical tool's power."""
         # A task whose tools are not known yet is assumed to use one of those that it is offered.
         shares = self.offered * self.names_no_tool[:, None] / np.maximum(self.offered.sum(axis=1, keepdims=True), 1)
         tasks = (self.expected + shares).sum(axis=0)
         unit_tasks = tasks[self.tool_of]
         effect = _detectable_effect(np.median(unit_tasks[unit_tasks > 0]) * self.draws, self._threshold)
-        of_trials = estimate(self.trials())
+        of_trials = estimate((later or self.first).plan)
         notes = list(of_trials.notes)
-        if unused := [name for name, used in zip(self.tools, tasks, strict=True) if not used]:
+        if unused := [name for name, used in zip(self.parts.owners, tasks, strict=True) if not used]:
             notes.append(f"Not tested, for lack of a task that uses it: {listed(unused)}.")
+        if of_trials.trials:
+            notes.append(
+                f"A tool whose draws score low gets up to {self.draws + 1:,} more trials of each of its tasks."
+            )
         return dataclasses.replace(of_trials, detectable_effect=effect, notes=tuple(notes))
 
 
@@ -150,23 +117,21 @@ def _detectable_effect(trials: float, threshold: float) -> float:
     return float(min(effects[effects * math.sqrt(trials) >= z_needed], default=1))
 
 
-def _check_arguments(study: Study, unit: str, draws: int) -> None:
+def _check_arguments(study: Study, unit: str, draws: int, system: bool) -> None:
     require_one_condition(study, "ablate", "comprehensive")
     if unit not in UNITS:
         raise ValueError(f"No unit {unit!r}. Choose from: {', '.join(UNITS)}.")
     require_count("draws", draws)
     if draws > MOST_DRAWS:
         raise ValueError(f"draws is at most {MOST_DRAWS:,}, not {draws:,}. Add tasks instead.")
+    if not isinstance(system, bool):
+        raise TypeError(f"system is True or False, not {system!r}. For another text, use cn.Variant(system=...).")
+    if system and not study.levels[0].system_message(study.suite.system).strip():
+        raise ValueError(f"{study.suite.name} has no system message to ablate. Leave out system=True.")
     if not study.suite.schedule.are_independent:
         raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
     if study.levels[0].pad_to:
         raise ValueError(f"{study.levels[0].name} has filler, which would replace what is left out. Ablate it without.")
-
-
-def _offered_tools(tools: Sequence[Tool], level: Variant) -> list[Tool]:
-    """Less those that the level hides, and with those that it adds, under their real names."""
-    toolset = ToolSet(tools, level)
-    return [tool for tool in toolset.real if tool.name in toolset.offered]
 
 
 def _tools_by_name(offered: Iterable[Iterable[Tool]], level: Variant) -> dict[str, Tool]:
@@ -180,11 +145,3 @@ def _tools_by_name(offered: Iterable[Iterable[Tool]], level: Variant) -> dict[st
                 "Ablate the tasks of one version, as with suite.select(task_ids)."
             )
     return tools
-
-
-def _expected_tools(task: Task, suite: Suite) -> frozenset[str] | None:
-    """None if the target is no call of the task's tools."""
-    if (calls := suite.right_calls(task)) is None:
-        return None
-    names = frozenset(call.name for call in calls)
-    return names if names <= {tool.name for tool in suite.tools_for(task)} else None

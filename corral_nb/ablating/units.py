@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.levels import Variant
-from corral_nb.tools.prose import Sentence, as_shown, texts
+from corral_nb.tools.prose import Sentence, as_shown, system_sentences, texts
+from corral_nb.tools.schemas import Place
 from corral_nb.tools.tool import Tool
 
 UNITS = ("sentence", "section", "tool")
+SYSTEM = ""  # In a tool's place, for the units of the system message.
 _LIST_MARKER = re.compile(r"(?:[-*+•]|\d{1,2}[.)]) ")
 
 
@@ -40,10 +42,23 @@ def _common(values: Iterable[str]) -> str:
     return distinct.pop() if len(distinct) == 1 else ""
 
 
+def noun_for(unit: str) -> str:
+    return "tool description" if unit == "tool" else unit
+
+
 def units_of(tool: Tool, level: Variant, unit: str) -> list[Unit]:
-    shown = removable(tool, level)
+    return _units(tool.name, texts(as_shown(tool, level)), removable(tool, level), unit)
+
+
+def system_units(system: str | None, level: Variant, unit: str) -> list[Unit]:
+    """`system` is the suite's message. It has one section."""
+    shown = system_sentences(system, level)
+    return _units(SYSTEM, {sentence.place: level.system_message(system) for sentence in shown}, shown, unit)
+
+
+def _units(tool: str, prose: Mapping[Place, str], shown: list[Sentence], unit: str) -> list[Unit]:
     if unit == "sentence":
-        groups = _with_whole_items(as_shown(tool, level), shown)
+        groups = _with_whole_items(prose, shown)
     elif unit == "section":
         by_section: dict[tuple[str, tuple[str, ...]], list[Sentence]] = {}
         for sentence in shown:
@@ -51,12 +66,11 @@ def units_of(tool: Tool, level: Variant, unit: str) -> list[Unit]:
         groups = list(by_section.values())
     else:
         groups = [shown] if shown else []
-    return [Unit(tool.name, tuple(group)) for group in groups]
+    return [Unit(tool, tuple(group)) for group in groups]
 
 
-def _with_whole_items(tool: Tool, shown: Sequence[Sentence]) -> list[list[Sentence]]:
+def _with_whole_items(prose: Mapping[Place, str], shown: Sequence[Sentence]) -> list[list[Sentence]]:
     """Each sentence alone, but a list's item whole: its second sentence would read as part of the item before."""
-    prose = texts(tool)
     groups: list[list[Sentence]] = []
     for sentence in shown:
         if groups and _continues_item(prose[sentence.place], groups[-1], sentence):

@@ -10,15 +10,21 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from corral_nb.ablating.draws import BLOCK
+from corral_nb.ablating.draws import BLOCK, DENSE
 from corral_nb.ablating.effects import OWN, Estimates, Trials
+from corral_nb.ablating.measurement import FINDINGS
 from corral_nb.ablating.plan import AblationPlan
+from corral_nb.ablating.regression import Mask
+from corral_nb.ablating.rounds import Round
+from corral_nb.ablating.units import noun_for
 from corral_nb.reporting.methods import paragraph, tasks_in_words
 from corral_nb.reporting.notes import model_labelled, unreplayed, unscored_note
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Cell, Styled
 from corral_nb.reporting.verdict import Verdict
+from corral_nb.results.evidence import Evidence, crashes
 from corral_nb.results.formatting import counted, interval, listed, number
+from corral_nb.study.estimate import Estimate
 
 MORE_CALLS = 0.1  # A harmful unit is said to draw calls if it raises its tool's share of trials by this much.
 
@@ -28,27 +34,37 @@ class Findings(Protocol):
 
     plan: AblationPlan
     results: Results
+    all_results: Results
     arrays: Trials
-    estimates: Estimates
     is_complete: bool
+    next_round: Round | None
 
+    @property
+    def estimates(self) -> Estimates: ...
+    @property
+    def evidence(self) -> Evidence: ...
+    @property
+    def scores_low(self) -> Mask: ...
     @property
     def tests(self) -> pd.DataFrame: ...
     @property
     def untested(self) -> list[str]: ...
+    def estimate(self) -> Estimate: ...
     def call_shares(self, unit: int, scope: int) -> tuple[float, float]: ...
 
 
 def verdict_of(found: Findings) -> Verdict:
     plan, tests = found.plan, found.tests
-    findings = tests[tests["decision"] != "undecided"].sort_values("effect", ascending=False)
+    findings = tests[tests["decision"].isin(FINDINGS)].sort_values("effect", ascending=False)
     if not found.is_complete:
-        headline = f"{len(found.results.trials):,} of {len(plan.panel) * plan.draws:,} trials have run."
-        return Verdict(headline, f"Nothing is decided until all have. {plan.estimate()}", interim=True)
+        headline = f"{len(found.results.trials):,} of {plan.first.size:,} trials have run."
+        if found.next_round:
+            headline += " More are under way for tools that score low."
+        return Verdict(headline, f"Nothing is decided until all have. {found.estimate()}", interim=True)
     noun = noun_for(plan.unit)
     return Verdict(
         _headline(findings, noun),
-        _detail(found, findings, noun),
+        " ".join(filter(None, [*_detail(found, findings, noun), crashes(found.all_results.trials)])),
         notes=[*_notes_on_findings(found, findings), *_notes_on_trials(found)],
         columns=["tool", plan.unit, "effect", "decision", "tokens"],
         cells=_rows(findings),
@@ -65,6 +81,14 @@ def methods_of(found: Findings) -> str:
         f"{noun} was shown in a random half, independently of the others. A tool's name, first sentence and "
         "arguments' names and types were always shown."
     )
+    if any(not unit.tool for unit in plan.units):
+        opening += " The system message was drawn in the same way."
+    if dense := _drawn_densely(found):
+        opening += (
+            f" The draws of {listed(dense)} scored far below the whole text, so those tasks had as many draws again "
+            f"with each of that text's {noun}s in {DENSE} of {BLOCK}. Its effects are from those draws, and its tests "
+            "from all."
+        )
     analysis = (
         f"A {noun}'s effect is the score with it less the score without it, within a task and a block, adjusted by "
         "forward regression for the text that stood out. Its 95% interval has errors clustered by draw, and is not "
@@ -77,14 +101,19 @@ def methods_of(found: Findings) -> str:
     return paragraph(results, opening, analysis)
 
 
-def noun_for(unit: str) -> str:
-    return "tool description" if unit == "tool" else unit
+def _named(tool: str) -> str:
+    return tool or "the system message"
+
+
+def _drawn_densely(found: Findings) -> list[str]:
+    units = np.flatnonzero(~found.arrays.measured_on(OWN).all(axis=0))
+    return list(dict.fromkeys(_named(found.plan.units[unit].tool) for unit in units))
 
 
 def _rows(findings: pd.DataFrame) -> list[list[Cell]]:
     return [
         [
-            ".".join(filter(None, [row.tool, row.argument])),
+            ".".join(filter(None, [row.tool or "system message", row.argument])),
             Styled(textwrap.shorten(row.text, 72, placeholder="..."), "code"),
             [number(row.effect, signed=True), Styled(interval(row.low, row.high), "quiet")],
             [Styled(row.decision, "good" if row.effect > 0 else "bad"), "other tasks" if row.tasks == "others" else ""],
@@ -107,13 +136,25 @@ def _headline(findings: pd.DataFrame, noun: str) -> str:
     return ", and ".join(parts) + (f"; {both:,} of them {'does' if both == 1 else 'do'} both." if both else ".")
 
 
-def _detail(found: Findings, findings: pd.DataFrame, noun: str) -> str:
-    tested = found.tests.xs(OWN, level=1).dropna(subset="effect")
-    if tested.empty:
-        return f"No {noun} could be tested, since no scored trial used a tool."
-    undecided = tested.drop(findings.index.unique(level=0), errors="ignore")
+def _detail(found: Findings, findings: pd.DataFrame, noun: str) -> Iterator[str]:
+    units = found.tests.xs(OWN, level=1)
+    without_finding = units.drop(findings.index.unique(level=0))
+    undecided, untested = (without_finding[without_finding["decision"] == name] for name in ("undecided", "not tested"))
+    if len(untested) == len(units):
+        yield f"No {noun} could be tested. {found.evidence.caveat or 'No scored trial used a tool or its arguments.'}"
+        return
     if undecided.empty:
-        return f"Every {noun} that was tested has an effect."
+        yield f"Every {noun} that was tested has an effect."
+    elif found.next_round:
+        low = [_named(tool) for tool, is_low in zip(found.plan.parts.owners, found.scores_low, strict=True) if is_low]
+        yield f"The draws of {listed(low)} score too low to tell what was missed. Run cn.ablate again to look closer."
+    else:
+        yield _what_was_missed(undecided, units.drop(untested.index), noun)
+    if len(untested):
+        yield f"{counted(len(untested), noun)} {'was' if len(untested) == 1 else 'were'} not tested."
+
+
+def _what_was_missed(undecided: pd.DataFrame, tested: pd.DataFrame, noun: str) -> str:
     bound = math.ceil(round(100 * undecided[["low", "high"]].abs().max(axis=None), 6)) / 100
     share = undecided["tokens"].sum() / tested["tokens"].sum()
     verb = "is" if len(undecided) == 1 else "are"
@@ -127,7 +168,7 @@ def _notes_on_findings(found: Findings, findings: pd.DataFrame) -> Iterator[str]
     units = found.plan.units
 
     def quoted(unit: int) -> str:
-        return f"“{textwrap.shorten(units[unit].text, 60, placeholder='...')}” ({units[unit].tool})"
+        return f"“{textwrap.shorten(units[unit].text, 60, placeholder='...')}” ({_named(units[unit].tool)})"
 
     for first, second in found.estimates.stand_ins:
         yield f"{quoted(first)} and {quoted(second)} do the same work: either helps mostly where the other is absent."
@@ -143,10 +184,22 @@ def _notes_on_findings(found: Findings, findings: pd.DataFrame) -> Iterator[str]
         yield f"Whether a trial has a score depends on {listed(withheld, most=4)}, so no finding is given there."
     if found.untested:
         yield f"Not tested, for lack of a task that uses it: {listed(found.untested)}."
+    if found.evidence.untested.keys() - set(found.untested):
+        yield found.evidence.caveat
+    untested = found.tests.xs(OWN, level=1).query("decision == 'not tested' and argument != ''")
+    untested = untested[~untested["tool"].isin([*found.untested, *found.evidence.untested])]
+    if found.evidence.holds and len(untested):
+        arguments = dict.fromkeys(untested["tool"] + "." + untested["argument"])
+        yield f"Not tested, since no task gives it: {listed(arguments)}."
+    if dense := _drawn_densely(found):
+        yield (
+            f"Half of the text was too little for {listed(dense)}, where several facts may be needed together. "
+            f"Those effects are from further draws that showed {DENSE} in {BLOCK}."
+        )
 
 
 def _notes_on_trials(found: Findings) -> Iterator[str]:
-    results, plan = found.results, found.plan
+    results, plan = found.all_results, found.plan
     scores = found.arrays.scores[~np.isnan(found.arrays.scores)]
     if results.trials["score"].isna().any():
         yield unscored_note(results)
@@ -162,6 +215,6 @@ def _notes_on_trials(found: Findings) -> Iterator[str]:
         yield "If you added draws after seeing a result, each look had its own 5% risk of a false finding."
     yield (
         f"From {plan.draws} draws of {counted(len(plan.panel), 'task')} at {plan.level.name}, on "
-        f"{plan.study.models[0].label} in {plan.study.formats[0]}. An effect is for these tasks, with a random half "
+        f"{plan.source.models[0].label} in {plan.source.formats[0]}. An effect is for these tasks, with a random half "
         "of the other text shown. Test a shorter version as a whole before you use it."
     )

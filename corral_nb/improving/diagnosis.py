@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from corral_nb.improving.search import ScoredTrial, TrialsByTask
+from corral_nb.improving.scored_trials import ScoredTrial, TrialsByTask
 from corral_nb.suites.suite import Suite
 from corral_nb.suites.task import Call, call_text, request_in, value_text
 from corral_nb.tools.tool import Tool

@@ -11,7 +11,8 @@ from corral_nb.improving.diagnosis import Fault, describe_failure, find_faults, 
 from corral_nb.improving.editable_tools import Versions
 from corral_nb.improving.leakage import copied_from, without_examples
 from corral_nb.improving.proposal import Proposal, mentions, read_proposal, said_in
-from corral_nb.improving.search import ScoredTrial, Search, TrialsByTask, gains_of, is_gain, tasks_that_use
+from corral_nb.improving.scored_trials import ScoredTrial, TrialsByTask, tasks_that_use
+from corral_nb.improving.search import Search, gains_of, is_gain
 from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import Sentence, sentences
@@ -117,7 +118,7 @@ class _Rewriting:
         tool = self.kept.get(fault.tool, self.search.documentation.editable[fault.tool])
         replaceable = _about(tool, fault.argument, self.level)
         request = self.request(tool, fault, failures, replaceable, round_)
-        text, number = read_proposal(said_in(self.search.ask(self.writer, request, round_)))
+        text, number = read_proposal(said_in(self.search.steps.ask(self.writer, request, round_)))
         if copied_from(self.search.suite, text, tool.render(self.level)):  # The rule may be right without its example.
             text = without_examples(text) or text
         replaced = replaceable[number - 1] if 1 <= number <= len(replaceable) else None

@@ -8,13 +8,14 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from corral_nb.improving.editable_tools import Versions
-from corral_nb.improving.search import Search, tasks_that_use, trials_by_task
+import pandas as pd
+
+from corral_nb.ablating.regression import Floats
+from corral_nb.improving.scored_trials import trials_by_task
 from corral_nb.reporting.results import Results, read_results
 from corral_nb.results.formatting import counted
-from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired
+from corral_nb.results.stats import ALPHA, MOST_TASKS, Paired, detectable_effect, tasks_needed
 from corral_nb.store.records import Design
-from corral_nb.study.record import stored_results
 from corral_nb.study.study import Study
 from corral_nb.suites.task import Task
 from corral_nb.tools.levels import Variant
@@ -30,6 +31,11 @@ def _digest(messages: list[dict[str, Any]]) -> bytes:
     contents = [message["content"] for message in messages]
     plain = [" ".join(content.lower().split()) if isinstance(content, str) else content for content in contents]
     return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).digest()
+
+
+def require_margin(margin: float) -> None:
+    if isinstance(margin, bool) or not isinstance(margin, int | float) or not 0 < margin < 1:
+        raise ValueError(f"margin is a difference in score, above 0 and below 1, not {margin!r}.")
 
 
 def tail_of(number: int) -> float:
@@ -52,11 +58,14 @@ class Split:
     """With no margin the winner must gain. With one, it must lose less than that."""
 
     def __init__(self, study: Study, margin: float | None) -> None:
-        self._study, self.margin, self._least = study, margin, -(margin or 0)
+        self._study, self.margin, self._least = study.replace(early_stop=None), margin, -(margin or 0)
         self.sealed = [task for task in study.suite.tasks if is_sealed(task)]
         self.open = [task for task in study.suite.tasks if not is_sealed(task)]
         self._group_of = study.suite.group_names()
         self.sealed_groups = len({self._group_of[task.id] for task in self.sealed})
+        self.unit = "task" if len(set(self._group_of.values())) == len(self._group_of) else "group"
+        if too_few := self.shortage(1):
+            raise ValueError(too_few)
 
     def study_of(self, tasks: list[Task], *levels: Variant) -> Study:
         suite = self._study.suite.select(task.id for task in tasks)
@@ -80,8 +89,7 @@ class Split:
         needed = 1 + bisect.bisect_left(range(1, MOST_TASKS), True, key=passes)
         if self.sealed_groups >= needed and self.open:
             return None
-        unit = "task" if len(set(self._group_of.values())) == len(self._group_of) else "group"
-        outcome, other_cure = "a gain on every task", ""
+        unit, outcome, other_cure = self.unit, "a gain on every task", ""
         if self.margin:
             outcome, other_cure = f"identical scores, at a margin of {self.margin:g},", ", or widen the margin"
         again = f" in test {number} on the same tasks" if number > 1 else ""
@@ -103,36 +111,54 @@ class Split:
         tests_in_order = list(dict.fromkeys([*earlier, own]))
         return tests_in_order.index(own) + 1
 
-    def in_use(self, shortened: Versions, search: Search) -> Versions:
-        """Less the tools that no sealed task uses, where any deletion would pass. The test reuses these trials."""
-        if not shortened:
-            return {}
-        results = search.execute(self.study_of(self.sealed).plan("search"), "the sealed start", None)
-        trials = trials_by_task(results, self._study.suite, self.sealed)
-        unused = [name for name in shortened if not tasks_that_use(trials, name)]
-        for name in unused:
-            search.undo(name)
-            search.note(name, "All of its deletions", "no sealed task uses it")
-        return {name: tool for name, tool in shortened.items() if name not in unused}
+    def outlook(self, variance: float, number: int) -> str:
+        """If a harmless cut would fail the test more than one time in five, what would do. Else it is empty."""
+        assert self.margin
+        needed = tasks_needed(variance, self.margin, tail_of(number))
+        if needed <= self.sealed_groups:
+            return ""
+        wider = math.ceil(100 * detectable_effect(variance, self.sealed_groups, number * (number + 1) // 2)) / 100
+        return (
+            f"With scores that vary this much, {counted(self.sealed_groups, f'sealed {self.unit}')} may well be too "
+            f"few to show a loss of under {self.margin:g}, even for a harmless cut. That takes about "
+            f"{2 * (needed - self.sealed_groups):,.0f} more {self.unit}s, or a margin of {wider:g}."
+        )
 
-    def test(self, winner: Variant, search: Search) -> SealedTest:
-        study = self.study_of(self.sealed, winner)
-        plan = study.plan("sealed test")
-        results = search.execute(plan, "the sealed test", self.shortage(self.number_of(stored_results(plan))))
+    def judge(self, results: Results, winner: Variant) -> SealedTest:
+        """`results` has the winner and the start on the sealed tasks."""
         number = self.number_of(results)
-
-        def means(level: Variant, unscored: float) -> Any:
-            trials = results.trials[results.trials["level"] == level.name]
-            return trials["score"].fillna(unscored).groupby(trials["task"]).mean()
-
-        start, tail = study.levels[0], tail_of(number)
-        measured = self._paired(means(winner, unscored=math.nan) - means(start, unscored=math.nan))
-        at_worst = self._paired(means(winner, unscored=0) - means(start, unscored=1))
+        start, tail = self._study.levels[0], tail_of(number)
+        measured = self._paired(_means(results, winner) - _means(results, start))
+        at_worst = self._paired(_means(results, winner, unscored=0) - _means(results, start, unscored=1))
         passes = at_worst.bound(tail) > self._least
         return SealedTest(results, number, measured.mean, measured.bound(tail), measured.bound(1 - tail), passes)
 
-    def _paired(self, differences_by_task: Any) -> Paired:
-        return Paired.of(differences_by_task.groupby(self._group_of).mean())
+    def differences(self, results: Results, level: Variant, at_start: Results) -> tuple[Floats, dict[str, Floats]]:
+        """The level less the start: for each group, and for each tool the same on the tasks that use it at either.
+
+        A trial of the level that has no score counts as 0.
+        """
+        start, suite = self._study.levels[0], self._study.suite
+        by_task = (_means(results, level, unscored=0) - _means(at_start, start)).dropna()
+        tasks_of: dict[str, set[str]] = {}
+        for side, name in (results, level.name), (at_start, start.name):
+            for task, trials in trials_by_task(side, suite, suite.tasks, level=name).items():
+                for tool in (tool for trial in trials for tool in trial.own_tools):
+                    tasks_of.setdefault(tool, set()).add(task)
+        known = {tool.name for tool in suite.all_tools}  # A model may call one that does not exist.
+        own = {tool: by_task[by_task.index.isin(tasks_of[tool])] for tool in sorted(known & tasks_of.keys())}
+        return self._by_group(by_task), {tool: self._by_group(values) for tool, values in own.items() if len(values)}
+
+    def _by_group(self, by_task: pd.Series) -> Floats:
+        return by_task.groupby(self._group_of).mean().to_numpy(float)
+
+    def _paired(self, differences_by_task: pd.Series) -> Paired:
+        return Paired.of(self._by_group(differences_by_task))
+
+
+def _means(results: Results, level: Variant, unscored: float = math.nan) -> pd.Series:
+    trials = results.trials[results.trials["level"] == level.name]
+    return trials["score"].fillna(unscored).groupby(trials["task"]).mean()
 
 
 def _is_test_on(sealed_prompts: set[bytes], design: Design) -> bool:

@@ -36,7 +36,7 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
     """What `cn.ablate` found: a row for each finding, with its text and interval, and one row of dots for the rest."""
     if not hasattr(found, "effects"):
         raise TypeError(f"effects plots what cn.ablate returns, not a {type(found).__name__}. Try cn.plot.forest.")
-    tested = found.effects.dropna(subset="effect")
+    tested = found.effects.dropna(subset="effect").query("decision != 'not tested'")
     if tested.empty:
         raise ValueError("No effect has been measured yet, so there is nothing to plot. Run the ablation first.")
     ranked = tested.assign(undecided=tested["decision"] == "undecided", weakness=-tested["effect"].abs())
@@ -49,7 +49,9 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
     rest = ranked[rows:]
     size = 0.62 * room.font
     for y, row in enumerate(named.itertuples()):
-        about = ".".join(filter(None, [row.tool, row.argument])) + (", on other tasks" if row.tasks == "others" else "")
+        about = ".".join(filter(None, [row.tool or "system message", row.argument])) + (
+            ", on other tasks" if row.tasks == "others" else ""
+        )
         _label(ax, y, f"{about}: {row.text}", room, row.decision)
         ax.hlines(y, row.low, row.high, color=_LOOKS[row.decision]["color"], linewidth=1.2)
         ax.plot(row.effect, y, markersize=size, **_LOOKS[row.decision])

@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from corral_nb.ablating.ablation import Ablation, run_of
+from corral_nb.ablating.ablation import Ablation, run_of, stored_ablation
 from corral_nb.ablating.plan import AblationPlan
 from corral_nb.ablating.units import UNITS
 from corral_nb.agent.formats.registry import FORMATS
 from corral_nb.credentials import redact
 from corral_nb.results.formatting import dollars
-from corral_nb.study.record import stored_results
 from corral_nb.study.run import Run
 from corral_nb.study.study import Study
 from corral_nb.tools.levels import ToolVerbosity, Variant
@@ -69,10 +68,13 @@ class AblationPanel(View):
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Launch shows the study's own.
                 unit, draws = self._chosen["unit"], int(self._chosen["draws"])
                 self._plan = AblationPlan(self._study(), unit=unit, draws=draws)
-                self._price, stored = str(self._plan.estimate()), stored_results(self._plan.trials())
-                self._is_begun = stored.interim and not stored.trials.empty
+                found = stored_ablation(self._plan)
+                self._price, self._is_begun = (
+                    str(found.estimate()),
+                    not (found.is_complete or found.results.trials.empty),
+                )
                 if self.heat_map is None:
-                    self._show(Ablation(self._plan, stored))
+                    self._show(found)
         except Exception as error:
             self._problem = redact(str(error))
 
@@ -137,7 +139,7 @@ class AblationPanel(View):
             "format": FORMATS,
             "draws": DRAWS,
         }
-        cap = self._plan.study.max_cost if self._plan else None
+        cap = self._plan.source.max_cost if self._plan else None
         run = self.run if self._control.is_running or self._stopped is self.run else None
         can_go_on = (self._stopped or self._is_begun) and not self._control.is_busy
         return render(

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from corral_nb.ablating.ablation import Ablation, Example
+from corral_nb.ablating.ablation import Ablation
 from corral_nb.ablating.effects import OTHERS, OWN
-from corral_nb.ablating.verdict import noun_for
+from corral_nb.ablating.measurement import FINDINGS, Example
+from corral_nb.ablating.units import noun_for
 from corral_nb.reporting.diffs import by_word
 from corral_nb.results.formatting import clipped, interval, number
 from corral_nb.suites.task import call_text, request_in
@@ -40,11 +41,11 @@ class Effect:
 
     @property
     def is_finding(self) -> bool:
-        return self.decision != "undecided"
+        return self.decision in FINDINGS
 
     @property
     def label(self) -> str:
-        arrow = {"helps": "▲ ", "hurts": "▼ ", "undecided": ""}[self.decision]
+        arrow = {"helps": "▲ ", "hurts": "▼ "}.get(self.decision, "")
         return arrow + number(self.value, signed=True)
 
     @property
@@ -68,7 +69,9 @@ class UnitRow:
     @property
     def marks(self) -> list[Effect]:
         """What its row shows. An undecided effect on other tasks would pass for a test of an unused tool."""
-        return self.findings or [effect for effect in self.effects if effect.scope == OWN]
+        return self.findings or [
+            effect for effect in self.effects if effect.scope == OWN and effect.decision == "undecided"
+        ]
 
     @property
     def decision(self) -> str:
@@ -135,10 +138,10 @@ class HeatMap(View):
         return self._variant("") if self.struck else None
 
     def _variant(self, name: str) -> Variant:
-        return self.found.plan.variant_without(sorted(self.struck), name=name.strip() or self._default_name())
+        return self.found.plan.parts.without(self.struck, name=name.strip() or self._default_name())
 
     def _default_name(self) -> str:
-        name = self.found.name_without(len(self.struck))
+        name = self.found.plan.parts.name_without(len(self.struck))
         earlier = sum(len(struck) == len(self.struck) for struck in self._added if struck != self.struck)
         return f"{name} ({earlier + 1})" if earlier else name
 
@@ -249,7 +252,7 @@ class HeatMap(View):
 
     def _account(self, trial: pd.Series) -> str:
         """The agent's calls, their results and its answer."""
-        transcript = Transcript(self.found.results.transcript(trial["key"]))
+        transcript = Transcript(self.found.all_results.transcript(trial["key"]))
         lines: list[str] = []
         for turn in transcript.turns if transcript.replies else ():
             if turn.calls:
@@ -280,4 +283,6 @@ def _tool_rows(found: Ablation, rows: list[UnitRow]) -> list[ToolRows]:
             kept = " ".join(sentence.text for sentence in always_kept(tool, plan.level))
             signature = f"{name}({', '.join(tool.parameters['properties'])})"
             tools.append(ToolRows(name, signature, kept, name not in untested, units))
+    if of_system := [row for row in rows if not row.tool]:
+        tools.append(ToolRows("", "system message", "", True, of_system))
     return sorted(tools, key=lambda tool: (-round(max(row.strength for row in tool.units), 2), not tool.is_tested))

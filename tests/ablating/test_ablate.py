@@ -16,7 +16,7 @@ RULES = {RULE.format(name=name): "helps" for name in ("gate", "safe")}
 
 
 def decided(found):
-    findings = found.effects.query("decision != 'undecided'")
+    findings = found.effects.query("decision in ['helps', 'hurts']")
     return dict(zip(findings["text"], findings["decision"], strict=True))
 
 
@@ -44,11 +44,11 @@ def test_it_finds_the_sentence_that_each_untagged_tool_needs(mode):
 
 def test_every_trial_shows_the_first_sentence_the_structure_and_just_what_was_drawn():
     found = cn.ablate(make_study(make_suite(TOOLS)))
-    plan, tasks = found.plan, [task.id for task in found.plan.study.suite.tasks]
-    assert (plan.shown.sum(axis=1) == 5).all()
+    plan, tasks = found.plan, [task.id for task in found.plan.source.suite.tasks]
+    assert (plan.first.shown.sum(axis=1) == 5).all()
     for trial in found.results.trials.itertuples():
         system = found.results.transcript(trial.key)[0]["content"]
-        drawn = plan.shown[plan.panel[tasks.index(trial.task)], int(trial.level.split()[1]) - 1]
+        drawn = plan.first.shown[plan.panel[tasks.index(trial.task)], int(trial.level.split()[1]) - 1]
         assert [unit.text in system for unit in plan.units] == list(drawn)
         assert "## gate(code)\nAsk gate." in system
         assert "- code (string, required)" in system
@@ -91,7 +91,7 @@ def test_a_sentence_that_draws_calls_away_from_another_tool_is_found_on_that_too
         return call("desk", code="AB") if name == "gate" and "Gates too." in documentation else call(name, code="AB")
 
     found = cn.ablate(make_study(make_suite([*TOOLS, make_tool("desk", extra=["Gates too."])], used=used), lured))
-    (row,) = found.effects.query("decision != 'undecided'").itertuples()
+    (row,) = found.effects.query("decision in ['helps', 'hurts']").itertuples()
     assert (row.text, row.decision, row.tasks) == ("Gates too.", "hurts", "others")
     assert row.effect == pytest.approx(-0.5)
     assert "draws calls to desk: on other tools' tasks, 50% of the trials with it" in str(found)
@@ -198,6 +198,7 @@ def test_the_estimate_pays_nothing_and_more_draws_keep_the_earlier_ones():
 
 
 def test_a_run_that_meets_its_cost_cap_decides_nothing_and_resumes(llm):
+    llm.script = reader
     model = cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 0))
     study = make_study(make_suite(TOOLS), model, path="study.db", concurrency=1)
     with pytest.warns(UserWarning, match="stopped early"):

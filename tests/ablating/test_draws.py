@@ -1,5 +1,5 @@
 import corral_nb as cn
-from corral_nb.ablating.plan import Draw
+from corral_nb.ablating.rounds import Draw
 
 from helpers import make_study
 

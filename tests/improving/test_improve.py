@@ -164,14 +164,13 @@ def test_a_sentence_gets_no_credit_for_another_tools():
 def test_a_sentence_gets_no_blame_for_another_tools_deletion():
     def agent(request):
         name, path = request["messages"][-1]["content"].split()
-        return call(name if "overwrites" in request["messages"][0]["content"] else "write", path=path)
+        return call(name if "replaces" in request["messages"][0]["content"] else "write", path=path)
 
     names = ["write", "edit"] * 12
     tasks = [cn.Task(n, f"{name} f{n}", target=f"{name}('f{n}')") for n, name in enumerate(names)]
-    tools = [described("write", "Write. It overwrites.", path={}), described("edit", "Edit. It hums.", path={})]
-    tried = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.3).tried
-    assert list(tried.query("tool == 'write'")["outcome"]) == ["undone", "does harm"]
-    assert list(tried.query("tool == 'edit'")["outcome"]) == ["undone", "kept"]
+    tools = [described("write", "Write. It replaces.", path={}), described("edit", "Edit. It hums.", path={})]
+    found = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.3)
+    assert found.decision == "adopt" and list(found.variant.replace) == ["edit"]
 
 
 def test_a_wrong_sentence_is_replaced():
@@ -437,7 +436,7 @@ def test_a_tool_that_no_sealed_task_uses_is_not_shortened():
     tools = [described("spin", f"{RULE} It hums.", time={}), described("wait", "Wait. It hums.")]
     found = improve(make_study(agent, tools, tasks, levels="full"), goal="tokens", margin=0.3)
     assert found.decision == "adopt" and list(found.variant.replace) == ["spin"]
-    assert list(found.tried.query("tool == 'wait'")["outcome"]) == ["undone", "no sealed task uses it"]
+    assert [unit.state for unit in found.ladder.units if unit.tool == "wait"] == ["not tested"]
 
 
 def test_nothing_is_deleted_where_every_trial_fails():
