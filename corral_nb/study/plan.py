@@ -247,7 +247,7 @@ class Plan:
 
     def slots(self, conditions: Sequence[int], tasks: Sequence[int]) -> Iterator[Slot]:
         """One for each trial, in the order in which they run."""
-        if self.settings.kind == "ablation":
+        if all(level.for_task(self.suite.tasks[0].id) is not level for level in self.settings.levels):
             yield from self._slots_of_draws(conditions, tasks)
             return
         wanted = set(conditions)
