@@ -72,7 +72,7 @@ def _holds(answer: str, target: str) -> bool:
     if _PLAIN_NUMBER.fullmatch(target):
         value = Decimal(target.replace(",", ""))
         readings = (answer, answer.replace(" ", "  "))  # 100 200 may be one number or two.
-        found = [numeral for text in readings for numeral in numerals(text) if not numeral.is_code]
+        found = (numeral for text in readings for numeral in numerals(text) if not numeral.is_code)
         return any(value in (numeral.value, numeral.scaled) for numeral in found)
     answer, target = (unicodedata.normalize("NFKC", text).translate(MINUSES) for text in (answer, target))
     pattern = regex.escape(target)

@@ -56,11 +56,14 @@ class Trial:
     def came_out_as(self, other: Trial) -> bool:
         """Whether the two have the same transcript and score. Time and usage may differ."""
 
-        def outcome(trial: Trial) -> str:
-            parts = [trial.status, trial.score, trial.reason, trial.errors, trial.steps, trial.answer]
-            return json.dumps(parts, default=str)  # As text, so that NaN equals NaN.
+        def outcome(trial: Trial) -> list[Any]:
+            score = None if math.isnan(trial.score) else trial.score
+            return [trial.status, score, trial.reason, trial.errors, trial.steps, trial.answer]
 
-        return self.prompt == other.prompt and outcome(self) == outcome(other)
+        mine, theirs = outcome(self), outcome(other)
+        # As text too, since a stored trial has been through JSON, and NaN equals nothing.
+        is_alike = mine == theirs or json.dumps(mine, default=str) == json.dumps(theirs, default=str)
+        return is_alike and self.prompt == other.prompt
 
 
 @dataclass(frozen=True)

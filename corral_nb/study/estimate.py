@@ -96,7 +96,7 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def _estimate(plan: Plan, store: Store) -> Estimate:
-    earlier = StoredTrials(plan, store)
+    earlier, answered = StoredTrials(plan, store), store.conversations()
     waiting: defaultdict[tuple[Need, int], Counter[int]] = defaultdict(Counter)  # The repeats of each task.
     known: defaultdict[tuple[Model, str], list[int]] = defaultdict(list)  # Trials to go by, for a model and a format.
     ungraded: set[tuple[Need, int]] = set()
@@ -106,7 +106,7 @@ def _estimate(plan: Plan, store: Store) -> Estimate:
         need, condition = earlier.need(slot), plan.conditions[slot.condition]
         if need is not Need.NOTHING:
             waiting[need, slot.condition][slot.task] += 1
-            if has_judge and (need is Need.TRIAL or plan.sample_of(slot) not in earlier.answered):
+            if has_judge and (need is Need.TRIAL or plan.sample_of(slot) not in answered):
                 ungraded.add((need, slot.condition))
         if stored := earlier.attempt(slot):
             known[condition.model, condition.format].append(stored.number)

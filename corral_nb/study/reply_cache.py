@@ -231,6 +231,7 @@ class StudyReplyCache(ReplyCache):
     """That of a run. It lasts over all of the run's plans, and keeps its ledger in the study file."""
 
     _writer: StoreWriter
+    answered: set[str]  # The conversations that have a reply.
 
     def __init__(self, progress: Progress) -> None:
         super().__init__()
@@ -241,7 +242,7 @@ class StudyReplyCache(ReplyCache):
 
     def use(self, writer: StoreWriter, work: str, max_cost: float | None) -> None:
         """The file is open only while a plan runs, or a request is made. The first plan names the `work`."""
-        self._writer, self.ledger.cap = writer, max_cost
+        self._writer, self.ledger.cap, self.answered = writer, max_cost, writer.store.conversations()
         if self.last_earlier_reply is None:
             self.last_earlier_reply = writer.store.last_reply()
         if self._work is None:
@@ -267,9 +268,12 @@ class StudyReplyCache(ReplyCache):
         return completion
 
     async def load(self, conversation: str) -> Replies:
+        if conversation not in self.answered:  # Spares a new trial its wait for the disk.
+            return {}
         return await self._writer.do(self._writer.store.replies, conversation)
 
     async def store(self, conversation: str, request: str, reply: dict[str, Any]) -> None:
+        self.answered.add(conversation)
         self.on_reply(conversation)
         await self._writer.do(self._writer.store.add_reply, conversation, request, reply)
 

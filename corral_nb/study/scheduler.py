@@ -254,7 +254,7 @@ class Scheduler:
         if self._noise and self._is_replayed(slot):
             self._take_stored_score(slot)
             return False
-        is_replay = slot.key in self._earlier.answered or kind == STORED  # Those go on at the cap.
+        is_replay = slot.key in self.cache.answered or kind == STORED  # Those go on at the cap.
         return is_replay or self.cache.may_send()
 
     def _take_stored_score(self, slot: Slot) -> None:

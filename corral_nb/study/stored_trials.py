@@ -22,7 +22,6 @@ class StoredTrials:
         self._plan = plan
         self.plan_number = store.find_plan(plan.digest)  # 0 if it has never been started.
         self.in_plan = store.plan_trials(self.plan_number)  # By position.
-        self.answered = store.conversations()
         self.attempts: dict[str, TrialRow] = {}  # By key: the latest trial in which the agent came to an end.
         self.failures: dict[str, int] = {}  # By key: the number of the latest trial that an outage ended.
         for key, row in store.trials_by_conversation():

@@ -54,6 +54,9 @@ class Task:
     def copy(self) -> Task:
         """A trial's own, so that what it changes in the metadata or the target reaches no other trial."""
         own = copy.copy(self)
+        if isinstance(self.target, str | None) and not self.metadata:  # The usual case, and deepcopy is slow.
+            own.metadata = {}
+            return own
         try:
             own.target, own.metadata = copy.deepcopy((self.target, self.metadata))
         except Exception:
