@@ -47,6 +47,10 @@ class Backend(ABC):
     def list_price(self) -> Price | None:
         return None
 
+    def cache_write_markup(self) -> float:
+        """The price of input that is written to a cache, as a multiple of plain input's."""
+        return 1.0
+
     def count(self, request: dict[str, Any]) -> int:
         return count_request(request)
 

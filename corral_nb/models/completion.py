@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from corral_nb.models.faults import MALFORMED_CALL, AgentFault, ProviderFault
+from corral_nb.models.finish_reasons import read_ending
 from corral_nb.models.tokens import count_request
+from corral_nb.models.usage import UsageReader
 from corral_nb.tools.content_blocks import text_of
 
 # Some providers refuse the next turn of a tool call unless these come back with it.
 _REASONING = ("thinking_blocks", "reasoning_content", "reasoning_details", "reasoning_items", "extra_content")
+_EVEN_IF_EMPTY = ("reasoning_content", "reasoning_details")  # DeepSeek wants them, directly and through OpenRouter.
 _SIGNED_FIELDS = ("thought_signatures", "openai_responses_replay")
 
 
@@ -30,45 +33,52 @@ class Completion:
     status: str = "ok"  # Or context_overflow or refusal, which end the trial with a score of 0.
     detail: str = ""  # What the provider said of those.
     seconds: float = 0.0
+    cache_write_tokens: float = math.nan  # A part of input_tokens.
 
 
-def read_completion(body: Any) -> Completion:
+class Unfinished(ProviderFault):
+    """The provider answered, so it bills for `completion`, but that is no reply to score."""
+
+    def __init__(self, message: str, completion: Completion, *, retry: bool = True) -> None:
+        super().__init__(message, retry=retry)
+        self.completion = completion
+
+
+def read_completion(body: Any, usage: UsageReader | None = None) -> Completion:
     """A response without a choice is the provider's fault; an empty choice is the model's."""
+    completion = Completion({})
     try:
-        return _read_choice(body["choices"][0], body.get("usage") or {})
+        vars(completion).update((usage or UsageReader()).read(body.get("usage") or {}))
+        _read_choice(body["choices"][0], completion)
     except (KeyError, IndexError, TypeError, AttributeError, ValueError):
-        raise ProviderFault(f"The response holds no reply: {body}") from None
-
-
-def _read_choice(choice: Mapping[str, Any], usage: Mapping[str, Any]) -> Completion:
-    finish = choice.get("finish_reason")
-    # litellm and OpenRouter put "stop" for most of a provider's own reasons, and keep the original beside it.
-    own_finish = (choice.get("provider_specific_fields") or choice).get("native_finish_reason") or finish
-    completion = Completion(
-        assistant_message(choice["message"]),
-        cut_off=finish == "length",
-        input_tokens=_count(usage, "prompt_tokens"),
-        output_tokens=_count(usage, "completion_tokens"),
-        cached_tokens=_count(usage.get("prompt_tokens_details"), "cached_tokens"),
-        reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens"),
-    )
-    if MALFORMED_CALL.search(str(own_finish)):
-        completion.message["malformed_call"] = own_finish
-    elif {finish, own_finish} & {"error", "network_error"}:
-        raise ValueError
-    elif (said := choice["message"].get("refusal")) or finish == "content_filter":
-        completion.status, completion.detail = "refusal", str(said or f"The reply was stopped: {own_finish}.")
+        said = f"The response holds no reply: {body}"
+        raise (Unfinished(said, completion) if completion.input_tokens > 0 else ProviderFault(said)) from None
     return completion
 
 
-def _count(usage: Mapping[str, Any] | None, name: str) -> float:
-    return math.nan if not usage or usage.get(name) is None else int(usage[name])
+def _read_choice(choice: Mapping[str, Any], completion: Completion) -> None:
+    completion.message = assistant_message(choice["message"])
+    ending, reason = read_ending(choice)
+    completion.cut_off = ending == "cut off"
+    if ending == "malformed call" or MALFORMED_CALL.search(reason):
+        completion.message["malformed_call"] = reason
+    elif ending == "failed":
+        raise Unfinished(f"The server gave up on the reply, with the finish reason {reason!r}.", completion)
+    elif ending == "unknown":  # Each try would be paid for, and might end the same.
+        said = f"The reply may not be whole: its finish reason {reason!r} is not a known one."
+        raise Unfinished(said, completion, retry=False)
+    elif (refusal := choice["message"].get("refusal")) or ending == "refused":
+        completion.status, completion.detail = "refusal", str(refusal or f"The reply was stopped: {reason}.")
 
 
 def assistant_message(message: Mapping[str, Any]) -> dict[str, Any]:
     """What the conversation keeps of a reply."""
     own = message.get("provider_specific_fields") or {}  # Where litellm puts the fields that it does not know.
-    kept = {key: value for key in _REASONING if (value := message.get(key) or own.get(key))}
+    kept = {}
+    for key in _REASONING:
+        given = [value for value in (message.get(key), own.get(key)) if value is not None]
+        if any(given) or (given and key in _EVEN_IF_EMPTY):
+            kept[key] = given[0] or given[-1]
     if signed := {key: own[key] for key in _SIGNED_FIELDS if own.get(key)}:
         kept["provider_specific_fields"] = signed
     if calls := message.get("tool_calls"):
@@ -80,6 +90,7 @@ def assistant_message(message: Mapping[str, Any]) -> dict[str, Any]:
 def from_fault(fault: AgentFault, request: dict[str, Any]) -> Completion:
     message: dict[str, Any] = {"role": "assistant", "content": None}
     completion = Completion(message, input_tokens=0, output_tokens=0, cached_tokens=0, reasoning_tokens=0)
+    completion.cache_write_tokens = 0
     if fault.kind == "malformed_call":
         message["malformed_call"] = str(fault)
         completion.input_tokens = count_request(request)  # The model did read it, though an error gives no counts.

@@ -93,4 +93,5 @@ class EndpointBackend(RemoteBackend):
         return True
 
     async def send(self, body: dict[str, Any], timeout: float) -> Completion:
-        return read_completion(await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout))
+        answer = await post_chat(self.url, self.headers, {"model": self.name, **body}, timeout)
+        return read_completion(answer, self.usage)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import difflib
 import json
-import math
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
 from corral_nb.models.backend import Price
-from corral_nb.models.completion import Completion, read_completion
-from corral_nb.models.faults import AgentFault, ModelError, bad_parameter, classify, timed_out
+from corral_nb.models.completion import Completion, Unfinished, read_completion
+from corral_nb.models.faults import AgentFault, ModelError, ProviderFault, bad_parameter, classify, timed_out
 from corral_nb.models.remote import RemoteBackend, route
 from corral_nb.models.schema_losses import lost_in_ollama, lost_keywords
 
 # These find their credentials in files and metadata too, so a missing variable proves nothing.
 _OWN_CREDENTIALS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
 _SERVE_CLAUDE = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
+# litellm keeps these providers' own finish reason only in its log, under one of these names.
+_LOSE_REASONS = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "ollama", "cohere")
+_REASON_FIELDS = ("stop_reason", "stopReason", "done_reason", "finish_reason")
 _PROBE = {"type": "function", "function": {"name": "probe", "parameters": {}}}
 
 
@@ -161,18 +163,37 @@ class LiteLLMBackend(RemoteBackend):
         except litellm.UnsupportedParamsError as error:
             raise self._bad_parameter(error) from None
         except Exception as error:
-            raise self._fault(error, body) from None
+            raise self._with_counts(self._fault(error, body), _original(logged)) from None
         answer = response.model_dump(include={"choices", "usage"}, warnings=False)
-        _, provider = self._target
-        if provider == "bedrock" and (stop := re.search(r'"stopReason":\s*"(\w+)"', str(logged[-1:]))):
-            # litellm turns malformed_tool_use into a plain stop, and keeps the original only in its log.
-            answer["choices"][0]["provider_specific_fields"] = {"native_finish_reason": stop[1]}
-        completion = read_completion(answer)
-        if not completion.input_tokens:  # litellm reports missing usage as 0.
-            completion.input_tokens = completion.output_tokens = math.nan
-        else:  # Its own figure knows the price of writing to a cache. It too is 0 where unknown.
-            completion.cost = response._hidden_params.get("response_cost") or math.nan
+        for choice in answer["choices"]:
+            self._restore_reason(choice, logged)
+        try:
+            completion = read_completion(answer, self.usage)
+        except Unfinished as fault:
+            _take_cost(response, fault.completion)
+            raise
+        _take_cost(response, completion)
         return completion
+
+    def _restore_reason(self, choice: dict[str, Any], logged: list[Any]) -> None:
+        """Put the provider's own finish reason where `read_ending` looks for it."""
+        _, provider = self._target
+        own = choice["provider_specific_fields"] = choice.get("provider_specific_fields") or {}
+        if provider == "openrouter":
+            choice["native_finish_reason"] = own.pop("native_finish_reason", None)
+        elif provider.startswith(_LOSE_REASONS):
+            reasons = filter(None, map(_original(logged).get, _REASON_FIELDS))
+            own["native_finish_reason"] = next(reasons, own.get("native_finish_reason"))
+
+    def _with_counts(self, fault: Exception, original: dict[str, Any]) -> Exception:
+        """litellm raises for some responses that are billed, such as OpenRouter's with the finish reason "error"."""
+        if type(fault) is ProviderFault:
+            with contextlib.suppress(TypeError, AttributeError, ValueError):
+                billed = Completion({})
+                vars(billed).update(self.usage.read(original.get("usage") or {}))
+                if billed.input_tokens > 0:
+                    return Unfinished(str(fault), billed, retry=fault.retry)
+        return fault
 
     def _fault(self, error: Exception, body: dict[str, Any]) -> Exception:
         detail = str(error)
@@ -200,6 +221,11 @@ class LiteLLMBackend(RemoteBackend):
         for_cached = self._entry.get("cache_read_input_token_cost") or for_input
         return round(for_input * 1e6, 9), round(for_output * 1e6, 9), round(for_cached * 1e6, 9)
 
+    def cache_write_markup(self) -> float:
+        entry = self._entry or {}
+        for_write, for_input = entry.get("cache_creation_input_token_cost"), entry.get("input_cost_per_token")
+        return for_write / for_input if for_write and for_input else 1.0
+
     @cached_property
     def _entry(self) -> dict[str, Any] | None:
         """litellm's entry for the model. Kept, since it is slow to find that it has none."""
@@ -209,6 +235,23 @@ class LiteLLMBackend(RemoteBackend):
             return dict(_litellm().get_model_info(self.name))
         except Exception:  # It raises a bare Exception for a model that it does not know.
             return None
+
+
+def _original(logged: list[Any]) -> dict[str, Any]:
+    """The provider's response, as litellm logged it. An error may have been logged after it."""
+    for entry in reversed(logged):
+        with contextlib.suppress(ValueError, TypeError):
+            if isinstance(response := entry if isinstance(entry, dict) else json.loads(entry), dict):
+                return response
+    return {}
+
+
+def _take_cost(response: Any, completion: Completion) -> None:
+    """litellm's figure knows tiers of prices, but holds only if its counts were right. It is 0 where unknown."""
+    usage, cost = getattr(response, "usage", None), response._hidden_params.get("response_cost") or 0
+    counts = (completion.input_tokens, completion.output_tokens)
+    if usage and (usage.prompt_tokens, usage.completion_tokens) == counts and usage.completion_tokens and cost > 0:
+        completion.cost = cost
 
 
 def _copy(data: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import math
@@ -27,12 +28,14 @@ from corral_nb.credentials import (
 )
 from corral_nb.lookup import look_up
 from corral_nb.models.backend import Backend, CallableBackend, Price
-from corral_nb.models.completion import Completion, from_fault
-from corral_nb.models.faults import AgentFault, ModelError, ProviderFault
+from corral_nb.models.completion import Completion, Unfinished, from_fault
+from corral_nb.models.faults import AgentFault, ModelError, ProviderFault, RateLimited, TimedOut
+from corral_nb.models.tokens import count_reply, count_request
 from corral_nb.models.truncation import PromptCheck
 from corral_nb.tools.signature import describe
 
 LONGEST_MESSAGE = 700
+_PROBE_WAITS = (0.5, 2.0)  # Seconds before each further try.
 _REPLY_LIMITS = {"max_tokens", "max_completion_tokens", "num_predict"}
 _SET_BY_STUDY = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
 
@@ -153,13 +156,18 @@ class Model:
         for_input, for_output, *for_cached = self.price
         return for_input, for_output, for_cached[0] if for_cached else for_input
 
-    def cost(self, input_tokens: float, output_tokens: float, *, cached_tokens: float = 0) -> float:
-        """Dollars, or NaN if the price is unknown."""
+    def cost(
+        self, input_tokens: float, output_tokens: float, *, cached_tokens: float = 0, cache_write_tokens: float = 0
+    ) -> float:
+        """Dollars, or NaN if the price is unknown. Both counts of the cache are parts of the input."""
         if (price := self.list_price) is None:
             return math.nan
         for_input, for_output, for_cached = price
         cached = 0 if math.isnan(cached_tokens) else cached_tokens
-        return ((input_tokens - cached) * for_input + output_tokens * for_output + cached * for_cached) / 1e6
+        fresh = max(input_tokens - cached, 0)
+        if cache_write_tokens > 0:
+            fresh += cache_write_tokens * (self.backend.cache_write_markup() - 1)
+        return (fresh * for_input + output_tokens * for_output + cached * for_cached) / 1e6
 
     def record(self) -> dict[str, Any]:
         """What the study file says of this model: JSON data, with no secret."""
@@ -190,14 +198,39 @@ class Model:
         body = self._with_parameters(request)
         if "seed" in body:
             body["seed"] = draw
-        completion = await self._send(body, timeout)
+        started = time.monotonic()
+        try:
+            completion = await self._send(body, timeout)
+        except AgentFault as fault:  # It has no counts of the server's, so there is nothing to check.
+            completion = self._priced(from_fault(fault, body), body)
+            completion.seconds = time.monotonic() - started
+            return completion
         if self.backend.may_drop_text:
             try:
-                await self._prompt_check.check(body, completion, lambda longer: self._send(longer, timeout))
-            except (ProviderFault, ModelError) as fault:  # A reply that could not be checked is not kept.
-                fault.paid = completion.cost
+                await self._prompt_check.check(body, completion, lambda test: self._probe(test, completion, timeout))
+            except (ProviderFault, ModelError, asyncio.CancelledError) as fault:  # An unchecked reply is not kept.
+                vars(fault)["paid"] = completion.cost
                 raise
         return completion
+
+    async def _probe(self, body: dict[str, Any], reply: Completion, timeout: float) -> Completion:
+        """Test the server, at the expense of `reply`. It is tried again here, since to give up loses that reply."""
+        waits, cost_of_one = list(_PROBE_WAITS), reply.cost
+        while True:
+            try:
+                probe = await self._send(body, timeout)
+            except AgentFault as fault:
+                probe = self._priced(from_fault(fault, body), body)
+                probe.input_tokens = math.nan
+            except ProviderFault as fault:
+                reply.cost += cost_of_one if isinstance(fault, TimedOut) else fault.paid
+                if not fault.retry or not waits:
+                    raise ProviderFault(f"A test of the server failed. {fault}", retry=fault.retry) from None
+                asked = fault.wait if isinstance(fault, RateLimited) else None
+                await asyncio.sleep(max(waits.pop(0), min(asked or 0, timeout)))
+                continue
+            reply.cost += probe.cost
+            return probe
 
     def _with_parameters(self, request: dict[str, Any]) -> dict[str, Any]:
         """A user's own agent may send parameters. They win over our defaults, and lose to what the model was given."""
@@ -216,22 +249,36 @@ class Model:
         try:
             with self._redacting():
                 completion = await self.backend.complete(body, timeout)
-        except AgentFault as fault:
-            completion = from_fault(fault, body)
+        except Unfinished as fault:
+            fault.paid = self._priced(fault.completion, body).cost
+            raise
         completion.seconds = completion.seconds or time.monotonic() - started
-        if self.price is not None or math.isnan(completion.cost):
-            completion.cost = self.cost(
-                completion.input_tokens, completion.output_tokens, cached_tokens=completion.cached_tokens
-            )
+        return self._priced(completion, body)
+
+    def _priced(self, completion: Completion, body: dict[str, Any]) -> Completion:
+        """Where the server gave no count, ours goes into the cost, and into nothing else."""
+        if self.list_price is None or (self.price is None and not math.isnan(completion.cost)):
+            return completion
+        read, written = completion.input_tokens, completion.output_tokens
+        completion.cost = self.cost(
+            count_request(body) if math.isnan(read) else read,
+            written if written > 0 else count_reply(completion.message),
+            cached_tokens=completion.cached_tokens,
+            cache_write_tokens=completion.cache_write_tokens,
+        )
         return completion
 
-    def check_reply_limit(self, completion: Completion) -> None:
-        """Raise ProviderFault if the reply was cut off, and not by the user's own limit. That is no score."""
+    def is_cut_off_by_server(self, completion: Completion) -> bool:
+        """Whether the reply was cut off, and not by the user's own limit."""
         if not completion.cut_off:
-            return
+            return False
         limit = min((self._given[name] for name in _REPLY_LIMITS if self._given.get(name)), default=None)
         # A server may count a few tokens fewer than it was allowed.
-        if limit is None or completion.output_tokens < 0.9 * limit:
+        return limit is None or completion.output_tokens < 0.9 * limit
+
+    def check_reply_limit(self, completion: Completion) -> None:
+        """For a reply that is of no use: raise ProviderFault if the server's limit made it so. That is no score."""
+        if self.is_cut_off_by_server(completion):
             raise ProviderFault(
                 f"A reply of {self.label} was cut off by a limit that you did not set. Give the model a max_tokens "
                 "that its server has room for. A reply cut off at your own limit counts as the agent's failure.",

@@ -12,6 +12,7 @@ from corral_nb.credentials import address_without_credentials, is_credential_fie
 from corral_nb.models.backend import Backend
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import NeedsItems
+from corral_nb.models.usage import UsageReader
 from corral_nb.tools.schemas import transform
 
 
@@ -31,6 +32,7 @@ class RemoteBackend(Backend):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.usage = UsageReader()
         self._needs_items = False
 
     @abstractmethod

@@ -40,3 +40,8 @@ def count_request(request: dict[str, Any]) -> int:
         parts += [message.get("content"), message.get("tool_calls")]
     texts = [part if isinstance(part, str) else json.dumps(part) for part in parts if part]
     return sum(map(count_text, texts)) + _TOKENS_A_MESSAGE * len(messages)
+
+
+def count_reply(message: dict[str, Any]) -> int:
+    parts = [message.get(name) for name in ("content", "reasoning_content", "tool_calls")]
+    return sum(count_text(part if isinstance(part, str) else json.dumps(part)) for part in parts if part)

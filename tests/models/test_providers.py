@@ -95,12 +95,12 @@ def test_max_cost_stops_the_run_within_the_requests_in_flight(model, llm):
     assert study.replace(max_cost=None).run().trials["cost"].tolist() == [3] * 30
 
 
-def test_max_cost_needs_a_price_and_token_counts(model, llm):
+def test_max_cost_needs_a_price_but_no_token_counts(model, llm):
     with pytest.raises(ValueError, match="price"):
         make_study(model(), max_cost=1).run()
     assert llm.requests == []
-    with pytest.warns(UserWarning, match="without token counts"):
-        make_study(model("fault=no_usage", price=(1, 1)), max_cost=1, concurrency=1).run()
+    with pytest.warns(UserWarning, match="max_cost"):
+        make_study(model("fault=no_usage", price=(1e6, 1e6)), max_cost=1, concurrency=1).run()
     assert len(llm.requests) == 1
 
 
