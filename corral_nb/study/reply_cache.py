@@ -131,9 +131,18 @@ class ReplyCache:
         self._one_ended.clear()
         await self._one_ended.wait()
 
-    def usable(self, replies: Replies, model: Model) -> Replies:
-        """Those that this run may take. An overflow cost nothing, and the window may have grown since."""
-        replies = {request: reply for request, reply in replies.items() if reply["status"] != "context_overflow"}
+    def usable(self, replies: Replies, model: Model, is_lost: Callable[[Completion], bool] | None = None) -> Replies:
+        """Those that this run may take. A server's limits may have grown since an overflow, or a reply that it cut off.
+
+        `is_lost` says whether such a cut-off reply left its trial without a score. Without it, each one is taken.
+        """
+
+        def met_a_limit(reply: dict[str, Any]) -> bool:
+            if is_lost and reply.get("cut_off") and reply["status"] == "ok":
+                return model.is_cut_off_by_server(as_completion(reply)) and is_lost(as_completion(reply))
+            return reply["status"] == "context_overflow"
+
+        replies = {request: reply for request, reply in replies.items() if not met_a_limit(reply)}
         if not is_asked_again(model):
             return replies
         own = {

@@ -128,9 +128,12 @@ class Conversation:
         self._results: list[Observation] = []  # What the next request adds to the last.
 
     async def hold(self) -> None:
-        self.replies = self._cache.usable(await self._cache.load(self.job.key), self.job.model)
+        self.replies = self._cache.usable(await self._cache.load(self.job.key), self.job.model, self._is_unreadable)
         await self.session.open()
         await converse(self.job, self, self.session, self.execution.trial)
+
+    def _is_unreadable(self, completion: Completion) -> bool:
+        return bool(self.job.format.read(completion.message, self.session.tools, cut_off=completion.cut_off).error)
 
     async def ask(self, request: Request) -> Completion:
         key, step = self.key_of(request), self.requests

@@ -3,16 +3,20 @@
 import asyncio
 import json
 import math
+import pickle
+import re
 import socket
+import warnings
 
+import httpx
 import pytest
 from aiohttp import web
-from stand_ins import chat, error
+from stand_ins import chat, chat_call, error
 
 import corral_nb as cn
 from corral_nb.background import submit
 from corral_nb.models.completion import Completion
-from corral_nb.models.faults import ProviderFault, TimedOut, classify
+from corral_nb.models.faults import ModelError, ProviderFault, TimedOut, classify
 from corral_nb.models.throttle import Throttle
 from corral_nb.models.tokens import count_request
 
@@ -127,7 +131,7 @@ def test_a_test_of_the_server_counts_as_spent(serve):
     assert run.progress.cost == len(serve.requests) > 12
 
 
-def test_a_reply_that_is_lost_to_a_failed_test_of_the_server_counts_as_spent(serve):
+def test_a_failed_test_of_the_server_is_tried_again_and_loses_no_reply(serve):
     low_count = counting(lambda body: count_request(body) // 3)
 
     def fails_the_second_request(body):
@@ -135,8 +139,89 @@ def test_a_reply_that_is_lost_to_a_failed_test_of_the_server_counts_as_spent(ser
 
     run = study_of(serve(fails_the_second_request, price=(0, 1e6)), "json").start()
     assert run.wait().trials["score"].sum() == 12
-    assert "Please read all" in json.dumps(serve.requests[1])
+    assert "Please read all" in json.dumps(serve.requests[1]) and serve.requests[1] == serve.requests[2]
+    assert sum("Please read all" not in json.dumps(body) for body in serve.requests) == 12
     assert run.progress.cost == len(serve.requests) - 1
+
+
+def ask_at_once(model, count, **more):
+    async def ask():
+        requests = [{"messages": [{"role": "user", "content": f"Weigh pear {n}."}], **more} for n in range(count)]
+        asked = [model.complete(request, draw=0, timeout=60) for request in requests]
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    return submit(ask()).result()
+
+
+TOOLS = [{"type": "function", "function": {"name": "weigh", "description": weigh.__doc__, "parameters": {}}}]
+
+
+def test_a_reply_that_cannot_be_checked_is_paid_for(serve):
+    low_count = counting(lambda body: count_request(body) // 3)
+    model = serve(lambda body: error(400, "No.") if len(serve.requests) > 1 else low_count(body), price=(0, 1e6))
+    [fault] = ask_at_once(model, 1, tools=TOOLS)
+    assert isinstance(fault, ProviderFault) and fault.paid == 1
+
+
+def test_one_test_answers_for_all_replies_and_all_copies_on_a_worker(serve):
+    model = serve(counting(lambda body: count_request(body) // 3))
+    assert all(isinstance(reply, Completion) for reply in ask_at_once(model, 8, tools=TOOLS))
+    assert len(serve.requests) == 8 + 1
+    sent = pickle.dumps(model)
+    for _ in range(3):
+        ask_at_once(pickle.loads(sent), 1, tools=TOOLS)
+    assert len(serve.requests) == 9 + 3 + 1
+
+
+def test_one_failed_test_stops_all_replies(serve):
+    faults = ask_at_once(serve(counting(FLAWS["drops tools"][0]), price=(0, 1e6)), 8, tools=TOOLS)
+    assert all(isinstance(fault, ModelError) for fault in faults)
+    assert sum(fault.paid for fault in faults) == len(serve.requests) < 16
+
+
+@pytest.mark.parametrize("flaw", ["cuts to 512", "drops tools", "drops system"])
+def test_a_model_that_shows_it_read_the_text_is_believed_over_the_count(serve, flaw):
+    count, format, _ = FLAWS[flaw]
+
+    def reads_all(body):
+        words = re.findall(r"code word is (\w+)", json.dumps(body))
+        return 200, {**chat(" ".join(words) or "42"), "usage": {"prompt_tokens": count(body), "completion_tokens": 1}}
+
+    assert study_of(serve(reads_all), format, ["detailed"]).run().trials["score"].sum() == 6
+    assert len(serve.requests) <= 6 + 4
+
+
+@pytest.mark.parametrize(("options", "is_asked_again"), [({}, True), ({"max_tokens": 10}, False)])
+def test_a_cut_off_reply_is_asked_for_again_only_if_it_had_no_score(serve, options, is_asked_again):
+    suite, answers = make_suite(1), iter([chat("It is", "length")])
+    model = serve(lambda body: (200, next(answers, chat())), **options)
+    study = make_study(model, suite, max_steps=1, path="s.db")
+    with warnings.catch_warnings(action="ignore"):
+        assert study.run().trials["score"].isna().all() == is_asked_again
+    assert study.run().trials["score"].tolist() == study.run().trials["score"].tolist() == [is_asked_again]
+    assert len(serve.requests) == 1 + is_asked_again
+
+
+def test_a_reply_that_was_cut_off_after_a_whole_call_is_paid_for_once(serve):
+    reply = chat_call()
+    reply["choices"][0]["finish_reason"] = "length"
+    study = make_study(serve(lambda body: (200, reply)), make_suite(1), formats="native", max_steps=1, path="s.db")
+    assert study.run().trials["score"].tolist() == study.run().trials["score"].tolist() == [0]
+    assert len(serve.requests) == 1
+
+
+def test_your_own_agents_cut_off_reply_is_asked_for_again(serve):
+    def agent(trial):
+        headers, body = {"Authorization": f"Bearer {trial.api_key}"}, {"messages": trial.messages}
+        reply = httpx.post(f"{trial.base_url}/chat/completions", json=body, headers=headers, trust_env=False).json()
+        return reply["choices"][0]["message"]["content"]
+
+    answers = iter([chat("It is", "length")])
+    model = serve(lambda body: (200, next(answers, chat())))
+    study = make_study(model, make_suite(1, tools=[]), agent=agent, path="s.db")
+    with warnings.catch_warnings(action="ignore"):
+        assert study.run().trials["score"].isna().all()
+        assert study.run().trials["score"].tolist() == [1]
 
 
 def test_a_made_up_count_is_not_taken_for_a_dropped_system_message(serve):

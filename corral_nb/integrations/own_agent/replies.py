@@ -30,8 +30,8 @@ class AgentReplies:
         repeat = self._asked[whole]  # An agent that asks the same again wants another sample.
         self._asked[whole] += 1
         key = digest(whole, repeat)
-        if key in self._replies:
-            return as_completion(self._replies[key])
+        if key in self._replies and not self._was_lost(stored := as_completion(self._replies[key]), request):
+            return stored
         # The agent runs once, so no second execution can tell an id from a change. Its looks must do.
         outline = digest([_outline(text) for text in texts], repeat)[:16]
         if outline in self._outlines and self._job.stored:
@@ -41,6 +41,12 @@ class AgentReplies:
         completion = await self._cache.send(self._job.model, request, sample, self._job.timeout)
         await self._cache.keep(self._job.key, key, completion, self._asked.total() - 1, outline=outline)
         return completion
+
+    def _was_lost(self, reply: Completion, request: Request) -> bool:
+        """Whether the server's own limit cut it off before a whole call. That limit may have been raised since."""
+        if not self._job.model.is_cut_off_by_server(reply) or request.keys() & {"max_tokens", "max_completion_tokens"}:
+            return False
+        return not (reply.message.get("tool_calls") and self._job.format.read(reply.message, {}, cut_off=True).calls)
 
 
 @lru_cache(maxsize=256)
