@@ -81,13 +81,16 @@ def _nothing_recommended(results: Analysis, refused: Mapping[Condition, str]) ->
 
 def _about_equivalences(results: Analysis, line: str) -> list[str]:
     """Before the line, the levels that stopped within the margin with no evidence. After it, the others' caveats."""
-    sentences, evidence = [line], results.equivalences
-    for caveat, levels in _by_caveat({level: evidence[level].caveat for level in evidence}).items():
-        names = listed((named(level, varying(results.conditions)) for level in levels), most=4)
-        if evidence[levels[0]].holds:
-            sentences.append(f"For {names}: {caveat}")
-        else:
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for level, evidence in results.equivalences.items():
+        groups.setdefault((evidence.holds, evidence.caveat), []).append(named(level, varying(results.conditions)))
+    sentences = [line]
+    for (holds, caveat), levels in groups.items():
+        names = listed(levels, most=4)
+        if not holds:
             sentences.insert(0, f"{names} scored like {results.baseline()}, but that shows nothing. {caveat}")
+        elif caveat:
+            sentences.append(f"For {names}: {caveat}")
     return sentences
 
 
@@ -123,7 +126,7 @@ def _enough(
     Then, by its first condition, why each line without evidence has none.
     """
     gains = found.loc[found["decision"] == "better", ["model", "format"]].to_numpy().tolist()
-    baseline, enough, refused = results.baseline(), {}, {}
+    baseline, enough, refused = results.baseline(), dict[Condition, Evidence](), dict[Condition, str]()
     for line, row in zip(lines, results.recommend(margin=margin).to_dict("records"), strict=True):
         levels = [condition.level for condition in line]
         if row["level"] not in levels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import pydantic_core
 
@@ -32,7 +32,7 @@ def task_records(suite: Suite) -> list[TaskRecord]:
             if id(part) not in checked:
                 refuse_secret(part, f"The prompt of task {task.id}")
                 checked.add(id(part))
-        return task.messages if isinstance(task.prompt, str) else list(task.prompt)
+        return task.messages if isinstance(task.prompt, str) else cast("list[dict[str, Any]]", list(task.prompt))
 
     group_of: dict[str, str] = {}
     for name, members in suite.groups().items():

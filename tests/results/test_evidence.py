@@ -155,6 +155,8 @@ def test_stopping_within_the_margin_needs_evidence_too(tmp_path):
     assert empty.verdict().detail.startswith(f"short scored like full, but that shows nothing. {UNUSED}")
     assert scoped.verdict().headline.startswith("full is enough for the tools that were tested:")
     assert scoped.compare("full")["decision"][0] == "equivalent" and UNUSED in scoped.verdict().detail
+    detail = run("full", CUT_SPRAY, CUT_BOTH.changed(name="both"), early_stop=0.2).verdict().detail
+    assert detail.startswith("short scored like full") and detail.endswith(f"For both: {UNUSED}")
     empty.to_csv(tmp_path / "empty.csv")
     assert cn.load_results(tmp_path / "empty.csv").verdict().detail.startswith("short scored like full, but")
 
