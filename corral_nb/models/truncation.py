@@ -110,10 +110,12 @@ class PromptCheck:
         is_read, asked_tokens = await _ask_for_code_words(body, [place], send)
         if is_read:  # But a cut elsewhere would keep the count the same, too.
             return await self._test_window(body, tokens, send)
-        if asked_tokens != tokens:
-            raise self._error(flaw, tokens)
-        if tokens >= _SMALLEST_WINDOW:  # Nothing changes the count. A smaller one is made up, as a mock's is.
+        is_constant = asked_tokens == tokens
+        if is_constant and tokens >= _SMALLEST_WINDOW:
             raise self._error(_CUTS_PROMPTS, tokens)
+        # A small count that nothing changes is made up, as a mock's is. A model that calls no tool gets no such doubt.
+        if not is_constant or place is _in_first_tool:
+            raise self._error(flaw, tokens)
 
     async def _test_window(self, body: Body, tokens: float, send: Send) -> None:
         if not self._may_not_fit(_count_words(body), tokens):

@@ -67,6 +67,7 @@ FLAWS = {
     "cuts to an odd size": (lambda body: min(400, count_request(body)), "json", "larger window"),
     "cuts a little": (lambda body: min(1000, count_request(body) + 80), "json", "larger window"),
     "drops tools": (lambda body: count_request({"messages": body["messages"]}), "native", "drops native tools"),
+    "drops tools, with one count for all": (lambda body: 45, "native", "drops native tools"),
     "drops system": (lambda body: count_request({"messages": body["messages"][1:]}), "json", "drops the system"),
 }
 
