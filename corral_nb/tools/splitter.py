@@ -95,7 +95,9 @@ def _after_list_numbers(text: str) -> set[int]:
     numbers = list(_NUMBER_IN_A_LINE.finditer(text))
     found = set()
     for this, following in itertools.pairwise(numbers):
-        if (this[1] == "1" or this.end() in found) and int(following[1]) == int(this[1]) + 1:
+        opens_list = this[1] == "1" and not text[max(this.start() - 2, 0) : this.start()].rstrip().isalnum()
+        is_next = int(following[1]) == int(this[1]) + 1 and not text.endswith(": ", 0, following.start())
+        if (opens_list or this.end() in found) and is_next:
             found |= {this.end(), following.end()}
     return found
 

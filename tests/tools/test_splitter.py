@@ -29,6 +29,7 @@ from corral_nb.tools.splitter import split_sentences
         "code | meaning\n--- | ---\nA | On. Yes.\n\n¦Next.",
         "~~~\nA. B\n\nC\n~~~\n\n¦````\n```\nD. E\n\n```\n````\n\n¦```\nNot. Closed\n\nAt all.",
         "**Stop. Think.** ¦(Or not. Really.) ¦Say 'Hi. Bye' now. ¦See [Ch. One! Two](a.md).",
+        "The least is 1. ¦The most is 2. ¦Min: 1. ¦Max: 2. ¦More.",
         "One\r\n\r\n¦Two.\r\n¦three",
         ">>> f(1)\n2\n¦>>> f(2)\n3",
     ],
