@@ -28,7 +28,7 @@ class Declaration:
     text_lines: Mapping[str, int] = field(default_factory=dict)  # Of its arguments' names and descriptions.
     source_path: Path | None = None
     secrets: Secrets = field(default_factory=Secrets)  # Those among its arguments' defaults, and its server's.
-    has_given_schema: bool = False  # Its author or framework wrote `parameters`, so its docstring adds no type.
+    has_final_schema: bool = False  # A framework sends `parameters` as they are, so the docstring adds no type.
 
     def __post_init__(self) -> None:
         """All of a declaration is sent to models and stored, so it keeps no secret in its text."""

@@ -36,7 +36,7 @@ def render_schema(tool: Declaration, level: ToolLevel) -> Schema:
     parameters = _with_schema_prose(parameters, ("parameters",), level)
     for name, node in parameters["properties"].items():
         # Types and allowed values are structure, so they come from the tool's own docstring at every level.
-        if not tool.has_given_schema:
+        if not tool.has_final_schema:
             node.update(_stated_type(own_doc.types.get(name, ""), node))
         node.update(_choices(own_doc, name, node))
         if level.verbosity != ToolVerbosity.FULL:

@@ -168,3 +168,19 @@ def test_the_git_servers_source_is_read_without_running_it():
 
     tools = {tool.name: tool for tool in cn.read_tools(mcp_server_git.server.__file__)}
     assert len(tools) >= 12 and list(tools["git_commit"].parameters["properties"]) == ["repo_path", "message"]
+
+
+def test_a_frameworks_schema_takes_no_type_from_the_docstring():
+    def water(minutes=None):
+        """Water the lawn.
+
+        Parameters
+        ----------
+        minutes : str, optional
+            How long.
+        """
+
+    theirs = cn.tool(pytest.importorskip("langchain_core.tools").tool(water))
+    theirs.check({"minutes": 30})
+    nodes = [each.schema("full")["parameters"]["properties"]["minutes"] for each in (cn.tool(water), theirs)]
+    assert [node.get("type") for node in nodes] == ["string", None]

@@ -156,21 +156,3 @@ def test_a_schema_with_a_function_runs_with_defaults_and_hidden_arguments():
     assert "1 g D {'$top': 2, 'key': 'K'}" in model.requests[-1]["messages"][-1]["content"]
     with pytest.raises(TypeError, match=r"each of the schema's arguments.*'a'"):
         make(one(INTEGER), function=lambda b: b)
-
-
-def test_a_given_schema_takes_no_type_from_the_docstring():
-    def water(minutes=None):
-        """Water the lawn.
-
-        Parameters
-        ----------
-        minutes : str, optional
-            How long.
-        """
-
-    given = cn.Tool.from_schema(
-        {"name": "water", "description": water.__doc__, "parameters": {"properties": {"minutes": {}}}}
-    )
-    given.check({"minutes": 30})
-    types = [tool.schema("full")["parameters"]["properties"]["minutes"].get("type") for tool in (cn.tool(water), given)]
-    assert types == ["string", None]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
@@ -32,7 +33,8 @@ def _declare(
     kind = inspect.Parameter
     hidden = [kind(name, kind.KEYWORD_ONLY, default=kind.empty if name in needs else None) for name in (*needs, *takes)]
     vars(run)["__signature__"] = inspect.Signature([*hidden, kind("_arguments", kind.VAR_KEYWORD)])
-    return declare_schema({"name": tool.name, "description": tool.description, "parameters": parameters}, run)
+    declared = declare_schema({"name": tool.name, "description": tool.description, "parameters": parameters}, run)
+    return dataclasses.replace(declared, has_final_schema=True)
 
 
 def _langchain(tool: Any) -> Declaration:

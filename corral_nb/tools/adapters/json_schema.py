@@ -56,7 +56,7 @@ def declare_schema(schema: Any, function: Callable[..., Any] | None = None) -> D
         reason = _TOO_DEEP if isinstance(error, RecursionError) else error
         raise ValueError(f"The parameters of {name} are no usable JSON schema. {reason}") from None
     hidden = () if function is None else _hidden_arguments(function, name, parameters)
-    tool = Declaration(name, str(schema.get("description") or ""), parameters, function, hidden, has_given_schema=True)
+    tool = Declaration(name, str(schema.get("description") or ""), parameters, function, hidden)
     secret_defaults = {
         argument: node["default"]
         for argument, node in parameters["properties"].items()
