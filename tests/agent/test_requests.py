@@ -5,12 +5,14 @@ data/requests.json holds digests of what study file format 2 was released with. 
 
 import hashlib
 import json
+import re
 import warnings
 from pathlib import Path
 
 import pytest
 
 import corral_nb as cn
+from corral_nb.tools.prose import sentences
 
 DATA = Path(__file__).parent.parent / "data"
 FORMATS = ["native", "json", "react", "xml"]
@@ -98,6 +100,16 @@ def conversation(format):
     return requests_of(suite, ["brief"], format, replies)
 
 
+def with_bare_numbers(tool):
+    """`by_sentence` as it was released, when a number before an item's tag was a sentence of its own."""
+    text, shown = tool.doc.text, sentences(tool, "comprehensive")
+    numbers = [match.span() for match in re.finditer(r"\d\.(?= \[)", text)]
+    by_span = dict(zip([(each.start, each.end) for each in shown], cn.designs.by_sentence([tool])[1:], strict=True))
+    for start, end in [*numbers, *(span for span in by_span if re.search(r"\d\. \[\w+\] $", text[: span[0]]))]:
+        by_span[start, end] = cn.Variant("comprehensive", replace={tool.name: text[:start] + text[end:].lstrip(" ")})
+    return ["comprehensive", *(by_span[span] for span in sorted(by_span))]
+
+
 def odd_docstrings():
     rendered = []
     for case in json.loads((DATA / "docstrings.json").read_text(encoding="utf-8")):
@@ -105,7 +117,7 @@ def odd_docstrings():
         exec(case["python_source"], namespace)
         tool = cn.tool(list(namespace.values())[-1])
         levels = [*cn.ToolVerbosity, *(variants(tool) if tool.parameters["properties"] else [])]
-        levels += cn.designs.by_sentence([tool])
+        levels += with_bare_numbers(tool) if tool.name == "bake_loaf" else cn.designs.by_sentence([tool])
         rendered += [[tool.schema(level), tool.render(level)] for level in levels]
     return digest(rendered)
 
