@@ -35,6 +35,7 @@ class Origin:
     outside: int  # Trials in the file that the plan does not use.
     details: pd.DataFrame  # For each trial: its suite, key and score, the kinds of its errors and repairs, its error.
     other_suites: dict[str, int] = field(default_factory=dict)  # If the reader named no suite: each one's last plan.
+    run_starts: Sequence[int] = ()  # If a run handed it over: the file's row for each plan that the run began.
 
     @property
     def path(self) -> Path | None:

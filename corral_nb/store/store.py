@@ -45,6 +45,14 @@ class Place(NamedTuple):
     trial: int
 
 
+class Start(NamedTuple):
+    """One run of one plan."""
+
+    number: int
+    plan: int
+    time: float
+
+
 class TrialRow(NamedTuple):
     """A stored trial, less its transcript."""
 
@@ -209,6 +217,27 @@ class Store:
         scored_one = f"SELECT 1 FROM {self._trials_of_plan} AND score NOT NULL AND finished BETWEEN ?2 AND ?3 LIMIT 1"
         return to_do == 0 or bool(self._all(scored_one, plan, started, until))
 
+    def last_finished(self, plan: int) -> float | None:
+        """When the plan's newest trial ended. A replay that finds no change makes no new one."""
+        return self._all(f"SELECT max(finished) FROM {self._trials_of_plan}", plan)[0][0]
+
+    def changes_since(self, plan: int) -> list[Start]:
+        """The later runs whose replays came out otherwise, since a run last executed all of this plan's trials."""
+        if self.version < 3:
+            return []
+        query = """
+            WITH changed (id) AS (
+                SELECT (SELECT max(id) FROM starts WHERE started <= finished) FROM trials WHERE diverged
+                UNION
+                SELECT min(starts.id) FROM starts JOIN plans AS new ON new.id = plan
+                JOIN plans AS old ON old.digest = new.digest AND old.id < new.id GROUP BY plan
+            )
+            SELECT id, plan, started FROM starts WHERE id IN changed AND plan != ?1 AND id > (
+                SELECT coalesce(max(id) FILTER (WHERE NOT unreplayed), min(id)) FROM starts WHERE plan = ?1
+            ) ORDER BY id
+        """
+        return [Start(*row) for row in self._all(query, plan)]
+
     def count_scored(self, plan: int) -> int:
         return self._all(f"SELECT count(score) FROM {self._trials_of_plan}", plan)[0][0]
 
@@ -226,8 +255,13 @@ class Store:
         columns = self._select("trials.key" if name == "key" else name for name in ROW_COLUMNS)
         return self._batches(f"SELECT {columns} FROM {self._trials_of_plan}", plan)
 
-    def add_trial(self, key: str, trial: Trial, preamble: str, origin: str | None) -> int:
-        """`preamble` is the JSON that its first request starts with. Return the row's number."""
+    def add_trial(self, key: str, trial: Trial, preamble: str, origin: str | None, *, diverged: bool = False) -> int:
+        """Return the row's number.
+
+        Args:
+            preamble: The JSON that its first request starts with.
+            diverged: Whether a tool gave other results than in the stored trial that it replays.
+        """
         row = {
             **{name: getattr(trial, name) for name in _TRIAL_COLUMNS},
             "errors": " ".join(trial.errors),
@@ -238,6 +272,7 @@ class Store:
             "calls": sum(len(step["calls"]) for step in trial.steps),
             "key": key,
             "code": origin,
+            "diverged": diverged,
             "finished": time.time(),
         }
         insert = f"INSERT INTO trials ({', '.join(row)}) VALUES ({', '.join('?' for _ in row)})"

@@ -39,7 +39,7 @@ class PlanWriter:
         had_score = earlier is not None and earlier.status in SCORED
         if number is None:
             preamble, origin = self._plan.preamble_of(slot).json, self._plan.origin
-            number = self._store.add_trial(slot.key, trial, preamble, origin)
+            number = self._store.add_trial(slot.key, trial, preamble, origin, diverged=diverged)
             self._written.append(number)
         self._own.append((slot, number))
         if earlier and had_score and not diverged and _is_outage(trial, earlier):

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from corral_nb.reporting.results import Results
 
 TICK_SECONDS = 0.2
+after_every_run: list[Callable[[Run], None]] = []  # Each is called once a run has ended, however it did.
 
 
 class Run:
@@ -106,7 +107,11 @@ class Run:
         except BaseException as error:
             self._ended.set_exception(error)
             raise
-        self._ended.set_result(None)
+        else:
+            self._ended.set_result(None)
+        finally:
+            for tell in after_every_run:
+                tell(self)
 
     def _begin(self, plan: Plan) -> None:
         plan = make_ready(plan)
@@ -220,7 +225,10 @@ class Run:
         from corral_nb.reporting.results import read_results
 
         assert self._scheduler
-        return read_results(self._scheduler.store, self._scheduler.plan_writer.number)
+        results = read_results(self._scheduler.store, self._scheduler.plan_writer.number)
+        assert results.origin
+        results.origin.run_starts = self._starts
+        return results
 
     def warn_of_failures(self, results: Results) -> None:
         """What a notebook's user must hear of a run that has ended."""

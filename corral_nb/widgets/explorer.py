@@ -273,7 +273,7 @@ class Explorer(View):
             columns=self._shown_columns(),
             shows_all_columns=self._shows_all_columns,
             counts=self._counts(),
-            last_run=self.results.design and self.results.design.last_run,
+            stamp=self.stamp(self.results),
             row_count=len(rows),
             first=first,
             rows=rows[first : first + count].tolist(),

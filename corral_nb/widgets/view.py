@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import threading
+import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -14,10 +17,14 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from corral_nb.credentials import redact
+from corral_nb.reporting.results import Results
+from corral_nb.study.run import Run, after_every_run
 from corral_nb.widgets.markup import ASSETS, render
+from corral_nb.widgets.stamp import Stamp, stamp_of
 
 STYLE = "\n".join(sheet.read_text(encoding="utf-8") for sheet in sorted(ASSETS.glob("*.css")))  # base.css is first.
 STILL_DELAY_SECONDS = 0.3
+_watching: weakref.WeakKeyDictionary[View, Path | None] = weakref.WeakKeyDictionary()  # Each one's study file.
 
 
 class Screen(anywidget.AnyWidget):
@@ -41,6 +48,8 @@ class View(ipywidgets.VBox):
         self._parent: View | None = None
         self._stills: list[DisplayHandle] = []
         self._still_timer: threading.Timer | None = None
+        self._opened = time.time()
+        self._stamped: tuple[Results, Stamp | None] | None = None
         super().__init__([self.screen, *parts])
         self.add_class("cn-view")
         self.screen.on_msg(self._receive)
@@ -67,6 +76,21 @@ class View(ipywidgets.VBox):
     def static_html(self) -> str:
         """What stands in for the view where widgets do not run."""
         return render("still/frame", name=self.screen.name, body=self.still())
+
+    def stamp(self, results: Results) -> Stamp | None:
+        """For the `stamped` macro, which every view of stored results shows. The view then watches their file."""
+        if self._stamped is None or self._stamped[0] is not results:
+            self._stamped = results, stamp_of(results, self._opened)
+            if results.origin and self not in _watching:
+                self.watch(results.origin.path)
+        return self._stamped[1]
+
+    def watch(self, file: Path | None) -> None:
+        """After any run on this study file, from any cell or view, call `run_ended` and draw again."""
+        _watching[self] = file
+
+    def run_ended(self, run: Run) -> None:
+        """Where a view reads anew what the run may have changed. Its stamp is renewed in any case."""
 
     def act(self, action: str, *values: Any) -> None:
         """Do what a control does. An error shows in the view, until the next action."""
@@ -129,6 +153,23 @@ class View(ipywidgets.VBox):
         return f"<corral_nb {type(self).__name__.lower()}>"
 
     def close(self) -> None:
+        _watching.pop(self, None)
         for part in self.children:
             part.close()
         super().close()
+
+
+def _tell_views(run: Run) -> None:
+    """From a thread of its own, since a view that is busy must not hold up the cell that ran."""
+
+    def tell(views: list[View]) -> None:
+        for view in views:
+            with suppress(Exception), view.drawing(), view.showing_errors():  # One view's fault must not stop the news.
+                view._stamped = None
+                view.run_ended(run)
+
+    if views := [view for view, file in list(_watching.items()) if file == run.first.settings.file.path]:
+        threading.Thread(target=tell, args=(views[::-1],), name="corral-nb-news", daemon=True).start()
+
+
+after_every_run.append(_tell_views)

@@ -268,7 +268,7 @@ def test_a_view_executes_nothing_and_offers_to_check_the_last_run():
     scored.clear()
     bench = cn.workbench(study)
     text = text_of(bench.launcher)
-    assert not scored and bench.results.trials["score"].tolist() == [1, 1] and "Last run on" in text_of(bench.explorer)
+    assert not scored and bench.results.trials["score"].tolist() == [1, 1] and "Run on" in text_of(bench.explorer)
     assert "last run on" in text and "2 stored trials to replay" in text and "Check against today" in text
     assert "gives other results" in finish(bench.launcher)
     assert bench.results.trials["score"].tolist() == bench.explorer.trials["score"].tolist() == [0, 0]
