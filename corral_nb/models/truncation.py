@@ -121,7 +121,9 @@ class PromptCheck:
         if not self._may_not_fit(_count_words(body), tokens):
             return
         if (await send(_in_first_task(body, _MORE_WORDS))).input_tokens == tokens:
-            places = [_in_first_message, _in_first_task, *([_in_first_tool] if _offers_functions(body) else [])]
+            places: list[Place] = [_in_first_message, _in_first_task]
+            if _offers_functions(body):
+                places.append(_in_first_tool)
             is_read, _ = await _ask_for_code_words(body, places, send)
             if not is_read:
                 raise self._error(_CUTS_PROMPTS, tokens)
