@@ -119,7 +119,7 @@ class _Rewriting:
         replaceable = _about(tool, fault.argument, self.level)
         request = self.request(tool, fault, failures, replaceable, round_)
         text, number = read_proposal(said_in(self.search.steps.ask(self.writer, request, round_)))
-        if copied_from(self.search.suite, text, tool.render(self.level)):  # The rule may be right without its example.
+        if self.copied(text, tool):  # The rule may be right without its example.
             text = without_examples(text) or text
         replaced = replaceable[number - 1] if 1 <= number <= len(replaceable) else None
         return Proposal(tool, fault.argument, self.level, text, replaced)
@@ -152,7 +152,7 @@ class _Rewriting:
             return "empty, cut off or too long"
         if text in " ".join(before.split()):
             return "already there"
-        if copied := copied_from(self.search.suite, text, before):
+        if copied := self.copied(text, proposal.tool):
             return f"copies a task: {copied}"
         is_plain = text.isprintable() and not find_tags(text)[0] and text in proposal.edited.render(self.level)
         if not is_plain or not self.search.documentation.can_test(proposal.edited):
@@ -160,6 +160,13 @@ class _Rewriting:
         if mistake := proposal.new_mistake(self.search.suite.all_tools):
             return f"fails lint: {mistake}"
         return None
+
+    def copied(self, text: str, tool: Tool) -> str | None:
+        results = {
+            task: " ".join(turn.text for trial in trials for turn in trial.transcript.turns if turn.kind == "result")
+            for task, trials in self.latest.items()
+        }
+        return copied_from(self.search.suite, text, tool.render(self.level), results)
 
     def reject(self, fault: Fault, proposal: Proposal, reason: str, gains: pd.Series | None) -> None:
         self.search.note(fault.tool, str(proposal), reason, gains)
