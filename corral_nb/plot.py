@@ -15,6 +15,8 @@ from corral_nb.reporting import canvas, many_variants
 from corral_nb.reporting.canvas import Room, Styles, plain, wrapped
 from corral_nb.reporting.comparison import Comparison, comparison_of
 from corral_nb.reporting.effects_plot import effects
+from corral_nb.reporting.ladder_plot import draw_ladder
+from corral_nb.reporting.nested_levels import ladder_tokens
 from corral_nb.results.analysis import Analysis
 from corral_nb.results.frame import CONDITION, LEVELS, names_of, tokens_of, with_short_model_names
 from corral_nb.results.inference import axes_to_pool
@@ -38,6 +40,7 @@ def curve(
     """Score against level, with a line for each model and format. Each level's tokens stand by its name.
 
     Variants have no order, so no line joins them. Twenty or more are drawn as rows of differences from the baseline.
+    A ladder, such as `found.levels`, has an order: its curve has the documentation's tokens on its axis.
 
     Args:
         facet: "model", "format" or "suite". Each gets its own axes, so `ax` and the value returned are arrays.
@@ -48,7 +51,8 @@ def curve(
     _require_scores(results)
     results.require_levels("A curve")
     pooled = axes_to_pool(pool, ["level", facet or ""])
-    if many_variants.has_many_variants(results.conditions):
+    ladder = ladder_tokens(results)
+    if many_variants.has_many_variants(results.conditions) and not ladder:
         comparison = comparison_of(results, strict=strict, pool=pooled, within="suite" if facet == "suite" else None)
         axes = _draw_comparison(results, comparison, ax, facet=facet, folded=True)
         return axes if facet else axes[0]
@@ -65,11 +69,14 @@ def curve(
     if summary["same_as"].notna().any():
         handles.append(_hollow("same trials as an earlier level"))
     panels = _panels(summary, facet)
-    width = min(max(6.0, 1.2 * len(levels)), 6.4 if facet else 11)
+    width = 6.4 if ladder else min(max(6.0, 1.2 * len(levels)), 6.4 if facet else 11)
     axes = canvas.axes(ax, len(panels), width, 4 + 0.15 * len(handles))
     for axis, panel in zip(axes, panels.values(), strict=True):
-        _draw_curve(axis, panel, levels, styles)
-        canvas.name_levels(axis, panel, levels, with_tasks=panel["tasks"][panel["trials"] > 0].nunique() > 1)
+        if ladder:
+            draw_ladder(axis, panel, ladder, styles, results.design and results.design.method.get("tested"))
+        else:
+            _draw_curve(axis, panel, levels, styles)
+            canvas.name_levels(axis, panel, levels, with_tasks=panel["tasks"][panel["trials"] > 0].nunique() > 1)
         _label_scores(axis, strict)
     _name_panels(axes, list(panels))
     title = f"Mean over {' and '.join(f'{name}s' for name in pooled)}." if pooled else ""
