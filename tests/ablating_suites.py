@@ -1,6 +1,7 @@
 """Suites and scripted models for the tests and the benchmark of `ablate`, where the true effects are known."""
 
 import json
+import random
 import re
 
 import corral_nb as cn
@@ -59,3 +60,14 @@ def reader(request):
 
 def make_study(suite, model=reader, **options):
     return cn.Study(suite, model, **{"levels": "comprehensive", "path": None, **options})
+
+
+def noisy(model, right=0.9, wrong=0.2):
+    """Like a real model at temperature 0, its luck is the same for the same request, and new for any other."""
+
+    def reply(request):
+        is_right = '"AB"' in model(request)
+        is_lucky = random.Random(json.dumps(request["messages"])).random() < (right if is_right else wrong)
+        return call(read(request)[1], code="AB" if is_lucky else "ab")
+
+    return reply

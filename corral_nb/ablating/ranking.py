@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from corral_nb.ablating.effects import OTHERS, OWN, Estimates
 from corral_nb.ablating.regression import Floats, Mask
 
-WEAK, STRONG = 1.5, 3.0  # Evidence that a unit helps, in standard errors.
+FAINT, WEAK, STRONG = 0.5, 1.5, 3.0  # Evidence that a unit helps, in standard errors.
 DOUBT_OF_OTHERS = 1.0  # Few units matter to other tools' tasks, so evidence there counts for this much less.
 LEVELS = 6  # The start is one.
 
@@ -33,18 +33,18 @@ def evidence_of(estimates: Estimates) -> Floats:
 
 
 def nested_cuts(estimates: Estimates, tokens: Sequence[int], may_cut: Mask) -> Cuts:
-    """Units with no, weak and strong evidence go in that order. Among equals, the least loss for a token goes first."""
-    grade, sizes = np.digitize(evidence_of(estimates), [WEAK, STRONG]), np.maximum(tokens, 1)
+    """Units go by their grade of evidence, and within a grade the least loss for a token goes first."""
+    grade, sizes = np.digitize(evidence_of(estimates), [FAINT, WEAK, STRONG]), np.maximum(tokens, 1)
     order = [unit for unit in np.lexsort([_likely_loss(estimates) / sizes, grade]).tolist() if may_cut[unit]]
     saved = np.concatenate([[0], np.cumsum(sizes[order])])
-    without_weak, without_strong = np.searchsorted(grade[order], [1, 2]).tolist()
-    counts = {0, without_weak, without_strong, len(order)}
+    below_faint, below_weak, below_strong = np.searchsorted(grade[order], [1, 2, 3]).tolist()
+    counts = {0, below_faint, below_weak, below_strong, len(order)}
     while len(counts) < min(LEVELS, len(order) + 1):
         gaps = [(low, high) for low, high in pairwise(sorted(counts)) if high - low > 1]
         low, high = max(gaps, key=lambda gap: saved[gap[1]] - saved[gap[0]])
         counts.add(low + 1 + int(np.abs(saved[low + 1 : high] - (saved[low] + saved[high]) / 2).argmin()))
     longest_first = sorted(counts, reverse=True)
-    return Cuts([frozenset(order[:count]) for count in longest_first], longest_first.index(without_weak))
+    return Cuts([frozenset(order[:count]) for count in longest_first], longest_first.index(below_weak))
 
 
 def _likely_loss(estimates: Estimates) -> Floats:

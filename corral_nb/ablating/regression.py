@@ -108,8 +108,9 @@ class Stratum:
         return self.scores - fit.columns @ (slopes * (1 - np.minimum(SHRINKAGE / np.maximum(squared_z, 1e-12), 1)))
 
     def _interaction(self, pair: Term) -> Floats:
-        """Coded about a half, so that each unit's own coefficient stays its average effect."""
-        product = (self._shown[..., pair[0]] - 0.5) * (self._shown[..., pair[1]] - 0.5)
+        """Coded about each unit's share of its block, so that the unit's own coefficient stays its average effect."""
+        blocks = self._shown[..., list(pair)].reshape(-1, BLOCK, 2)
+        product = (blocks - blocks.mean(axis=1, keepdims=True)).prod(axis=2).reshape(self._scored.shape)
         return centred(product, self._scored).ravel()
 
     def stand_ins(self) -> list[Term]:

@@ -50,8 +50,12 @@ def improve(
         plan = ShorteningPlan(study, margin=margin, keep=keep)
         if not run:
             return plan.stored()
-        work = plan.run(lambda outlook: warnings.warn(f"{outlook} It goes on, and will give the curve.", stacklevel=1))
+        work = plan.run(_warn_early)
     found: Improvement = work.complete()
     if found.stopped_because:
-        warnings.warn(f"cn.improve did not finish. {found.stopped_because} Run it again to go on.", stacklevel=2)
+        warnings.warn(f"cn.improve did not finish. {found.stopped_because}", stacklevel=2)
     return found
+
+
+def _warn_early(outlook: str) -> None:
+    warnings.warn(f"{outlook} It goes on, and will give the curve.", stacklevel=1)

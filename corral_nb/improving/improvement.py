@@ -99,7 +99,7 @@ class Improvement(ABC):
 
     def _lines(self) -> Iterator[str]:
         if self.stopped_because:
-            yield f"{self.stopped_because} Run it to go on."
+            yield self.stopped_because
         if not self._test:
             yield from self._lines_on_the_search()
             return

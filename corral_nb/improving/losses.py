@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import bdtr, ndtri
@@ -34,12 +34,3 @@ def shows_harm(differences: Floats, by_tool: Mapping[str, Floats], margin: float
     total = differences.sum()
     is_shown = total < ndtri(ALPHA) * math.sqrt((differences**2).sum()) - _TIE
     return bool(is_shown or total < -margin / 2 * len(differences) or worse_tools(by_tool, 2 * ALPHA))
-
-
-def noise_of(differences: Iterable[float]) -> float:
-    """The variance of a task's difference where nothing needed is cut.
-
-    A loss may be for want of a sentence, but a gain from less text is mostly luck, and luck goes both ways.
-    """
-    gains = [max(difference, 0) ** 2 for difference in differences if not math.isnan(difference)]
-    return 2 * sum(gains) / max(len(gains), 1)

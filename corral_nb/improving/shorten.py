@@ -23,7 +23,14 @@ from corral_nb.improving.scored_trials import trials_by_task
 from corral_nb.improving.sealed import Split, require_margin
 from corral_nb.improving.sentences_to_cut import Sentences
 from corral_nb.improving.shortening import Record, Shortening
-from corral_nb.improving.shortening_draws import FEWEST_DRAWS, FIRST_TASKS, QUIET, first_tasks, noise_in, second_times
+from corral_nb.improving.shortening_draws import (
+    FEWEST_DRAWS,
+    FIRST_TASKS,
+    first_tasks,
+    has_drawn_enough,
+    noise_in,
+    second_times,
+)
 from corral_nb.improving.steps import Steps, Unfinished, read
 from corral_nb.reporting.results import Results
 from corral_nb.study.estimate import Estimate, estimate
@@ -121,7 +128,7 @@ class ShorteningPlan:
         share = unplanned / sample.trials
         parts = [*known, Estimate(unplanned, 0, 0, at_list_price * share if unplanned else 0, math.nan)]
         trials = sum(part.trials for part in parts)
-        notes = ["That is the most that it can take.", outlook, *sample.notes] if trials else []
+        notes = ["That is the most that it can take.", outlook, *known[0].notes] if trials else []
         return Estimate(
             trials,
             sum(part.input_tokens for part in known) + round(sample.input_tokens * share),
@@ -176,7 +183,7 @@ class ShorteningPlan:
             second = drawing.round(draws, label="second", times=times)
             found = _TwoRounds(drawing, [*rounds, (second, obtain(second.plan, stage))])
             self._take_noise(record, noise := noise_in(found.arrays, at_start, always))
-            if noise < QUIET and np.isin(times, [HALF, BLOCK]).all():
+            if has_drawn_enough(noise, times):
                 break
         return found
 
@@ -216,7 +223,7 @@ class ShorteningPlan:
         """With no level to test, it still gives the curve."""
         study = self._sealed.replace(levels=ladder.levels[::-1])
         if ladder.tested is None:
-            record.results = obtain(study.plan("search"), LADDER)
+            record.results = obtain(study.plan("search", tested=None), LADDER)
         else:
             winner = ladder.rungs[ladder.tested].level
             record.results = obtain(study.plan("sealed test", tested=winner.name), LADDER)

@@ -141,9 +141,9 @@ class Shortening(Improvement):
             return [], []
         rows: list[list[Cell]] = [
             [
-                [rung.level.name, Styled("tested", "quiet") if position == self.ladder.tested else ""],
+                [rung.level.name, Styled("(tested)", "quiet") if position == self.ladder.tested else ""],
                 f"{rung.tokens:,}",
-                [number(rung.score), Styled(interval(rung.low, rung.high), "quiet")],
+                [number(rung.score), Styled(interval(rung.low, rung.high, signed=False), "quiet")],
             ]
             for position, rung in enumerate(self.ladder.rungs)
         ]

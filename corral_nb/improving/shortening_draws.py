@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from corral_nb.ablating.draws import BLOCK, DENSE, HALF
 from corral_nb.ablating.effects import Trials, is_starved
 from corral_nb.ablating.regression import Floats, Mask
-from corral_nb.improving.losses import noise_of
 
 FIRST_TASKS = 6  # Of each tool. They are enough to find the strong sentences.
 FEWEST_DRAWS = 4  # Of the second round. They are enough where the noise is below this:
@@ -31,8 +30,20 @@ def second_times(first: Trials, at_start: Floats, always: Mask) -> NDArray[np.in
 
 
 def noise_in(trials: Trials, at_start: Floats, always: Mask) -> float:
-    """The variance of the difference between two trials of a task that both show what it needs."""
-    return noise_of((_with_all_of(trials, always) - at_start[:, None]).ravel())
+    """The variance of the difference between two trials of a task that both show what it needs.
+
+    A loss may be for want of a sentence, but a gain from less text is mostly luck, and luck goes both ways. The draws
+    tell how much of the room for a gain is taken, and all open tasks how much room there is.
+    """
+    differences, room = _with_all_of(trials, always) - at_start[:, None], (1 - at_start) ** 2
+    room_in_draws = np.nansum(room[:, None] * ~np.isnan(differences))
+    taken = np.nansum(np.maximum(differences, 0) ** 2) / room_in_draws if room_in_draws else 0
+    return float(2 * taken * np.nanmean(room))
+
+
+def has_drawn_enough(noise: float, times: NDArray[np.int_]) -> bool:
+    """After the fewest draws. Dense ones seldom leave a unit out, so they need the whole block."""
+    return noise < QUIET and DENSE not in times
 
 
 def _with_all_of(trials: Trials, units: Mask) -> Floats:

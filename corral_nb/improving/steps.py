@@ -16,7 +16,10 @@ from corral_nb.study.run import Run
 
 
 class Unfinished(Exception):
-    """The work ended early, for this reason."""
+    """The work ended early. Its text has the reason and the cure."""
+
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(f"{reason} {cure or 'Run it again to go on.'}")
 
 
 class Steps:
@@ -51,7 +54,8 @@ class Steps:
 
     def _require_going(self) -> None:
         if self._work.is_stopped:
-            raise Unfinished(f"It stopped, since {self._work.progress.stopped_because or 'it was told to'}.")
+            progress = self._work.progress
+            raise Unfinished(f"It stopped, since {progress.stopped_because or 'it was told to'}.", progress.cure)
 
     def _require_nothing_new(self, plan: Plan) -> None:
         refusal = self._refusal
@@ -65,7 +69,9 @@ def read(plan: Plan, doing: str) -> Results:
     """In place of `Steps.execute`: what the study file has of the plan, if that is all of it."""
     results = stored_results(plan)
     if len(results.trials) < results.planned:
-        raise Unfinished(f"Of {doing}, {len(results.trials):,} of {results.planned:,} trials have run.")
+        raise Unfinished(
+            f"Of {doing}, {len(results.trials):,} of {results.planned:,} trials have run.", "Run it to go on."
+        )
     return _with_scores(results)
 
 

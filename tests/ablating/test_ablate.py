@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import httpx
 import numpy as np
 import pytest
@@ -103,7 +105,9 @@ def test_a_tool_that_no_task_uses_is_marked_as_not_tested(mode):
     assert found.untested == ["safe"]
     assert found.effects.query("tool == 'safe'")["effect"].isna().all()
     assert "Not tested, for lack of a task that uses it: safe." in str(found)
-    assert "2 sentences, with" in str(found)
+    assert "2 sentences, with" in str(found) and "3 sentences were not tested." in str(found)
+    assert set(found.effects.query("tool == 'safe'")["decision"]) == {"not tested"}
+    assert all(list(level.replace) == ["gate"] for level in found.levels[:-1])
 
 
 def test_sections_and_whole_tools_are_units_too():
@@ -268,3 +272,104 @@ def test_a_dask_cluster_finds_the_same(llm):
     assert decided(found) == RULES
     assert cn.ablate(study).effects.equals(found.effects)
     assert len(llm.requests) == 40
+
+
+def test_the_levels_are_nested_keep_warnings_and_cut_what_helps_last():
+    tools = [make_tool("gate", 6, extra=["Never open it twice."]), make_tool("desk", 6)]
+    study = make_study(make_suite(tools), levels="full", repeats=1)
+    with pytest.raises(ValueError, match="unfinished"):
+        _ = cn.ablate(study, run=False).levels
+    found = cn.ablate(study)
+    rungs = found.ladder.rungs
+    assert len(found.levels) == 6 and found.levels[-1] == study.levels[0]
+    assert all(one.cut > other.cut and one.tokens < other.tokens for one, other in pairwise(rungs))
+    assert tools[0].schema(found.levels[0])["description"] == "Ask gate.\n\nNever open it twice."
+    assert [unit.state for unit in found.ladder.units[:3]] == ["helps", "warning", "undecided"]
+    assert "-Write the code of desk" in found.ladder.diff([5]) and "gate" not in found.ladder.diff([5])
+    results = study.replace(levels=found.levels).run()
+    scores = results.trials.groupby("level")["score"].mean()
+    assert [scores[level.name] for level in found.levels] == [0, 1, 1, 1, 1, 1]
+    assert len(rungs[found.ladder.supported].cut) == 7
+    (line,) = (line for line in cn.plot.curve(results).lines if line.get_marker() == "o")
+    assert list(line.get_xdata()) == [rung.tokens for rung in rungs]
+
+
+def test_variants_that_are_not_nested_get_no_axis_of_tokens():
+    found = cn.ablate(study := make_study(make_suite(TOOLS), repeats=1))
+    levels = [found.without(text, name=f"v{number}") for number, text in enumerate(RULES)]
+    assert "Level" in cn.plot.curve(study.replace(levels=["comprehensive", *levels]).run()).get_xlabel()
+
+
+def test_the_system_message_is_drawn_only_on_request():
+    def obedient(request):
+        return reader(request) if "Shout." in read(request)[0] else "No."
+
+    suite = make_suite(TOOLS, tasks=6)
+    with pytest.raises(ValueError, match="no system message"):
+        cn.ablate(make_study(suite), system=True)
+    suite.system = "You keep doors. Shout. The hall is cold."
+    study = make_study(suite, obedient)
+    assert decided(cn.ablate(study)) == RULES
+    found = cn.ablate(study, system=True)
+    assert decided(found) == {**RULES, "Shout.": "helps"}
+    assert found.levels[found.ladder.supported].system == "Shout."
+    assert "system message" in str(found) and "Shout." in cn.preview(found).html()
+
+
+def test_adding_or_removing_a_task_pays_only_for_that_task():
+    model = Counting()
+    study = make_study(make_suite(TOOLS, tasks=5), cn.Model(model, label="reader", reuse=True))
+
+    def paid_for(*numbers):
+        before = len(model.requests)
+        ids = [f"{name}-{number}" for name in ("gate", "safe") for number in numbers]
+        found = cn.ablate(study.replace(suite=study.suite.select(ids)))
+        assert len(set(found.plan.panel)) == len(numbers)  # No two tasks of a tool share their draws.
+        return (len(model.requests) - before) / 20
+
+    assert [paid_for(1, 2, 3), paid_for(0, 1, 2, 3), paid_for(2, 3, 4), paid_for(1, 2, 3)] == [3, 1, 1, 0]
+
+
+def test_facts_that_are_needed_together_are_all_found_and_a_stop_before_that_decides_nothing(llm):
+    facts = [f"Fact {number} is so." for number in range(4)]
+    llm.script = lambda request: reader(request) if all(fact in read(request)[0] for fact in facts) else "No."
+    model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 50_000))  # A dollar a reply.
+    study = make_study(make_suite([make_tool("gate", 8, extra=facts)], tasks=12), model, concurrency=1)
+    with pytest.warns(UserWarning, match="stopped early"):
+        assert not cn.ablate(study.replace(max_cost=140)).is_complete
+    stopped = cn.ablate(study, run=False)
+    assert not stopped.is_complete and stopped.estimate().trials == 252 - len(llm.requests)
+    found = cn.ablate(study)
+    assert decided(found) == dict.fromkeys([RULE.format(name="gate"), *facts], "helps")
+    assert found.effects["effect"][:5].min() > 0.25 and "needed together" in str(found)
+    assert len(llm.requests) == 252 and cn.ablate(study, run=False).effects.equals(found.effects)
+
+
+def test_striking_the_undecided_rows_removes_no_finding():
+    def steered(request):
+        documentation, name = read(request)
+        return call(name if "For desks, use desk." in documentation else "gate", code="AB")
+
+    tools = [make_tool("gate", extra=["For desks, use desk."]), make_tool("desk")]
+    found = cn.ablate(make_study(make_suite(tools), steered))
+    assert decided(found) == {"For desks, use desk.": "helps"} and len(found.effects) == 6
+    shorter = found.without(found.effects.query("decision == 'undecided'"))
+    assert tools[0].schema(shorter)["description"] == "Ask gate.\n\nFor desks, use desk."
+
+
+def test_an_argument_that_no_task_gives_and_an_agent_that_always_fails_test_nothing():
+    def gate(code: str, force: bool = False):
+        """Ask gate. It is grey.
+
+        Args:
+            code: Write the code of gate in capitals.
+            force: It skips the queue.
+        """
+
+    suite = make_suite([cn.tool(gate)])
+    found = cn.ablate(make_study(suite, levels="full"))
+    assert list(found.effects["decision"]) == ["undecided", "helps", "not tested"]
+    assert "no task gives it: gate.force" in str(found) and "queue" in suite.tools[0].render(found.levels[0])
+    failing = cn.ablate(make_study(suite, lambda request: "No.", levels="full"))
+    assert set(failing.effects["decision"]) == {"not tested"} and len(failing.levels) == 1
+    assert "fails nearly every task" in str(failing) and "missed" not in str(failing)

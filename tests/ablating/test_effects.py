@@ -13,7 +13,7 @@ def one_tool(seed, tasks, units=6):
 
 
 def trials_of(scores, shown, called=None):
-    tasks, _, units = shown.shape
+    tasks, draws, units = shown.shape
     everywhere = np.ones((tasks, 1), bool)
     return Trials(
         scores=scores.astype(float),
@@ -23,7 +23,7 @@ def trials_of(scores, shown, called=None):
         tool=np.zeros(units, int),
         offered=everywhere,
         expected=everywhere & (called is None),
-        called=np.zeros((tasks, 10, 1), bool) if called is None else called[..., None],
+        called=np.zeros((tasks, draws, 1), bool) if called is None else called[..., None],
     )
 
 
@@ -87,3 +87,23 @@ def test_a_finding_never_has_an_interval_that_includes_zero():
         scores = shown[..., 0] ^ (np.random.default_rng(seed).random((6, 10)) < 0.03)
         found = estimate_effects(trials_of(scores, shown))
         assert not (found.is_finding & (found.low <= 0) & (found.high >= 0)).any()
+
+
+def test_the_p_value_of_dense_draws_is_that_of_trying_every_dense_draw():
+    values = np.random.default_rng(1).normal(size=(2, 10))
+    values -= values.mean(axis=1, keepdims=True)
+    shown = np.stack([draw_units(0, f"task {task}", ["tool"] * 6, 10, [8, 8, 8, 5, 5, 10]) for task in range(2)])
+    exact = []
+    for column in np.moveaxis(shown, -1, 0):
+        sums = [[row[list(some)].sum() for some in combinations(range(10), column[0].sum())] for row in values]
+        every = np.sum(list(product(*sums)), axis=1) - values[column].sum()
+        exact.append(min(1, 2 * min((every >= -1e-9).mean(), (every <= 1e-9).mean())))
+    assert randomization_p(values, shown) == pytest.approx(exact, rel=0.1)
+
+
+def test_a_unit_keeps_its_effect_where_the_one_that_it_depends_on_is_always_shown():
+    times = [[5] * 6, [10, 5, 5, 5, 5, 5]]
+    rounds = [[draw_units(0, f"{task} {row}", ["tool"] * 6, 10, row) for task in range(12)] for row in times]
+    shown = np.hstack([np.stack(drawn) for drawn in rounds])
+    found = estimate_effects(trials_of(shown[..., 0] & shown[..., 1], shown))
+    assert found.effect[:2, OWN] == pytest.approx([0.5, 0.75], abs=0.05)

@@ -265,14 +265,24 @@ def test_an_agent_that_answers_in_words_shows_the_writer_its_calls_and_results()
         ("It is 42.5 or 1.42.", None),
         ("If asked what the answer is, look.", "what the answer is"),
         ("Lids such as L-1.", None),
+        ("Cents, as for ann@example.org.", "ann@example.org"),
+        ("Write it as Maria Lopez.", "Maria Lopez"),
+        ("Such as ORD-4471.", "ORD-4471"),
+        ("Such as /home/ann/notes.txt, or bob@example.org.", "/home/ann/notes.txt"),
+        ("The account is 88001234.", "88001234"),
+        ("Use sha256, as for bob@example.org.", None),
     ],
 )
 def test_what_counts_as_copying(sentence, copied):
     targets = ["f(x='B-12')", "f(x='F')", "f(x='F')", "f(x=3, y=120.0)", "f(x='L-1')"]
     tasks = [cn.Task(n, f"Task {n}", target=target) for n, target in enumerate(targets)]
     tasks.append(cn.Task("last", "what the answer is?", target=42))
+    for n in (1, 2):  # Two tasks of one customer.
+        prompt = f"Hash order ORD-447{n} of Maria Lopez, ann@example.org, with sha256."
+        tasks.append(cn.Task(f"order{n}", prompt, target=f"f(x='Maria Lopez', y={n})"))
     suite = cn.Suite("s", tools=[described("f", "", x={}, y={})], tasks=tasks, scorer=cn.scorers.exact)
-    assert copied_from(suite, sentence, "A lid, such as L-1.") == copied
+    results = {"last": "Saved account 88001234 in /home/ann/notes.txt."}
+    assert copied_from(suite, sentence, "A lid, such as L-1.", results) == copied
 
 
 @pytest.mark.parametrize(
@@ -308,10 +318,10 @@ def test_max_cost_covers_the_whole_and_no_reply_is_bought_twice(llm):
     model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 50_000))  # A dollar a reply.
     study = make_study(model, path="s.db", max_cost=12, concurrency=1)
     for runs in (1, 2, 3):
-        with pytest.warns(UserWarning, match=r"max_cost \(\$12\)"):
-            found = improve(study)
+        with pytest.warns(UserWarning, match=rf"max_cost \(\${12 * runs}\).* Raise max_cost"):
+            found = improve(study.replace(max_cost=12 * runs))
         assert len(llm.requests) == 12 * runs and found.decision == "keep" and "for now" in repr(found)
-    found = improve(study)
+    found = improve(study.replace(max_cost=48))
     assert found.decision == "adopt" and len(llm.requests) == 41 == len({json.dumps(each) for each in llm.requests})
     assert improve(study.replace(max_cost=0)).low == found.low and len(llm.requests) == 41
 
@@ -461,6 +471,12 @@ def test_a_winner_can_be_the_next_start():
         ({}, {"goal": "cost"}, "Choose from: score, tokens"),
         ({}, {"goal": "tokens", "writer": "local"}, "no writer"),
         ({}, {"margin": 5}, "below 1"),
+        ({}, {"run": False}, 'are for goal="tokens"'),
+        (
+            {"levels": "full"},
+            {"goal": "tokens", "margin": 0.5, "keep": ["The rotor is warm."]},
+            "nearest is 'The rotor",
+        ),
     ],
 )
 def test_bad_arguments_name_the_cure(changes, options, words):
