@@ -64,7 +64,7 @@ _MIGRATIONS = (
     """
     ALTER TABLE starts ADD COLUMN scorer TEXT;
     ALTER TABLE starts ADD COLUMN conclusion TEXT;
-    CREATE TABLE spending (work TEXT PRIMARY KEY, dollars REAL NOT NULL, finished INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE spending (work TEXT PRIMARY KEY, dollars REAL NOT NULL, ending TEXT) WITHOUT ROWID;
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)

@@ -14,7 +14,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from corral_nb.store import file
 from corral_nb.store.records import Design, Trial
@@ -33,6 +33,7 @@ _REPLY_DICTIONARY = (
 )
 
 Replies = dict[str, dict[str, Any]]  # By the digest of the request.
+Ending = Literal["finished", "capped"]
 
 
 class Place(NamedTuple):
@@ -167,13 +168,13 @@ class Store:
         changes = ", ".join(f"{name} = ?" for name in columns)
         self._db.execute(f"UPDATE starts SET {changes} WHERE id = ?", (*columns.values(), start))
 
-    def spending(self, work: str) -> tuple[float, bool]:
-        """The dollars that a piece of work has spent, over all of its stops, and whether it was then finished."""
-        rows = self._all("SELECT dollars, finished FROM spending WHERE work = ?", work) if self.version > 3 else []
-        return (rows[0][0], bool(rows[0][1])) if rows else (0.0, False)
+    def spending(self, work: str) -> tuple[float, Ending | None]:
+        """The dollars that a piece of work has spent over all of its stops, and how it then ended, if it did."""
+        rows = self._all("SELECT dollars, ending FROM spending WHERE work = ?", work) if self.version > 3 else []
+        return rows[0] if rows else (0.0, None)
 
-    def set_spending(self, work: str, dollars: float, *, is_finished: bool = False) -> None:
-        self._db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?, ?)", (work, dollars, is_finished))
+    def set_spending(self, work: str, dollars: float, ending: Ending | None = None) -> None:
+        self._db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?, ?)", (work, dollars, ending))
 
     def starts(self) -> dict[int, float]:
         """When each plan was last started, the latest first."""

@@ -176,8 +176,8 @@ def _notes(plan: Plan, store: Store, trials: int, untried: Iterable[Model]) -> I
         yield from plan.settings.agent.estimate_notes
     if trials and plan.settings.repeats > 1 and repeats_are_copies(plan.settings.models):
         yield "At temperature 0 repeats are copies, and detect nothing more. Add tasks instead."
-    spent, is_finished = store.spending(plan.work)
-    if spent and not is_finished and plan.settings.max_cost is not None:
+    spent, ending = store.spending(plan.work)
+    if spent and not ending and plan.settings.max_cost is not None:
         yield f"{dollars(spent)} of its cap of {dollars(plan.settings.max_cost)} is spent already."
     if store.version == 1:
         yield VERSION_1_NOTE

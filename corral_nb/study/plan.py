@@ -185,7 +185,8 @@ class Plan:
     def spending(self) -> tuple[float, bool]:
         """The dollars spent on the work that starts with this plan, and whether it was then finished."""
         with self.settings.file.open() as store:
-            return store.spending(self.work)
+            dollars, ending = store.spending(self.work)
+        return dollars, ending == "finished"
 
     def position(self, condition: int, task: int, repeat: int) -> int:
         return (task * len(self.conditions) + condition) * self.settings.repeats + repeat

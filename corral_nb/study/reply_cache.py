@@ -24,7 +24,7 @@ from corral_nb.models.faults import ModelError, ProviderFault, TimedOut
 from corral_nb.models.model import Model, as_model
 from corral_nb.models.throttle import Throttle
 from corral_nb.models.tokens import count_request
-from corral_nb.store.store import Replies, Store
+from corral_nb.store.store import Ending, Replies, Store
 from corral_nb.store.writer import StoreWriter
 from corral_nb.study.ledger import Hold, Ledger, Settlement, Stopped, require_price
 from corral_nb.study.progress import Progress
@@ -188,11 +188,12 @@ class ReplyCache:
         except (ProviderFault, ModelError) as fault:
             if not isinstance(fault, TimedOut):
                 ending = Settlement(ticket, fault.paid) if fault.paid else refused
-            elif fault.paid:  # It was answered, and a test of the server then timed out.
-                ending = Settlement(ticket, fault.paid + _estimate_of(model, request))
             raise
-        except asyncio.CancelledError:
-            ending = refused if model in self._refusing else ending
+        except asyncio.CancelledError as cancel:
+            if paid := getattr(cancel, "paid", 0.0):  # It was answered, and a test of the server was under way.
+                ending = Settlement(ticket, paid + _estimate_of(model, request))
+            elif model in self._refusing:
+                ending = refused
             raise
         finally:
             await self.post(ending)
@@ -246,6 +247,7 @@ class StudyReplyCache(ReplyCache):
         super().__init__()
         self.progress, progress.throttles = progress, self.throttles
         self.on_reply: Callable[[str], None] = lambda conversation: None
+        self.renews_cap = True  # Whether running work again that has met its cap grants it the cap anew.
         self._work: str | None = None
         self._spent_before = self._in_file = 0.0
 
@@ -255,14 +257,15 @@ class StudyReplyCache(ReplyCache):
         if self.last_earlier_reply is None:
             self.last_earlier_reply = writer.store.last_reply()
         if self._work is None:
-            spent, is_finished = writer.store.spending(work)
+            spent, ending = writer.store.spending(work)
             self._work = work
-            self.ledger.spent = self._spent_before = self._in_file = 0.0 if is_finished else spent
+            is_anew = ending == "finished" or (ending == "capped" and self.renews_cap)
+            self.ledger.spent = self._spent_before = self._in_file = 0.0 if is_anew else spent
 
-    def finish(self, store: Store) -> None:
-        """The next run of this work has the whole cap again. Call it inside a transaction."""
+    def end(self, store: Store, ending: Ending) -> None:
+        """Call it inside a transaction."""
         assert self._work
-        store.set_spending(self._work, self.ledger.spent, is_finished=True)
+        store.set_spending(self._work, self.ledger.spent, ending)
 
     async def ask_once(
         self, model: Model, messages: list[dict[str, Any]], seed: int, repeat: int, timeout: float
@@ -289,7 +292,7 @@ class StudyReplyCache(ReplyCache):
     def may_send(self) -> bool:
         """Ask only for a request that is wanted, since a refusal is the reason that the run gives for stopping."""
         if refusal := self.ledger.refusal:
-            self.progress.stop(refusal, "Raise max_cost to go on.")
+            self.progress.stop(refusal)
         return super().may_send()
 
     async def post(self, entry: Hold | Settlement) -> None:

@@ -69,8 +69,12 @@ class Run:
 
     @property
     def spent(self) -> float:
-        """The dollars that its cap counts: with those of earlier runs of this work, unless they finished it."""
+        """The dollars that its cap counts: with those of earlier runs of this work, unless they ended it."""
         return self._cache.ledger.spent
+
+    def keep_cap(self) -> None:
+        """Before the start, for a widget: a cap that was met stays met, since a button is not a new grant."""
+        self._cache.renews_cap = False
 
     def go_on_from(self, earlier: Run) -> None:
         """Before the start: take a stopped run's trials as its own, so that a function is not asked for them again."""
@@ -101,9 +105,7 @@ class Run:
         try:
             self._wait_for_plan()
             self.outcome = self._then(self) if self._then else None
-            if self.spent and not self.is_stopped and not self.progress.unscored:
-                with self._writing() as store:
-                    self._cache.finish(store)
+            self._close_ledger()
         except BaseException as error:
             self._ended.set_exception(error)
             raise
@@ -112,6 +114,13 @@ class Run:
         finally:
             for tell in after_every_run:
                 tell(self)
+
+    def _close_ledger(self) -> None:
+        """After any other ending, the next run of this work goes on under the same cap."""
+        is_finished = not self.is_stopped and not self.progress.unscored
+        if self.spent and (is_finished or self._cache.ledger.refusal):
+            with self._writing() as store:
+                self._cache.end(store, "finished" if is_finished else "capped")
 
     def _begin(self, plan: Plan) -> None:
         plan = make_ready(plan)

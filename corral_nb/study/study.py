@@ -43,8 +43,8 @@ class Study:
         max_steps: Requests allowed in a trial.
         timeout: Seconds allowed for each request and each tool call; for a setup or a scorer, at least 60.
         concurrency: Trials at once for each model; by default 8, or 1 for `local` and functions.
-        max_cost: Dollars after which no further request is sent. It counts over stops and restarts, until the
-            study is finished.
+        max_cost: Dollars after which no further request is sent. It counts over stops and restarts. Once it is
+            met, running again grants it anew.
         seed: Sets the order of tasks. Another seed draws every trial anew.
         executor: A `dask.distributed.Client` to run the trials on.
         early_stop: The difference in score too small to matter. Each level then stops, at a planned look, once it is

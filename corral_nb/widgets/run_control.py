@@ -56,6 +56,7 @@ class RunControl:
     def start(self, run: Run) -> bool:
         """Whether it started. If not, the view's error says why."""
         self.take_over(run.first.settings.kind)
+        run.keep_cap()
         with self._view.drawing():
             self.phase = "preparing"
         with self.log:

@@ -43,8 +43,7 @@ def test_it_buys_the_same_trials_at_any_concurrency_and_after_stops():
     pieces = study_of((0, 1e6), concurrency=7, max_cost=100)
     runs = 0
     while pieces.estimate().trials:
-        runs += 1
-        results = pieces.replace(max_cost=100 * runs).run()
+        results, runs = pieces.run(), runs + 1
     assert runs > 2 and results.trials["key"].tolist() == whole.trials["key"].tolist()
 
 

@@ -49,6 +49,7 @@ class Provider:
             bill += REASONED * PRICE[1]
         elif way == "cached apart":
             usage |= {"prompt_tokens": read - CACHED, "cache_read_input_tokens": CACHED}
+            usage |= {"total_tokens": read + WRITTEN}  # Else they read as a part of the prompt's.
             bill -= CACHED * (PRICE[0] - PRICE[2])
         elif way in ("zeros", "no usage"):
             usage = dict.fromkeys(usage, 0) if way == "zeros" else None
@@ -94,7 +95,7 @@ def test_the_ledger_never_shows_less_than_was_billed_nor_charges_for_a_refusal(p
             if is_exact:
                 assert in_file == pytest.approx(provider.billed, rel=0.1)  # Our own count is a few tokens high.
             assert provider.billed <= cap + 1  # One request more, or the three of a start, pass it by less.
-            if is_finished:
+            if is_finished or in_file >= cap:  # The next run has a new cap.
                 return
 
     check()
@@ -111,16 +112,20 @@ def test_a_wrong_key_costs_nothing_and_leaves_the_cap_whole(provider):
     assert study.run().trials["score"].count() == 16
 
 
-def test_a_cap_lasts_until_its_study_is_finished_and_no_other_study_uses_it_up(provider):
-    study = make_study(provider.model, make_suite(12), path="s.db", max_cost=0.3, concurrency=1)
-    with pytest.warns(UserWarning, match=r"reached max_cost \(\$0.3\), with \$0.\d+ spent. Raise max_cost"):
-        done = len(study.run().trials)
-    assert 0 < done == provider.seen < 12 and "is spent already" in str(study.estimate())
-    assert len(study.replace(timeout=9).run().trials) == provider.seen == done
+def test_a_cap_lasts_over_a_stop_and_no_other_study_uses_it_up(provider):
+    study = make_study(provider.model, make_suite(40), path="s.db", max_cost=2, concurrency=1)
+    run = study.start()
+    wait_until(lambda: provider.seen > 1)
+    run.stop()
+    assert len(run.wait().trials) < 10 and "is spent already" in str(study.estimate())
+    with pytest.warns(UserWarning, match=r"reached max_cost \(\$2\), with \$2.\d+ spent"):
+        done = len(study.replace(timeout=9).run().trials)
+    assert 2 <= provider.billed < 2.3
     assert len(study.replace(levels="minimal").run().trials) >= done
-    assert len(study.replace(max_cost=100).run().trials) == 12
+    assert len(study.run().trials) == 2 * done  # It was met, and is granted anew.
+    assert len(study.replace(max_cost=100).run().trials) == 40
     again = study.start()
-    assert len(again.wait().trials) == 12 and again.spent == 0
+    assert len(again.wait().trials) == 40 and again.spent == 0
 
 
 def test_requests_under_way_in_a_killed_process_count_against_the_cap(provider):

@@ -297,11 +297,7 @@ def test_a_trial_that_was_cut_short_is_checked_too():
     script = Scripted(*[call("make")] * 3, "42")
     suite = make_suite(1, tools=[cn.tool(some_id, name="make")])
     study = make_study(cn.Model(script, price=(1000, 0), reuse=True), suite, max_cost=0.001)
-    run, done = study.start(), []
-    for _ in range(3):
-        done.append(len(run.wait().trials))
-        run = study.replace(max_cost=run.spent + 0.001).start()  # One request more.
-    assert [*done, len(run.wait().trials)] == [0, 0, 0, 1]
+    assert [len(study.run().trials) for _ in range(4)] == [0, 0, 0, 1]
     assert len(script.requests) == 4
 
 
