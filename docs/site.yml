@@ -1,12 +1,7 @@
-# The manual as a site. `mkdocs serve` shows it, and `mkdocs build --strict` writes it to site/.
+# The manual as a site. `python docs/build_site.py` has Zensical write it to site/.
 site_name: corral_nb
 site_description: A Jupyter workbench for ablation studies of tool documentation
 use_directory_urls: false # So that site/index.html also opens from disk.
-exclude_docs: |
-  *.py
-  __pycache__/
-hooks: [docs/hooks.py]
-watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, corral_nb]
 
 nav:
   - Home: README.md
@@ -41,20 +36,12 @@ nav:
       - CHANGELOG.md
 
 theme:
-  name: material
   font: false # The theme would fetch its fonts from Google.
   features: [navigation.sections, navigation.footer, content.code.copy, toc.follow]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 extra_css: [site.css]
-
-# With --strict, each of these fails the build.
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 markdown_extensions:
   - pymdownx.highlight
@@ -66,6 +53,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [.]
           options:
             heading_level: 3
             show_root_heading: true
