@@ -15,6 +15,7 @@ ATTEMPTS = 6
 FIRST_DELAY_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 300.0
 SLOW_REPLY_SECONDS = 10.0
+STOP_CHECK_SECONDS = 0.1
 ROUNDS_AFTER_OVERLOAD = 20  # A server's size does not pass as a rate limit does, so more at once is tried seldom.
 _jitter = random.Random()  # Its own, so that a user's seeded draws are left alone.
 
@@ -45,21 +46,26 @@ class Throttle:
             return f"no reply for {now - in_flight[0]:.0f} s"
         return None
 
-    async def send(self, request: Callable[[], Awaitable[Completion]]) -> Completion:
+    async def send(
+        self, request: Callable[[], Awaitable[Completion]], is_stopped: Callable[[], bool] = lambda: False
+    ) -> Completion:
+        """Once `is_stopped`, no pause is waited out. It is for `request` to refuse then."""
         for attempt in range(ATTEMPTS - 1):
             try:
-                return await self._send_once(request, attempt)
+                return await self._send_once(request, attempt, is_stopped)
             except ProviderFault as fault:
                 if not fault.retry:
                     raise
                 if not isinstance(fault, RateLimited):  # That has paused all requests.
-                    await self._wait_after(fault, attempt)
+                    await self._wait_after(fault, attempt, is_stopped)
                 elif (fault.wait or 0) > LONGEST_WAIT_SECONDS:
                     raise
-        return await self._send_once(request, ATTEMPTS - 1)
+        return await self._send_once(request, ATTEMPTS - 1, is_stopped)
 
-    async def _send_once(self, request: Callable[[], Awaitable[Completion]], attempt: int) -> Completion:
-        sent_at = await self._take_turn()
+    async def _send_once(
+        self, request: Callable[[], Awaitable[Completion]], attempt: int, is_stopped: Callable[[], bool]
+    ) -> Completion:
+        sent_at = await self._take_turn(is_stopped)
         try:
             completion = await request()
         except RateLimited as fault:
@@ -82,10 +88,10 @@ class Throttle:
         self._allowed = min(self._concurrency, self._allowed + 1 / (self._allowed * self._rounds_to_add_one))
         return completion
 
-    async def _take_turn(self) -> float:
+    async def _take_turn(self, is_stopped: Callable[[], bool]) -> float:
         while True:
-            if (pause := self._paused_until - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
+            if (pause := self._paused_until - time.monotonic()) > 0 and not is_stopped():
+                await _sleep(pause, is_stopped)
             elif len(self._in_flight) >= int(self._allowed):
                 self._freed.clear()
                 await self._freed.wait()
@@ -93,10 +99,10 @@ class Throttle:
                 self._in_flight.append(now := time.monotonic())
                 return now
 
-    async def _wait_after(self, fault: ProviderFault, attempt: int) -> None:
+    async def _wait_after(self, fault: ProviderFault, attempt: int, is_stopped: Callable[[], bool]) -> None:
         self._retrying.append(fault)
         try:
-            await asyncio.sleep(_backoff(attempt))
+            await _sleep(_backoff(attempt), is_stopped)
         finally:
             self._retrying.remove(fault)
 
@@ -113,6 +119,12 @@ class Throttle:
         if sent_at >= self._halved_at:  # The requests of one burst count as one sign.
             self._allowed, self._halved_at = max(1.0, self._allowed / 2), time.monotonic()
             self._rounds_to_add_one = rounds_to_add_one
+
+
+async def _sleep(seconds: float, is_stopped: Callable[[], bool]) -> None:
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0 and not is_stopped():
+        await asyncio.sleep(min(left, STOP_CHECK_SECONDS))
 
 
 def _backoff(attempt: int) -> float:

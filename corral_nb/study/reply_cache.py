@@ -162,7 +162,9 @@ class ReplyCache:
         if model not in self.throttles:
             self.throttles[model] = Throttle(model.backend.concurrency)
         try:
-            return await self.throttles[model].send(lambda: self._send_once(model, request, sample, timeout))
+            return await self.throttles[model].send(
+                lambda: self._send_once(model, request, sample, timeout), lambda: self.is_stopped
+            )
         except ModelError:  # It ends the run. Only their own answers can tell whether the other requests are billed.
             self._refusing.add(model)
             with contextlib.suppress(TimeoutError):
