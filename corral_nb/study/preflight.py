@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterator
 
 from corral_nb.models.model import Model, as_model
-from corral_nb.results.formatting import counted
+from corral_nb.results.formatting import counted, listed
 from corral_nb.study.estimate import VERSION_1_NOTE, caveats
 from corral_nb.study.ledger import require_price
 from corral_nb.study.plan import Plan
 from corral_nb.study.reply_cache import model_key
 from corral_nb.suites.judge import Judge
+from corral_nb.tools.lint import NATIVE_LIMIT
 
 
 def make_ready(plan: Plan) -> Plan:
@@ -22,7 +23,7 @@ def make_ready(plan: Plan) -> Plan:
     _prepare_models(plan, answered)
     if any(model_key(model) != key for model, key in plan.model_keys.items()):
         plan = Plan(plan.settings)  # A local model's key holds the weights, once they are fetched.
-    notes = [*_lint_notes(plan), *caveats(plan), *_twins(plan)]
+    notes = [*_lint_notes(plan), *_long_descriptions(plan), *caveats(plan), *_twins(plan)]
     if is_version_1:
         notes.append(f"{VERSION_1_NOTE} This run upgrades it, and its earlier plans stay whole.")
     for note in notes:
@@ -50,11 +51,24 @@ def _lint_notes(plan: Plan) -> Iterator[str]:
     if settings.kind in ("search", "sealed test"):  # It has many plans, and lints what it writes.
         return
     tagged = {level.level for level in settings.levels if not level.has_changes} - {"minimal", "full"}
-    matters = {"flat-levels": len(tagged) > 1, "long-description": "native" in settings.formats}
-    findings = [found for found in plan.suite.lint() if found.severity == "mistake" or matters.get(found.code)]
+    matters = {"flat-levels"} if len(tagged) > 1 else set()
+    findings = [found for found in plan.suite.lint() if found.severity == "mistake" or found.code in matters]
     if findings:
         findings.sort(key=lambda found: found.severity != "mistake")
         yield f"cn.lint(suite) has {counted(len(findings), 'finding')} for this study. The first: {findings[0]}"
+
+
+def _long_descriptions(plan: Plan) -> Iterator[str]:
+    """Of the tools as this study sends them, since lint names every level."""
+    too_long: dict[tuple[str, str], None] = {}
+    for condition, preambles in zip(plan.conditions, plan.preambles, strict=True):
+        for request in {preamble.digest: preamble.request for preamble in preambles}.values():
+            for tool in request.get("tools", ()):
+                if len(tool["function"].get("description", "")) > NATIVE_LIMIT:
+                    too_long[tool["function"]["name"], condition.level.name] = None
+    if too_long and plan.settings.kind not in ("search", "sealed test"):
+        where = listed(f"{tool} at {level}" for tool, level in too_long)
+        yield f"Some providers have refused a native description of over {NATIVE_LIMIT:,} characters: {where}."
 
 
 def _twins(plan: Plan) -> Iterator[str]:

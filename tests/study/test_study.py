@@ -178,3 +178,19 @@ def test_the_progress_bar_is_for_a_terminal_and_obeys_tqdm_disable(is_terminal, 
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     make_study(Scripted()).run()
     assert ("2/2" in capsys.readouterr().err) == is_shown
+
+
+def test_a_long_native_description_is_warned_of_only_at_the_study_s_levels(recwarn):
+    tool = cn.Tool.from_schema({"name": "f", "description": f"Do. [DETAILED] {'Word. ' * 200}[/DETAILED]"})
+    study = make_study(Scripted(), make_suite(tools=[tool], mode="first_reply"), formats="native")
+    study.run()
+    assert not recwarn
+    with pytest.warns(UserWarning, match="1,024 characters: f at detailed.$"):
+        study.replace(levels=["brief", "detailed"]).run()
+
+
+def test_a_stop_does_not_wait_out_a_rate_limit(llm):
+    run = make_study(cn.Model("endpoint/mock@fault=429,retry_after=250", api_base=llm.url)).start()
+    wait_until(lambda: run.progress.waiting)
+    run.stop()
+    assert run.wait(60).trials.empty and len(llm.requests) <= 2
