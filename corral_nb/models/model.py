@@ -101,6 +101,11 @@ class Model:
         self.backend = self._make_backend()
         self._prompt_check = PromptCheck(self.label)
 
+    def replace(self, **changes: Any) -> Model:
+        """The same model with other arguments, such as `price` or `max_tokens`."""
+        own = {name: getattr(self, name) for name in ("name", "label", "temperature", "api_base", "price", "reuse")}
+        return Model(**{**own, **self._given, **self._credentials, **changes})
+
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """What each request carries. Found on first use, since for a hosted model that imports litellm."""
