@@ -26,6 +26,8 @@ def _tidy(output):
     if output.get("name") == "stderr":
         output.text = "".join(re.findall(r"\w*Warning: .*\n", output.text))
         return bool(output.text)
+    if re.match(r".*: +\d+%\|", output.get("data", {}).get("text/plain", "")):
+        return False
     return not output.get("data", {}).pop(WIDGET, None) or "text/html" in output.data
 
 
