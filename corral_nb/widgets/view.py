@@ -114,6 +114,8 @@ class View(ipywidgets.VBox):
 
     def _receive(self, _screen: Screen, message: dict[str, Any], _buffers: Any) -> None:
         try:
+            if message["choice"] != self.screen.choice:
+                self.screen.set_state({"choice": message["choice"]})
             self.act(message["action"], *message["values"])
         except Exception as error:  # Else it would reach only JupyterLab's log, and the view would seem frozen.
             self.screen.send({"fault": f"The view could not be drawn: {redact(repr(error))}"})

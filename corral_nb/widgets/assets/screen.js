@@ -6,6 +6,7 @@
 //   data-rows      a grid that holds only the rows near its scroll position, from data-first to before data-last
 //   data-reveal    what to scroll into view, in its data-scrolls box
 //   data-key       an element that is made anew when this changes
+//   data-leads-to  a button that hands the focus to what this selector finds, once its action is done
 //   data-poll      an element whose action is called every few seconds
 
 const TYPING_DELAY_MS = 200;
@@ -18,7 +19,7 @@ const GRID_KEYS = { ...ARROWS, PageUp: [-10, 0], PageDown: [10, 0], Home: [-1e9,
 const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
 /** Make `old`'s children like `fresh`'s, in place, so that focus, typed text, open folds and scrolling are kept. */
-function morphChildren(old, fresh) {
+function morphChildren(old, fresh, isAhead) {
   const wanted = [...fresh.childNodes];
   const unused = new Map();
   for (const child of old.childNodes) {
@@ -30,27 +31,32 @@ function morphChildren(old, fresh) {
   let next = old.firstChild;
   wanted.forEach((node, index) => {
     const match = matches[index];
+    // An element that is moved loses its focus, its undo history and its scrolling. So text is moved around it,
+    // and anything is moved around the focus.
+    const stays = (passed) => match?.contains(document.activeElement) || (match instanceof Element && !(passed instanceof Element));
+    while (next && next !== match && stays(next)) next = next.nextSibling;
     if (match && match === next) next = next.nextSibling;
     else old.insertBefore(match ?? node, next);
-    if (match) morph(match, node);
+    if (match) morph(match, node, isAhead);
   });
 }
 
-function morph(old, fresh) {
+/** `isAhead` tells a field that holds text which the kernel has yet to see. */
+function morph(old, fresh, isAhead) {
   if (old.isEqualNode(fresh) && !old.querySelector?.("select")) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
     return;
   }
   const value = fresh.value;
-  const hasNewText = old.defaultValue !== fresh.defaultValue && old !== document.activeElement;
+  const hasNewText = old.defaultValue !== fresh.defaultValue && old !== document.activeElement && !isAhead(old);
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  morphChildren(old, fresh);
+  morphChildren(old, fresh, isAhead);
   if (hasNewText || old.nodeName === "SELECT") old.value = value;
 }
 
@@ -107,11 +113,13 @@ function render({ model, el }) {
   function send(control, action, ...values) {
     if (typed) sendTyped(); // What was typed comes before the click that followed it.
     if (unanswered.push(control) === 1) patience = setTimeout(() => (trouble.textContent = NO_ANSWER), PATIENCE_MS);
-    model.send({ action, values });
+    // While the kernel is busy, changes of the choice are held back and this message overtakes them.
+    model.send({ action, values, choice: model.get("choice") });
   }
 
   function answered(fault) {
-    unanswered.shift();
+    const control = unanswered.shift();
+    if (control === document.activeElement && control.dataset.leadsTo) page.querySelector(control.dataset.leadsTo)?.focus();
     trouble.textContent = fault;
     clearTimeout(patience);
     if (!unanswered.length) page.querySelectorAll("[data-rows]").forEach(fetchRows);
@@ -173,7 +181,7 @@ function render({ model, el }) {
     const hadFocus = page.contains(document.activeElement);
     clearTimeout(patience); // The kernel is at work.
     fresh.innerHTML = model.get("html");
-    morphChildren(page, fresh.content);
+    morphChildren(page, fresh.content, (field) => field === typed || unanswered.includes(field));
     // The control that was used may be gone. The keyboard must not fall back to the notebook.
     if (hadFocus && !page.contains(document.activeElement)) {
       (page.querySelector("[data-home]") ?? page).focus({ preventScroll: true });
@@ -192,6 +200,7 @@ function render({ model, el }) {
   page.addEventListener("input", ({ target }) => {
     if (target.dataset.choice) choose(target.value);
     if ("typing" in target.dataset) {
+      if (typed && typed !== target) sendTyped();
       clearTimeout(typing);
       typed = target;
       typing = setTimeout(sendTyped, TYPING_DELAY_MS);
