@@ -77,6 +77,10 @@ class Launcher(View):
         return self._choices.base
 
     @property
+    def ticked_levels(self) -> list[Variant]:
+        return self._choices.levels.chosen
+
+    @property
     def code(self) -> str:
         return study_code(self.study, self._choices.base, self._variables)
 

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from corral_nb.reporting import diffs
@@ -29,6 +29,7 @@ class Line:
     section: str = ""
     change: str = ""  # `new` at this level; `added` or `removed` by a variant.
     is_heading: bool = False
+    cut: int | None = None  # Where in `text` a client would cut the tool's description.
 
     @property
     def is_blank(self) -> bool:
@@ -61,6 +62,24 @@ def _line(spans: list[Span], line_end: str, is_json: bool) -> Line:
     )
 
 
+def mark_cuts(lines: Iterable[Line], kept: Mapping[str, str], *, is_json: bool) -> list[Line]:
+    """`kept` has, by tool, its description as far as the cut."""
+    marked = []
+    for tool, group in itertools.groupby(lines, lambda line: line.tool):
+        own = list(group)
+        if tool in kept:
+            written = json.dumps(kept[tool], ensure_ascii=False)[1:-1] if is_json else kept[tool]
+            before, found, _ = "".join(line.text for line in own).partition(written)
+            left = len(before) + len(found)
+            for index, line in enumerate(own if found else ()):
+                if left < len(line.text):
+                    own[index] = replace(line, cut=left)
+                    break
+                left -= len(line.text)
+        marked += own
+    return marked
+
+
 def mark_new(lines: Iterable[Line], before: Sequence[Line]) -> list[Line]:
     """Mark what the level before did not say. Two tools may share a sentence, so each is counted apart."""
     said, layouts = Counter((line.tool, line.prose) for line in before), _layouts(before)
@@ -90,9 +109,9 @@ def compare(before: Sequence[Line], after: Sequence[Line]) -> list[Line]:
                 is_added = (kind == "added" and line.prose) or _has_other_layout(line, old_layouts)
                 merged.append(replace(line, change="added") if is_added else line)
             elif _has_other_layout(line, new_layouts):
-                merged.append(replace(line, change="removed"))
+                merged.append(replace(line, change="removed", cut=None))
             elif line.prose:  # Its argument's name, or its key in JSON, is still there.
-                merged.append(replace(line, text=f"{line.prose}\n", change="removed"))
+                merged.append(replace(line, text=f"{line.prose}\n", change="removed", cut=None))
     return merged
 
 

@@ -12,6 +12,7 @@ import jinja2
 
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.tools.levels import ToolVerbosity
+from corral_nb.tools.lint import CLIENT_LIMIT
 
 ASSETS = Path(__file__).parent / "assets"
 
@@ -53,6 +54,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.globals.update(CUT=f"Claude Code cuts the description here, at {CLIENT_LIMIT:,} characters")
 _templates.filters.update(
     as_text=as_text,
     date_and_time=date_and_time,

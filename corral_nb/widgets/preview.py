@@ -12,11 +12,13 @@ from corral_nb.agent.formats.registry import FORMATS, get_format
 from corral_nb.credentials import redact
 from corral_nb.lookup import look_up
 from corral_nb.models.tokens import count_text
+from corral_nb.study.study import Study
+from corral_nb.suites.load import load_suite
 from corral_nb.suites.suite import Suite
 from corral_nb.tools import spans
 from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
-from corral_nb.tools.lint import Finding, lint
+from corral_nb.tools.lint import CLIENT_LIMIT, Finding, lint
 from corral_nb.tools.prose import check_replacement, texts
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
@@ -54,8 +56,6 @@ class Preview(View):
 
     def __init__(self, tools: Any, level: Level, format: str, launcher: Launcher | None = None) -> None:
         """Variants join the study of `launcher`, and its models may be named, by label, to draft tags."""
-        if isinstance(tools, str | os.PathLike):
-            tools = read_tools(tools)
         self._suite = tools if isinstance(tools, Suite) else None
         offered = self._suite.tools_for(self._suite.tasks[0]) if self._suite else as_tools(tools)
         if not offered:
@@ -70,10 +70,12 @@ class Preview(View):
         if start.changes_the_set:
             check_names(start, self._suite.all_tools if self._suite else offered)
         self._draft = Draft.of(start, self._names)
+        self._undone: Draft | None = None  # What "Undo all" took away.
         self._plain_of = self._tool, self._format
         self._plain_levels: dict[ToolVerbosity, tuple[spans.Text, list[marked_lines.Line]]] = {}
         self._launcher = launcher
-        self._writer = launcher.study.models[0].label if launcher else "local"
+        self._writer = launcher.study.models[0].label if launcher else "local/granite"
+        self._in_study = launcher.ticked_levels if launcher else []
         self._added: dict[str, list[Variant]] = {}  # What was added to the study, under each name.
         self.ablation: AblationPanel | None = None  # Made when it is first opened.
         self._is_editing = self._is_drafting = self._has_drafted = False
@@ -90,10 +92,13 @@ class Preview(View):
                 "draft_tags": self._draft_tags,
                 "name": self._set_name,
                 "reset": self._reset,
+                "bring_back": self._bring_back,
                 "add": self._add,
                 "add_all_levels": self._add_all_levels,
             }
         )
+        if launcher:
+            launcher.screen.observe(self._follow_launcher, "html")
         with self.drawing():
             self.level = start.level
 
@@ -128,7 +133,7 @@ class Preview(View):
 
     @property
     def text(self) -> str:
-        return str(self._text(Variant(self.level)))
+        return str(self._text(self.variant))
 
     @property
     def variant(self) -> Variant:
@@ -150,6 +155,11 @@ class Preview(View):
         )
         self.children = [self.screen, self.ablation]
         self.ablation.act("refresh")
+
+    def _follow_launcher(self, _change: Any) -> None:
+        if self._launcher and (levels := self._launcher.ticked_levels) != self._in_study:
+            with self.drawing():
+                self._in_study = levels
 
     def _is_pressed(self, section: str, level: ToolVerbosity) -> bool | str:
         states = {self._draft.shows(name, section, level) for name in ([self._tool] if self._tool else self._tools)}
@@ -222,7 +232,14 @@ class Preview(View):
         self._draft.name = name.strip()
 
     def _reset(self) -> None:
+        if self._draft.has_changes:
+            self._undone = self._draft
         self._draft, self._has_drafted = Draft.of(Variant(self.level), self._names), False
+
+    def _bring_back(self) -> None:
+        """Changes that were made meanwhile swap places with them, so that neither is lost."""
+        if self._undone:
+            self._draft, self._undone = self._undone, self._draft if self._draft.has_changes else None
 
     def _schemas(self, level: Level) -> list[Schema]:
         return [tool.schema(level) for tool in ToolSet(self._tools.values(), as_variant(level)).offered.values()]
@@ -270,12 +287,22 @@ class Preview(View):
 
     def _lines(self, text: spans.Text, level: Variant) -> list[marked_lines.Line]:
         """Each has its tool's real name, so that a renamed tool is compared with itself."""
-        split = list(marked_lines.split(text, is_json=self._format == "native"))
+        is_json = self._format == "native"
+        split = marked_lines.mark_cuts(
+            marked_lines.split(text, is_json=is_json), self._cut_descriptions(level), is_json=is_json
+        )
         if level.rename:
             real = {tool.name: name for name, tool in ToolSet(self._tools.values(), level).offered.items()}
             return [dataclasses.replace(line, tool=real.get(line.tool, "")) for line in split]
         # A server's text comes rendered, so its sections are not known.
         return split if self._can_vary else [dataclasses.replace(line, section="") for line in split]
+
+    def _cut_descriptions(self, level: Variant) -> dict[str, str]:
+        """For each tool whose description a client would cut, the part that its model reads."""
+        schemas = self._schemas(level) if self._can_vary else []
+        return {
+            each["name"]: each["description"][:CLIENT_LIMIT] for each in schemas if each["description"][CLIENT_LIMIT:]
+        }
 
     def _plain(self, level: ToolVerbosity) -> tuple[spans.Text, list[marked_lines.Line]]:
         """A level without the draft. It is kept until the tool or the format changes."""
@@ -343,6 +370,8 @@ class Preview(View):
             "is_drafting": self._is_drafting,
             "still_flat": [tool.name for tool in self._flat_tools()] if self._has_drafted else [],
             "added": self._added,
+            "in_study": self._in_study,
+            "can_bring_back": self._undone is not None,
             "added_levels": all_levels,
             "are_added_levels_current": all_levels and all_levels == self._all_levels(),
             "error": self.error,
@@ -355,9 +384,10 @@ class Preview(View):
         return render("preview", **self._drawn)
 
     def still_html(self) -> str:
-        if self._shows_ablation and self.ablation and self.ablation.heat_map:
-            return self.ablation.still_html()
-        return render("still/preview", **self._drawn, still=self.level)
+        heat_map = self.ablation.still() if self.ablation else ""
+        if heat_map and self._shows_ablation:
+            return heat_map
+        return render("still/preview", **self._drawn, still=self.level) + heat_map
 
     def close(self) -> None:
         if ablation := getattr(self, "ablation", None):
@@ -365,11 +395,26 @@ class Preview(View):
         super().close()
 
 
-def preview(tools: Any, *, level: Level = "brief", format: str = "json") -> Preview | HeatMap:
-    """A slider over the nine levels of a tool, a list of tools, a suite, or a file that `read_tools` reads.
+def starting_level(study: Study) -> Variant:
+    """One of its own, so that a variant differs from it only by what was changed. Minimal has nothing to change."""
+    return next((level for level in study.levels if level != Variant("minimal")), study.levels[0])
 
+
+def preview(tools: Any, *, level: Level | None = None, format: str | None = None) -> Preview | HeatMap:
+    """A slider over the nine levels of a tool, a list of tools, a suite or a study.
+
+    It also takes a bundled suite's name, or a file that `read_tools` reads.
     What `cn.ablate` found is shown as a heat map, at the level and in the format that were ablated.
+
+    Args:
+        level: Where the slider starts: by default at a study's level, or else at brief.
+        format: By default a study's first, or else json.
     """
     if view := getattr(type(tools), "previewed_as", None):  # What a method found names its own view.
         return look_up(view)(tools)
-    return Preview(tools, level, format)
+    if isinstance(tools, Study):
+        return Preview(tools.suite, level or starting_level(tools), format or tools.formats[0])
+    if isinstance(tools, str | os.PathLike):
+        is_file = isinstance(tools, os.PathLike) or os.path.isfile(tools) or os.path.splitext(tools)[1]
+        tools = read_tools(tools) if is_file else load_suite(tools)
+    return Preview(tools, level or "brief", format or "json")

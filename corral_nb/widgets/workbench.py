@@ -9,7 +9,7 @@ from corral_nb.study.study import Study
 from corral_nb.widgets.explorer import Explorer
 from corral_nb.widgets.launcher import Launcher
 from corral_nb.widgets.markup import render
-from corral_nb.widgets.preview import Preview
+from corral_nb.widgets.preview import Preview, starting_level
 from corral_nb.widgets.view import View
 
 TABS = ("Preview", "Launch", "Explore")
@@ -23,7 +23,7 @@ class Workbench(View):
             raise ValueError(f"No tab {tab!r}. Choose from: {', '.join(TABS).lower()}.")
         self.explorer = Explorer(Results(pd.DataFrame(columns=["task", "level", "score"])))
         self.launcher = Launcher(study, self.explorer.follow)
-        self.preview = Preview(study.suite, "brief", study.formats[0], self.launcher)
+        self.preview = Preview(study.suite, starting_level(study), study.formats[0], self.launcher)
         self._given = study
         super().__init__({}, self.preview, self.launcher, self.explorer)
         self.add_class("cn-workbench")
