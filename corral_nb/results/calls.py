@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pandas as pd
 from corral_nb.results.frame import CONDITION, TASK
 from corral_nb.results.grid import offered_tools
 from corral_nb.results.plan_reader import Origin
-from corral_nb.store.records import Condition, Design
+from corral_nb.store.records import Condition, Design, TaskRecord
 from corral_nb.suites.targets import accepted_answers, stored_calls, tools_called
 from corral_nb.suites.task import Call
 
@@ -43,6 +43,10 @@ class CallLog:
         tasks = zip(trials["suite"].tolist(), trials["task"].tolist(), strict=True)
         self._can_be_checked = self._is_stored & np.array([task in self._expected for task in tasks], bool)
 
+    @property
+    def expects_calls(self) -> bool:
+        return bool(self._expected)
+
     def frame(self) -> pd.DataFrame:
         self._require_transcripts()
         rows = [[*trial, *call] for trial, calls in self._read(self._trials).items() for call in calls]
@@ -52,7 +56,7 @@ class CallLog:
 
     def confusion(self, conditions: Sequence[Condition]) -> pd.DataFrame:
         self._require_transcripts()
-        if not self._expected:
+        if not self.expects_calls:
             raise ValueError("No task's target is a call, so no tool is expected. results.calls has what was called.")
         trials = self._trials[self._can_be_checked].dropna(subset="score")
         made, counts = self._read(trials), {condition: Counter[tuple[str, str]]() for condition in conditions}
@@ -98,12 +102,32 @@ def _expected_by_task(designs: Sequence[Design]) -> dict[tuple[str, str], Expect
     expected = {}
     for design in designs:
         for task, offered in zip(design.tasks, offered_tools(design), strict=True):
-            calls = stored_calls(task.target, offered)
+            calls = expected_calls(design, task, offered)
             tools = [call.name for call in calls]
             tools = tools or [tool for gold in accepted_answers(task.target) for tool in tools_called(gold, offered)]
             if tools or (task.target == [] and design.mode == "first_reply"):
                 expected[design.suite, task.id] = Expected(tools, calls)
     return expected
+
+
+def expected_calls(design: Design, task: TaskRecord, offered: Collection[str]) -> list[Call]:
+    """Those of a task's target, with names for the arguments that it gives by position."""
+    numbered = stored_calls(task.target, offered)
+    if not any("1" in call.arguments for call in numbered):
+        return numbered
+    parameters = {call.name: _parameters(design, task, call.name) for call in numbered}
+    return stored_calls(task.target, offered, parameters) or numbered
+
+
+def _parameters(design: Design, task: TaskRecord, tool: str) -> list[str]:
+    """A tool's real ones, in order. Its text starts with them, as in `## ship(weight, country)`."""
+    for level, variant in design.levels.items():
+        if text := design.documentation(task.id, level).get(tool):
+            shown = text.partition("\n")[0].partition("(")[2].removesuffix(")").split(", ")
+            renamed = [(old, new) for old, new in variant.get("rename", {}).items() if old.startswith(f"{tool}.")]
+            real = {new: old.removeprefix(f"{tool}.") for old, new in renamed}
+            return [real.get(name, name) for name in shown]
+    return []
 
 
 def _paired(expected: list[str], called: list[str]) -> Iterator[tuple[str, str]]:

@@ -35,13 +35,15 @@ def read_calls(task: Task, tools: Sequence[Tool]) -> list[Call]:
         ) from None
 
 
-def stored_calls(target: Any, offered: Collection[str]) -> list[Call]:
+def stored_calls(
+    target: Any, offered: Collection[str], parameters: Mapping[str, list[str]] | None = None
+) -> list[Call]:
     """The calls in a target from a study file, or none if it is something else.
 
-    The file has the tools' names alone, so an argument that is given by position is named by its number.
+    Without the tools' `parameters`, an argument that is given by position is named by its number.
     """
     try:
-        calls = _calls(target, None)
+        calls = _calls(target, parameters)
     except _UNREADABLE:
         return []
     return calls if all(call.name in offered for call in calls) else []

@@ -11,9 +11,12 @@ from corral_nb.reporting.load import load_results
 from corral_nb.reporting.results import Results, read_results
 from corral_nb.results.formatting import counted
 from corral_nb.results.frame import names_of
-from corral_nb.store.records import TaskRecord
-from corral_nb.widgets.markup import render
+from corral_nb.store.records import Design
+from corral_nb.study.run import Run
+from corral_nb.widgets.markup import render, shortened
+from corral_nb.widgets.mix_ups import MixUp, commonest, read_mix_ups
 from corral_nb.widgets.side_by_side import Side, comparison
+from corral_nb.widgets.status import saved_by_stopping
 from corral_nb.widgets.task_grid import TaskGrid
 from corral_nb.widgets.view import View
 
@@ -35,6 +38,8 @@ class Explorer(View):
         self._top = 0  # The first row in sight.
         self._clicked: tuple[tuple[Any, ...], str] | None = None  # A row's name, and a column's.
         self._pinned_plan: int | None = None
+        self._followed_run: float | None = None  # When it started.
+        self._direction = 0  # Of two columns: 1 keeps the tasks where the second is better, and -1 where it is worse.
         super().__init__(
             {
                 "plan": self._pick_plan,
@@ -42,6 +47,7 @@ class Explorer(View):
                 "pick": self._pick,
                 "search": self._set_search,
                 "differing": self._toggle_differing,
+                "direction": self._toggle_direction,
                 "outcome": self._set_outcome,
                 "all_columns": lambda: setattr(self, "_shows_all_columns", not self._shows_all_columns),
                 "scroll": lambda top: setattr(self, "_top", top),
@@ -55,7 +61,8 @@ class Explorer(View):
 
     @property
     def trials(self) -> pd.DataFrame:
-        return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows) & self._sought]
+        with self._lock:
+            return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows) & self._sought]
 
     @property
     def key(self) -> str | None:
@@ -70,16 +77,32 @@ class Explorer(View):
             self._load(results)
 
     def follow(self, results: Results) -> None:
-        """Show a run's latest results, unless another plan has been picked."""
-        if self._pinned_plan is None or (results.origin and results.origin.plan == self._pinned_plan):
+        """Show a launcher's results. A plan that is picked during a run stays until the next."""
+        run = results.design and results.design.last_run
+        is_new, self._followed_run = run != self._followed_run, run
+        if is_new or self._pinned_plan is None or (results.origin and results.origin.plan == self._pinned_plan):
             self.show(results)
+
+    def run_ended(self, run: Run) -> None:
+        """A file's explorer goes to the new results. Any other keeps to its plan, and lists the new one."""
+        if not (origin := self.results.origin):
+            return
+        if self._polls:
+            self.show(load_results(origin.path))
+            return
+        with origin.store.reader() as store:
+            has_run_again = store.starts().get(origin.plan) != origin.design.last_run
+        if has_run_again or self._may_change:
+            self._load(read_results(origin.store, origin.plan) if origin.plan else self.results)
+        else:
+            self._plans = origin.designs()
 
     def _load(self, results: Results) -> None:
         self.results = results
         self._verdict = None if results.kind == "study" else results.verdict()
         self._plans = results.origin.designs() if results.origin else {}
-        self._tasks: dict[Any, TaskRecord] = {
-            (design.suite, task.id): task for design in results.designs for task in design.tasks
+        self._designs: dict[Any, Design] = {  # By suite and task.
+            (design.suite, task.id): design for design in results.designs for task in design.tasks
         }
         self._options = {
             "model": names_of(results.conditions, "model"),
@@ -107,6 +130,7 @@ class Explorer(View):
 
     def _make_grid(self) -> None:
         self._grid = TaskGrid(self.results, self._picked)
+        self._mix_ups: list[MixUp] | None = None  # Read when they are first shown.
         if not set(self._pair) <= set(self._grid.columns):
             self._pair = []
         self._choose_rows()
@@ -117,6 +141,10 @@ class Explorer(View):
 
     def _toggle_differing(self) -> None:
         self._only_differing, self._top = not self._only_differing, 0
+        self._choose_rows()
+
+    def _toggle_direction(self, direction: int) -> None:
+        self._direction, self._top = 0 if direction == self._direction else direction, 0
         self._choose_rows()
 
     def _set_outcome(self, outcome: str) -> None:
@@ -134,6 +162,10 @@ class Explorer(View):
         grid = self._grid
         self._compared = sorted(grid.columns.index(name) for name in self._pair or grid.columns)
         self._differs = grid.differs(self._compared)
+        two = [grid.columns.index(name) for name in self._pair] or self._compared
+        self._directions = grid.directions(*two) if len(two) == 2 else None
+        if self._directions is None:
+            self._direction = 0
         in_compared = np.isin(grid.column_of_trial, self._compared)
         trials = grid.trials[["status", "score"]].assign(cause=self._causes())
         self._outcomes = _count_outcomes(trials[in_compared])
@@ -144,6 +176,8 @@ class Explorer(View):
             kept &= grid.has_run
         if self._only_differing:
             kept &= self._differs
+        if self._direction:
+            kept &= self._directions == self._direction
         if self._outcome:
             kept &= self._sought_cells.any(axis=1)
         if words := self._search.strip().casefold():
@@ -160,7 +194,7 @@ class Explorer(View):
         return self.results.first_causes.loc[self._grid.trials.index] if self._has_causes else ""
 
     def _searched_text(self, task: tuple[str, str]) -> str:
-        messages = self._tasks[task].messages if task in self._tasks else []
+        messages = self._designs[task].task(task[1]).messages if task in self._designs else []
         return "\n".join([task[1], *(str(message["content"]) for message in messages)])
 
     def _select(self) -> None:
@@ -186,7 +220,8 @@ class Explorer(View):
         trials = grid.trials_to_compare(row, columns, self._sought)
         for column_shown, trial in zip(columns, trials, strict=True):
             self._sides.append(Side.read(self.results, grid.columns[column_shown], trial))
-        self._comparison = comparison(self._sides, self._tasks.get(grid.name(row)[:2]), by_level=grid.across == "level")
+        task = grid.name(row)[:2]
+        self._comparison = comparison(self._sides, self._designs.get(task), task[1], by_level=grid.across == "level")
 
     def _nearest_sought(self, row: int, column: int) -> int:
         return _nearest(np.flatnonzero(self._sought_cells[row]).tolist(), column) if self._outcome else column
@@ -237,14 +272,28 @@ class Explorer(View):
             sentences = [f"{differing:,} of {counted(scored, 'task')} {verb} between {between}."]
             if scored < ran:
                 sentences.append(f"{ran - scored:,} more cannot be compared, for want of a score.")
-        if results.design and results.stopped_early:
-            whole = results.design.planned_trials
-            sentences.append(f"Stopping early saved {whole - results.planned:,} of {counted(whole, 'trial')}.")
+        if saved := saved_by_stopping(results):
+            sentences.append(f"{saved.capitalize()}.")
         if 0 < ran < tasks:
             sentences.append(f"{ran:,} of the {tasks:,} tasks {'have run so far' if results.interim else 'ran'}.")
-        if self._search or self._only_differing or self._outcome:
+        if self._search or self._only_differing or self._direction or self._outcome:
             sentences.append(f"The filters leave {counted(grid.count_tasks(self._rows), 'task')}.")
         return " ".join(sentences)
+
+    def _flips(self) -> dict[int, str]:
+        """With two columns, the label of each direction's filter."""
+        if self._directions is None:
+            return {}
+        name = shortened(self._pair or self._grid.columns, 30)[1]
+        counts = {sign: self._grid.count_tasks(np.flatnonzero(self._directions == sign)) for sign in (1, -1)}
+        return {1: f"{counts[1]:,} better with {name}", -1: f"{counts[-1]:,} worse"}
+
+    def _confused_tools(self) -> list[MixUp]:
+        if not self._has_causes:
+            return []
+        if self._mix_ups is None:
+            self._mix_ups = read_mix_ups(self.results, self._grid)
+        return commonest(self._mix_ups, self._grid.names_of(self._compared))
 
     @property
     def _may_change(self) -> bool:
@@ -264,6 +313,9 @@ class Explorer(View):
             picked=self._picked,
             search=self._search,
             only_differing=self._only_differing,
+            direction=self._direction,
+            flips=self._flips(),
+            mix_ups=self._confused_tools(),
             outcome=self._outcome,
             outcomes=self._outcomes,
             has_causes=self._has_causes,

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
-from typing import Any
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from corral_nb.reporting import diffs
 from corral_nb.reporting.results import Results
+from corral_nb.results.calls import expected_calls
 from corral_nb.results.formatting import clipped
-from corral_nb.suites.targets import stored_calls
+from corral_nb.store.records import Design
 from corral_nb.suites.task import Call, call_text, request_in
 from corral_nb.suites.transcript import Transcript
 from corral_nb.tools.prose import descriptions
 from corral_nb.tools.render_text import render_text
+from corral_nb.tools.splitter import split_sentences
 from corral_nb.widgets.marked_lines import Line
 from corral_nb.widgets.markup import as_text
 
 LONGEST_SUMMARY = 2000  # Characters. The transcript has the rest.
+_ARGUMENT = re.compile(r"(\s*- \S+ \(.*?\))(?:: |$)")
 
 
 @dataclasses.dataclass
@@ -89,34 +95,52 @@ def _marked(text: str, other: str) -> list[tuple[str, bool]]:
     return [(run, kind == "removed") for kind, run in diffs.by_word(text, other or text) if kind != "added"]
 
 
+class _Sentence(NamedTuple):
+    line: int
+    argument: str  # As in "- item (string, required)", if the line is about one.
+    text: str
+
+
+def _sentences(lines: list[str]) -> Iterator[_Sentence]:
+    """An argument's name and type count as one more, with no text."""
+    for number, line in enumerate(lines):
+        argument = match[1] if (match := _ARGUMENT.match(line)) else ""
+        prose = line[match.end() :] if match else line
+        if argument:
+            yield _Sentence(number, argument, "")
+        yield from (_Sentence(number, argument, prose[start:end]) for start, end in split_sentences(prose))
+
+
 def _documentation_changes(left: Side, right: Side) -> dict[str, list[Line]]:
-    """By tool, the lines that only one side was shown, with that side's name in the margin."""
-    before, after, by_tool = left.documentation(), right.documentation(), {}
+    """By tool, the sentences that only one side was shown, with that side's name in the margin."""
+    before, after = left.documentation(), right.documentation()
+    by_tool: dict[str, list[Line]] = {}
     for tool in {**before, **after}:
-        old, new = ([line for line in side.get(tool, []) if line.strip()] for side in (before, after))
-        changed = [(kind, line) for kind, line in diffs.changes(old, new, key=str.strip) if kind != "same"]
-        added = [line for kind, line in changed if kind == "added"]
-        shown = [
-            Line(f"{line}\n", tool, section=right.name if kind == "added" else left.name, change=kind)
-            for kind, line in changed
-            if not any(longer.startswith(f"{line}: ") for longer in added)  # An argument that gains its description.
-        ]
-        if shown:
-            by_tool[tool] = shown
+        old, new = (list(_sentences(side.get(tool, []))) for side in (before, after))
+        merged = diffs.changes(old, new, key=lambda sentence: (sentence.argument, sentence.text))
+        for (kind, _), run in itertools.groupby(merged, lambda change: (change[0], change[1].line)):
+            if kind != "same":
+                sentences = [sentence for _, sentence in run]
+                prose = " ".join(sentence.text for sentence in sentences).strip()
+                text = ": ".join(filter(None, [sentences[0].argument, prose]))
+                side = right if kind == "added" else left
+                by_tool.setdefault(tool, []).append(Line(f"{text}\n", tool, section=side.name, change=kind))
     return by_tool
 
 
-def comparison(sides: list[Side], task: Any, *, by_level: bool) -> dict[str, Any]:
-    """What the template shows. `task` is its record in the design, if there is one."""
+def comparison(sides: list[Side], design: Design | None, task_id: str, *, by_level: bool) -> dict[str, Any]:
+    """What the template shows. `design` is the one that has the task, if there is one."""
+    task = design.task(task_id) if design else None
     messages = (task.messages if task else []) or sides[-1].messages
     target = task.target if task else None
     offered = {tool for side in sides if side.messages for tool in side.documentation()}
     called = {call.name for side in sides for call in side.transcript.calls}
-    calls = stored_calls(target, offered | called)
+    calls = expected_calls(design, task, offered | called) if design and task else []
     expected = clipped(_target_text(target, calls), LONGEST_SUMMARY)
     summaries = [side.summary for side in sides]
-    # Two sides that did the same are marked against the call that was expected.
-    against = summaries[::-1] if summaries[0] != summaries[-1] else [expected if calls else ""] * len(sides)
+    against = summaries[::-1]
+    if summaries[0] == summaries[-1]:  # Then what fell short is marked against the call that was expected.
+        against = [expected if calls and side.trial and side.trial.score != 1 else "" for side in sides]
     can_compare = by_level and len(sides) == 2 and all(side.transcript.replies for side in sides)
     changes = _documentation_changes(*sides) if can_compare else None
     involved = called | {call.name for call in calls}

@@ -59,6 +59,13 @@ def status_of(results: Results, run: Run | None, *, is_running: bool, spent: flo
     return Status(state, scored, failed, planned, share_done, facts, waiting, redact(fault))
 
 
+def saved_by_stopping(results: Results) -> str:
+    if not (results.design and results.design.early_stop and (results.stopped_early or not results.interim)):
+        return ""
+    whole = results.design.planned_trials
+    return f"stopping early saved {whole - results.planned:,} of {counted(whole, 'trial')}"
+
+
 def _spending(spent: float, cap: float | None, *, is_partial: bool) -> str:
     if is_partial:
         return f"{dollars(spent)} spent where the price is known" if spent else "cost unknown"

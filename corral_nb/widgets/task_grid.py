@@ -101,6 +101,11 @@ class TaskGrid:
         means = self._means[:, list(columns)]
         return np.fmax.reduce(means, axis=1, initial=np.nan) - np.fmin.reduce(means, axis=1, initial=np.nan) > _ALIKE
 
+    def directions(self, before: int, after: int) -> np.ndarray:
+        """For each row: 1 if its score is higher in the second column, -1 if it is lower, and else 0."""
+        gain = self._means[:, after] - self._means[:, before]
+        return (gain > _ALIKE).astype(int) - (gain < -_ALIKE)
+
     def could_differ(self, columns: Sequence[int]) -> np.ndarray:
         """For each row, whether two of these columns have a score."""
         return np.isfinite(self._means[:, list(columns)]).sum(axis=1) > 1

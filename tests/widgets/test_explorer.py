@@ -6,7 +6,7 @@ import pandas as pd
 
 import corral_nb as cn
 
-from helpers import DATA, Scripted, call, make_study, make_suite
+from helpers import DATA, Scripted, call, make_study, make_suite, wait_until
 
 
 def text_of(view):
@@ -145,3 +145,61 @@ def test_only_the_rows_in_sight_of_a_large_study_are_sent():
     assert explorer.screen.html.count("<td") <= 48 and 'title="99999 "' in explorer.screen.html
     explorer.show(make_study(Scripted()).run())
     assert explorer.key == explorer.trials["key"][0]
+
+
+def changes_in(explorer):
+    return [
+        (tag, html.unescape(text).strip()) for tag, text in re.findall("<(del|ins) .*?>([^<]*)", explorer.screen.html)
+    ]
+
+
+def test_a_target_s_positional_arguments_are_named_and_a_passing_trial_has_no_mark():
+    tasks = [cn.Task("t", "Weigh a pear.", target="weigh('pear')")]
+    suite = cn.Suite("s", tools=make_suite().tools, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    explorer = cn.explorer(make_study(Scripted(call("weigh", unit="g", item="pear")), suite).run())
+    assert 'Expected weigh(item="pear")' in text_of(explorer) and "<mark>" not in explorer.screen.html
+    renamed = cn.Variant("brief", rename={"weigh.item": "fruit"})
+    results = make_study(Scripted(call("weigh", fruit="pear", unit="kg")), suite, levels=[renamed]).run()
+    assert 'Expected weigh(item="pear")' in text_of(cn.explorer(results))
+    suite.tasks[0].target = "weigh('pear', 'kg')"
+    assert make_study(Scripted(call("weigh", item="pear")), suite).run().first_causes.tolist() == ["missing_argument"]
+
+
+def test_only_the_sentence_that_a_variant_removed_is_marked():
+    def tool(prose):
+        parameters = {"properties": {"x": {"type": "string", "description": prose.upper()}}}
+        return cn.Tool.from_schema({"name": "f", "description": prose, "parameters": parameters})
+
+    shorter = cn.Variant("full", replace=[tool("Weigh it. Wipe the pan.")])
+    suite = make_suite(1, tools=[tool("Weigh it. Tare first. Wipe the pan.")], mode="first_reply")
+    explorer = cn.explorer(make_study(Scripted(), suite, levels=["full", shorter]).run())
+    assert changes_in(explorer) == [("del", "Tare first."), ("del", "- x (string, optional): TARE FIRST.")]
+
+
+def test_confused_tools_are_summed_up_and_flips_are_filtered_by_direction():
+    def model(request):
+        task, knows = request["messages"][-1]["content"], "scale" in str(request)
+        return call("weigh", item="pear") if knows != ("2" in task) else call("polish")
+
+    study = weighing_study(levels=["minimal", "brief"])
+    tools = [*study.suite.tools, cn.Tool.from_schema({"name": "polish", "description": "Polish."})]
+    suite = cn.Suite("s", tools=tools, tasks=study.suite.tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    explorer = cn.explorer(study.replace(models=model, suite=suite).run())
+    assert "polish in place of weigh: 3 trials (2 at minimal, 1 at brief)" in text_of(explorer)
+    assert "2 better with brief 1 worse" in text_of(explorer) and "in place of" in explorer.static_html()
+    for direction, tasks in [(1, {"t0", "t1"}), (-1, {"t2"}), (-1, {"t0", "t1", "t2"})]:
+        explorer.act("direction", direction)
+        assert set(explorer.trials["task"]) == tasks
+
+
+def test_a_new_run_is_shown_and_listed_though_a_plan_was_picked():
+    study = weighing_study()
+    study.run()
+    study.replace(repeats=2).run()
+    bench, of_file = cn.workbench(study), cn.explorer("s.db")
+    for view in (bench.explorer, of_file):
+        view.act("plan", "1")
+    bench.launcher.act("type", "repeats", "3")
+    bench.launcher.start()
+    for view in (bench.explorer, of_file):
+        wait_until(lambda view=view: len(view.trials) == 27 and "plan 3 of 3" in text_of(view))

@@ -135,7 +135,7 @@ def test_two_native_trials_differ_by_their_prose_and_by_no_json():
     trials = {trial.level: trial for trial in results.trials.itertuples()}
     sides = [Side.read(results, level, trials[level]) for level in ("minimal", "detailed")]
     assert [
-        (line.change, line.text.strip()) for line in comparison(sides, None, by_level=True)["changes"]["weigh"]
+        (line.change, line.text.strip()) for line in comparison(sides, None, "t0", by_level=True)["changes"]["weigh"]
     ] == [
         ("added", "Puts an item on the scale."),
         ("added", "The scale reads whole grams."),
@@ -186,3 +186,39 @@ def test_the_static_view_shows_a_docstring_as_text():
     tool = cn.Tool.from_schema({"name": "f", "description": "<script>alert(1)</script> \ud800"})
     static = cn.preview([tool], level="detailed")._repr_mimebundle_()["text/html"]
     assert "&lt;script&gt;" in static and b"<script" not in static.encode()
+
+
+def test_the_text_is_that_in_the_box_and_undo_all_can_be_undone():
+    preview = cn.preview(weigh, level="detailed")
+    preview.act("section", "detailed")
+    edited = preview.variant
+    assert (
+        preview.text == "".join(text for tag, _, text in shown(preview) if tag != "del") and "grams" not in preview.text
+    )
+    preview.act("reset")
+    preview.act("section", "examples")
+    meanwhile = preview.variant
+    for expected in (edited, meanwhile):
+        preview.act("bring_back")
+        assert preview.variant == expected
+
+
+@pytest.mark.parametrize(
+    ("levels", "start"), [(None, "brief"), ("comprehensive", "comprehensive"), (["minimal", "full"], "full")]
+)
+def test_the_slider_starts_at_the_study_s_level(levels, start):
+    study = make_study(Scripted(), levels=levels, formats="xml")
+    for preview in (cn.preview(study), cn.workbench(study).preview):
+        assert (preview.level, preview.format) == (start, "xml")
+    assert cn.preview("instruments").text == cn.preview(cn.load_suite("instruments")).text
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_place_where_a_client_cuts_a_description_is_marked(format):
+    kept = 'Say "é".\n' * 227 + "Stop!"
+    tools = [
+        cn.Tool.from_schema({"name": name, "description": text}) for name, text in [("a", kept), ("b", f"{kept} Lost.")]
+    ]
+    preview = cn.preview(tools, level="full", format=format)
+    assert len(kept) == 2048 and preview.static_html().count("cuts the description") == 1
+    assert set(re.findall(r'(.{5})<i class="cn-client-cut".*?</i>(.{5})', preview.screen.html)) == {("Stop!", " Lost")}
