@@ -17,6 +17,10 @@ TOOLS = [
 ]  # fmt: skip
 if "--bad-schema" in sys.argv:
     TOOLS.insert(0, {"name": "bad", "inputSchema": {"type": "string"}})
+if "--app" in sys.argv:
+    TOOLS[0]["_meta"], TOOLS[1]["_meta"] = {"ui": {"visibility": ["app"]}}, {"ui": {"visibility": ["app", "model"]}}
+if "--tasks" in sys.argv:
+    TOOLS[0]["execution"], TOOLS[1]["execution"] = {"taskSupport": "optional"}, {"taskSupport": "required"}
 calls = []
 
 
@@ -28,6 +32,10 @@ def note(pid):
 def call(name):
     calls.append(name)
     text = str(len(calls)) if name == "count" else "42"
+    if name == "picture" and "--grows" in sys.argv:
+        TOOLS.append({"name": "peel", "inputSchema": {"type": "object"}})
+    if "--announces" in sys.argv:
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
     if name == "die":
         sys.exit(f"Giving up with {sys.argv[1:]} and {dict(os.environ).get('SETTING')}")
     if name == "hang":
@@ -67,7 +75,14 @@ def answer(method, params):
     elif method == "initialize":
         about = {"serverInfo": {"name": "pears", "version": "1"}, "instructions": "Weigh twice."}
         return {"result": {"protocolVersion": "2025-06-18", "capabilities": {offers: {}}, **about}}
-    if method == "tools/list" and offers == "tools":
+    if method == "tools/list" and "--empty-cursor" in sys.argv:
+        if params.get("cursor") != "" or "starts again" in sys.argv:
+            return {"result": {"tools": TOOLS[:1], "nextCursor": ""}}
+        if "goes on" in sys.argv:
+            return {"result": {"tools": TOOLS[1:2]}}
+    elif method == "tools/call" and "--demanding" in sys.argv:
+        return {"error": {"code": -32021, "message": "This needs the tasks extension."}}
+    elif method == "tools/list" and offers == "tools":
         start = int(params.get("cursor") or 0)
         following = "0" if "--endless" in sys.argv else str(start + 4)
         return {

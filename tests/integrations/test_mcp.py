@@ -73,6 +73,49 @@ def test_pages_are_followed_and_a_tool_can_be_called_directly():
         pears(arguments=["--endless"])
 
 
+@pytest.mark.parametrize(("then", "names"), [("goes on", "look fail"), ("starts again", "look"), ("refuses", "look")])
+def test_an_empty_cursor_is_followed_unless_the_server_meant_it_as_the_end(then, names):
+    assert [tool.name for tool in pears(arguments=["--empty-cursor", then], allow=())] == names.split()
+
+
+def test_a_tool_that_is_only_for_an_app_is_offered_neither_from_a_server_nor_from_its_saved_list():
+    assert [tool.name for tool in pears("look", "fail", arguments=["--app"])] == ["fail"]
+    entries = [{"name": who, "inputSchema": {}, "_meta": {"ui": {"visibility": [who]}}} for who in ("app", "model")]
+    Path("listed.json").write_text(json.dumps({"tools": entries}))
+    with pytest.warns(UserWarning, match="only for an app"):
+        assert [tool.name for tool in cn.read_tools("listed.json")] == ["model"]
+
+
+def test_a_tool_that_runs_only_as_a_task_is_refused_before_any_request_if_it_would_run():
+    tools, model = pears("look", "fail", arguments=["--tasks"]), Scripted(call("fail"))
+    with pytest.raises(ValueError, match=r"only as MCP tasks.*: fail\."):
+        make_study(model, make_suite(1, tools=tools)).run()
+    assert not model.requests
+    tasks = [cn.Task("t", "Fail.", target="fail()")]
+    suite = cn.Suite("s", tools=tools, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    assert make_study(model, suite).run().trials.score.tolist() == [1]
+
+
+def test_a_call_that_needs_a_capability_of_the_client_has_no_score():
+    with pytest.warns(UserWarning, match="tasks extension"):
+        trials, _ = run(pears("look", arguments=["--demanding"]), call("look"))
+    assert trials.score.isna().all()
+
+
+@pytest.mark.parametrize("offered", [["look", "picture"], ["look", "picture", "count"]], ids=["shared", "own"])
+def test_a_server_that_changes_its_tools_stops_the_run_and_one_that_only_says_so_does_not(offered):
+    tools = pears(*offered, arguments=["--announces", "--grows"])
+    assert run(tools, call("look"), setup=lambda task: {})[0].score.tolist() == [1]
+    with pytest.raises(RuntimeError, match=r"changed its tools during the run \(peel\)"):
+        run(tools, call("picture"), call("peel"), setup=lambda task: {}, seed=1)
+
+
+@pytest.mark.parametrize("allow", [True, None, 1])
+def test_allow_takes_names(allow):
+    with pytest.raises(TypeError, match="allow names each tool"):
+        pears(allow=allow)
+
+
 def test_what_the_server_reports_is_an_observation():
     trials, model = run(pears("fail", "refuse", "picture"), call("fail"), call("refuse"), call("picture"))
     sent = json.dumps(model.requests[-1])

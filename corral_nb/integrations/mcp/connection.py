@@ -20,12 +20,15 @@ from corral_nb.credentials import redact
 from corral_nb.integrations.mcp.address import Address
 from corral_nb.integrations.mcp.results import result_text
 from corral_nb.tools.content_blocks import ToolError
+from corral_nb.tools.files.json_file import is_for_the_model
 from corral_nb.tools.outage import Outage
+from corral_nb.tools.schemas import Schema
 
 START_SECONDS = 60.0
 PROBE_SECONDS = 5.0
 MOST_PAGES = 1000
 _LOG_BYTES = 20_000
+_LACKS_CAPABILITY = -32021  # The client does, such as that for tasks.
 _HTTP_FAILURE = "Server returned an error response"  # The SDK's stand-in for a reply that is not the server's own.
 
 # The SDK ends a child by closing its input, which a hung one ignores, and cannot once this process is killed.
@@ -38,14 +41,16 @@ logging.getLogger("mcp.client.stdio").addFilter(
     lambda record: not (_is_our_connection.get() and str(record.msg).startswith("Failed to parse"))
 )
 
+# While a page of tools is asked for: where its entries go.
+_page_entries = contextvars.ContextVar[list[Schema] | None]("page_entries", default=None)
+
 
 class Connection:
     """The SDK's client must be entered and left in one task, so a task of its own holds it."""
 
-    def __init__(self, address: Address, *, is_for_listing: bool = False) -> None:
+    def __init__(self, address: Address) -> None:
         self.address = address
-        self._is_for_listing = is_for_listing
-        self._listed: list[Any] = []
+        self.has_announced_a_change = False  # Of its tools.
         address.learn_secrets()
         self._client: Any = None
         self._log: IO[bytes] | None = None
@@ -93,10 +98,11 @@ class Connection:
         import mcp
 
         address, target = self.address, self.address.instance
+        options: dict[str, Any] = {"message_handler": self._hear, "cache": None, "validate_tool_results": False}
         if any(base.__module__.startswith("fastmcp.") for base in type(target).__mro__):
             import fastmcp
 
-            return fastmcp.Client(target)
+            return fastmcp.Client(target, message_handler=self._hear)
         if address.command:
             self._log = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             files.callback(self._read_log)
@@ -111,17 +117,12 @@ class Connection:
             http = httpx2.AsyncClient(headers=address.headers, timeout=httpx2.Timeout(START_SECONDS, read=None))
             target = streamable_http_client(address.url, http_client=await stack.enter_async_context(http))
         else:
-            return mcp.Client(target, cache=None, validate_tool_results=False)
-        middleware = [self._take_tools_unchecked] if self._is_for_listing else None
-        return mcp.Client(target, mode=mode, middleware=middleware, cache=None, validate_tool_results=False)
+            return mcp.Client(target, **options)
+        return mcp.Client(target, mode=mode, middleware=[_take_tools_unchecked], **options)
 
-    async def _take_tools_unchecked(self, message: Any, send: Any) -> Any:
-        """The SDK would refuse a whole page for one bad schema."""
-        result = await send(message)
-        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
-            return result
-        self._listed += [entry for entry in result["tools"] if isinstance(entry, dict)]
-        return {**result, "tools": []}
+    async def _hear(self, message: Any) -> None:
+        if getattr(message, "method", None) == "notifications/tools/list_changed":
+            self.has_announced_a_change = True
 
     async def wait_until_ready(self) -> None:
         await self._ready.wait()
@@ -153,20 +154,38 @@ class Connection:
     async def _page(self, cursor: str | None) -> Any:
         return await getattr(self._client, "list_tools_mcp", self._client.list_tools)(cursor=cursor)
 
-    async def list_tools(self) -> list[dict[str, Any]]:
-        """The tools as the server sent them."""
-        cursors = [None]
-        while len(cursors) <= MOST_PAGES and cursors[-1] not in cursors[:-1]:
+    async def _entries(self, cursor: str | None) -> tuple[list[Schema], str | None]:
+        """One page's tools, and the cursor of the next."""
+        entries: list[Schema] = []
+        token = _page_entries.set(entries)
+        try:
+            page = await asyncio.wait_for(self._page(cursor), START_SECONDS)
+        finally:
+            _page_entries.reset(token)
+        return entries + [tool.model_dump(by_alias=True) for tool in page.tools], page.next_cursor
+
+    async def list_tools(self) -> list[Schema]:
+        """The tools that a model is offered, as the server sent them.
+
+        Only a missing cursor ends the list. Before the protocol of 2026-07-28 said so, some servers ended it with an
+        empty one. Asked for that page, they refuse or start again.
+        """
+        pages: dict[str | None, list[Schema]] = {}
+        cursor: str | None = None
+        while cursor not in pages and len(pages) < MOST_PAGES:
             try:
-                page = await asyncio.wait_for(self._page(cursors[-1]), START_SECONDS)
+                entries, following = await self._entries(cursor)
             except Exception as error:
-                if _is_refusal(error) and self.session.server_capabilities.tools is None:  # It said that it has none.
-                    return []
-                raise self._outage("did not list its tools", describe_error(error)) from None
-            self._listed += [tool.model_dump(by_alias=True) for tool in page.tools]
-            if not page.next_cursor:
-                return self._listed
-            cursors.append(page.next_cursor)
+                has_no_tools = self.session.server_capabilities.tools is None
+                if not (_is_refusal(error) and (has_no_tools or cursor == "")):
+                    raise self._outage("did not list its tools", describe_error(error)) from None
+                entries, following = [], None
+            if cursor == "" and entries == pages[None]:
+                entries, following = [], None
+            pages[cursor], cursor = entries, following
+            if cursor is None:
+                listed = [entry for page in pages.values() for entry in page if is_for_the_model(entry)]
+                return [entry for entry in listed if self.address.offers(str(entry.get("name")))]
         raise self._outage("did not list its tools", f"its pages repeat, or there are over {MOST_PAGES:,}")
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
@@ -174,6 +193,8 @@ class Connection:
         try:
             result = await getattr(self._client, "call_tool_mcp", self._client.call_tool)(name, arguments)
         except Exception as error:
+            if _is_refusal(error) and getattr(error, "code", None) == _LACKS_CAPABILITY:
+                raise self._outage(f"needs more of its client than a study offers, to run {name}", str(error)) from None
             if self.is_lost or str(error) == _HTTP_FAILURE or not await asyncio.shield(self.check()):
                 raise self._outage("failed", describe_error(error)) from None
             raise ToolError(redact(str(error))) from None
@@ -197,6 +218,15 @@ class Connection:
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(probe())
         return self._probe
+
+
+async def _take_tools_unchecked(message: Any, send: Any) -> Any:
+    """The SDK would refuse a whole page for one bad schema."""
+    result, entries = await send(message), _page_entries.get()
+    if entries is None or message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        return result
+    entries += [entry for entry in result["tools"] if isinstance(entry, dict)]
+    return {**result, "tools": []}
 
 
 def _first_cause(error: Exception) -> Exception:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +22,7 @@ class ListedServer:
     address: Address
     name: str  # As a config calls it, or else as it calls itself.
     instructions: str
+    schemas: Mapping[str, str]  # As `schemas_in` gives them.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)  # It stays the same on a Dask worker.
 
 
@@ -33,15 +36,27 @@ class ServerFunction:
     schema: Schema
     is_read_only: bool
     is_allowed: bool
+    needs_a_task: bool
 
     def __call__(self, /, **arguments: Any) -> str:
-        require_allowed([self])
+        require_runnable([self])
         return wait_for(
             use_once(self.server.address, lambda connection: connection.call(self.name_on_server, arguments))
         )
 
 
-def require_allowed(functions: Iterable[ServerFunction]) -> None:
+def schemas_in(entries: Iterable[Schema]) -> dict[str, str]:
+    """A digest of each tool's arguments, by its name on the server."""
+    written = {str(entry.get("name")): json.dumps(entry.get("inputSchema"), sort_keys=True) for entry in entries}
+    return {name: hashlib.sha256(schema.encode()).hexdigest() for name, schema in written.items()}
+
+
+def require_runnable(functions: Collection[ServerFunction]) -> None:
+    if names := list(dict.fromkeys(function.name for function in functions if function.needs_a_task)):
+        raise ValueError(
+            f"These tools run only as MCP tasks, which a study cannot start: {', '.join(names)}. Leave them out of "
+            'the suite, or use mode="first_reply", which runs nothing but the lookups.'
+        )
     if names := list(dict.fromkeys(function.name for function in functions if not function.is_allowed)):
         raise ValueError(
             f"A study would call these tools many times, and they are not marked read-only: {', '.join(names)}. "
@@ -50,8 +65,8 @@ def require_allowed(functions: Iterable[ServerFunction]) -> None:
         )
 
 
-async def use_once(address: Address, use: Callable[[Connection], Any], *, is_for_listing: bool = False) -> Any:
-    connection = Connection(address, is_for_listing=is_for_listing)
+async def use_once(address: Address, use: Callable[[Connection], Any]) -> Any:
+    connection = Connection(address)
     try:
         await connection.wait_until_ready()
         return await use(connection)

@@ -18,7 +18,7 @@ from corral_nb.background import wait_for
 from corral_nb.credentials import Secrets, hiding, redact
 from corral_nb.integrations.mcp.config import addresses, is_config
 from corral_nb.integrations.mcp.connection import Connection
-from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, use_once
+from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, schemas_in, use_once
 from corral_nb.integrations.mcp.trials import STATE_KEY, Servers
 from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.prose import descriptions, with_texts
@@ -51,8 +51,13 @@ def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
     """
     if not importlib.util.find_spec("mcp"):
         raise ImportError('MCP servers need the official SDK. In the folder of corral_nb, run: pip install ".[mcp]"')
+    if not isinstance(allow, Iterable):
+        raise TypeError(
+            f"allow names each tool that may write and still be run, as in allow=['git_add'], and is not {allow!r}. "
+            "Leave it out, and a study says which tools need it."
+        )
     allowed = {allow} if isinstance(allow, str) else set(allow)
-    listings = [wait_for(use_once(address, _introduce, is_for_listing=True)) for address in addresses(server)]
+    listings = [wait_for(use_once(address, _introduce)) for address in addresses(server)]
     servers_with = Counter(name for _, entries in listings for name in {str(entry.get("name")) for entry in entries})
     tools = []
     for listed, entries in listings:
@@ -78,17 +83,28 @@ async def _introduce(connection: Connection) -> tuple[ListedServer, list[Schema]
     name = address.name or (about.name if about else repr(address))
     with hiding(address.learn_secrets()):
         instructions = redact(connection.session.instructions or "").strip()
-    entries = [entry for entry in await connection.list_tools() if address.offers(str(entry.get("name")))]
-    return ListedServer(address, name, instructions), entries
+    entries = await connection.list_tools()
+    return ListedServer(address, name, instructions, schemas_in(entries)), entries
 
 
 def _as_tool(entry: Schema, name: str, server: ListedServer, allowed: set[str]) -> Tool:
     tool = ServerTool.from_schema(entry)
     tool = dataclasses.replace(tool, secrets=Secrets(tool.secrets | server.address.learn_secrets()))
-    annotations = entry.get("annotations")
-    is_read_only = isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
-    function = ServerFunction(server, name, tool.name, tool.parameters, is_read_only, is_read_only or name in allowed)
+    is_read_only = _field(entry, "annotations", "readOnlyHint") is True
+    function = ServerFunction(
+        server,
+        name,
+        name_on_server=tool.name,
+        schema=tool.parameters,
+        is_read_only=is_read_only,
+        is_allowed=is_read_only or name in allowed,
+        needs_a_task=_field(entry, "execution", "taskSupport") == "required",
+    )
     return dataclasses.replace(tool, name=name, function=function)
+
+
+def _field(entry: Schema, part: str, name: str) -> Any:
+    return entry[part].get(name) if isinstance(entry.get(part), dict) else None
 
 
 def _with_names_as_offered(tool: Tool, renames: Renames) -> Tool:

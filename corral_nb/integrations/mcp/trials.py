@@ -12,7 +12,9 @@ from corral_nb.background import wait_for
 from corral_nb.integrations.mcp.address import Address
 from corral_nb.integrations.mcp.config import addresses
 from corral_nb.integrations.mcp.connection import Connection
-from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, require_allowed
+from corral_nb.integrations.mcp.server import ListedServer, ServerFunction, require_runnable, schemas_in
+from corral_nb.results.formatting import listed
+from corral_nb.study.trial import Spoiled
 from corral_nb.tools.outage import Outage
 from corral_nb.tools.resource import Resource
 from corral_nb.tools.tool import Tool
@@ -73,6 +75,23 @@ def _servers(functions: Iterable[ServerFunction]) -> list[ListedServer]:
     return [by_id[key] for key in sorted(by_id)]
 
 
+async def _require_same_tools(connection: Connection, server: ListedServer) -> None:
+    """The model is shown the tools as they were listed, so a right call of a later one would count as its failure."""
+    if not connection.has_announced_a_change or connection.is_lost:
+        return
+    connection.has_announced_a_change = False  # Many servers announce their tools as they start.
+    try:
+        now = schemas_in(await connection.list_tools())
+    except Outage:  # The trial is over, and the next one finds out.
+        return
+    if changed := [name for name in {**server.schemas, **now} if now.get(name) != server.schemas.get(name)]:
+        raise Spoiled(
+            f"The MCP server {server.name} changed its tools during the run ({listed(changed, most=5)}), and a study "
+            "offers only those that it listed at first. Start the server with all of its tools on, and leave out any "
+            'tool that changes them. Or use mode="first_reply", which runs nothing but the lookups.'
+        )
+
+
 class Servers(Resource):
     """The servers behind some tools. A scorer finds those of its trial in the state."""
 
@@ -97,7 +116,7 @@ class Servers(Resource):
 
     def check(self, *, has_setup: bool) -> None:
         functions = functions_of(self.tools)
-        require_allowed(functions)
+        require_runnable(functions)
         if self._writers and not has_setup:
             writers = dict.fromkeys(function.name for function in functions if not function.is_read_only)
             raise ValueError(
@@ -118,7 +137,7 @@ class Servers(Resource):
     @contextlib.asynccontextmanager
     async def for_trial(self, *, has_setup: bool) -> AsyncIterator[None]:
         """A setup may reset a server that all trials write to, so they take turns until it gives them their own."""
-        require_allowed(self._functions.values())
+        require_runnable(self._functions.values())
         self._loop = asyncio.get_running_loop()
         async with self.for_run():
             try:
@@ -139,6 +158,8 @@ class Servers(Resource):
         try:
             await self._connect(state)
             yield {STATE_KEY: self}
+            for key, pool in self._pools.items():
+                await _require_same_tools(self._own.get(key) or pool.shared[-1], pool.server)
         finally:
             await asyncio.shield(asyncio.gather(*(connection.close() for connection in self._own.values())))
 

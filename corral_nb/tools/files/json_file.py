@@ -47,11 +47,22 @@ def read_json(text: str, path: Path) -> list[Tool]:
         if isinstance(entry, dict) and entry.get("type", "function") != "function" and "name" not in entry:
             warnings.warn(f"{place} was skipped: it is a provider's own {entry['type']}.", stacklevel=3)
             continue
+        if isinstance(entry, dict) and not is_for_the_model(entry):
+            warnings.warn(f"{place} was skipped: it is only for an app, and no model is offered it.", stacklevel=3)
+            continue
         try:
             tools.append(_located(Tool.from_schema(entry), entry.get("function", entry)))
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
     return tools
+
+
+def is_for_the_model(entry: dict[str, Any]) -> bool:
+    """MCP Apps lets a server keep a tool for its app, and a host must then not offer it to the model."""
+    match entry:
+        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
+            return "model" in audiences
+    return True
 
 
 def _values(text: str) -> Iterator[Any]:
