@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
-import json
 import os
 import shutil
 import sys
@@ -84,6 +83,8 @@ def _tools_in(source: str) -> Any:
 
 
 def _tools(options: argparse.Namespace) -> int:
+    from corral_nb.checking.snapshot import instructions_of, snapshot_text
+
     with contextlib.redirect_stdout(sys.stderr):
         tools = as_tools(cn.load_suite(options.source) if options.run else _tools_in(options.source))
     require_unique("tool name", [tool.name for tool in tools])
@@ -92,11 +93,7 @@ def _tools(options: argparse.Namespace) -> int:
         schemas = cn.export(declared, options.level)
     else:
         schemas = [tool.schema("full") for tool in tools]
-    listed = [
-        {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
-        for schema in schemas
-    ]
-    print(json.dumps({"tools": listed}, indent=2))
+    print(snapshot_text(schemas, instructions_of(tools)))
     return 0
 
 
@@ -123,13 +120,13 @@ def _names(text: str) -> list[str]:
     return [text] if "=" in text else [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, levels: str) -> None:
+def _add_study_options(command: argparse.ArgumentParser, *, needs_model: bool, levels: str, formats: str) -> None:
     add = command.add_argument
     add("suite", help="a bundled suite, bfcl/CATEGORY, a .py file or a Corral server's URL")
     models = "local, endpoint/NAME or a litellm name; repeatable"
     add("--model", action="append", default=[], required=needs_model, help=models)
     add("--levels", type=_names, help=f"separated by commas (default: {levels})")
-    add("--formats", type=_names, default=["json"], help="of native, json, react, xml (default: json)")
+    add("--formats", type=_names, help=f"of native, json, react, xml (default: {formats})")
     add("--repeats", type=int, help="(default: 3, or 1 at temperature 0)")
     add("--tasks", type=int, help="a seeded sample of this many tasks (default: all)")
     add("--out", dest="path", default="study.db", help="the study file (default: study.db)")
@@ -160,12 +157,12 @@ def _parser() -> argparse.ArgumentParser:
     command("lab", _lab, "copy the notebooks and suites here and start JupyterLab with any other options")
 
     run = command("run", _run, "run a study, or finish one")
-    _add_study_options(run, needs_model=True, levels="all nine")
+    _add_study_options(run, needs_model=True, levels="all nine", formats="json")
     run.add_argument("--early-stop", type=float, help="stop each level once decided; a difference too small to matter")
 
     check = command("check", _check, "test an edit to the tools' documentation; exits with 1 if it is worse")
-    _add_study_options(check, needs_model=False, levels="full")
-    against = "the tools as they were: a .py file (not run), JSON or a server's config; repeatable"
+    _add_study_options(check, needs_model=False, levels="full", formats="native if every model takes it, else json")
+    against = "the tools as they were: a snapshot or other JSON, a server's config or a .py file (not run); repeatable"
     check.add_argument("--against", action="append", required=True, help=against)
     rename = "link a renamed tool, or with TOOL.OLD=NEW an argument; repeatable"
     check.add_argument("--rename", action="append", default=[], metavar="OLD=NEW", help=rename)
@@ -177,7 +174,7 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--plot", help="save the curve to this file")
     show.add_argument("--report", help="save a report to this HTML file")
 
-    tools = command("tools", _tools, "print tools as MCP's tools/list JSON, such as for a snapshot")
+    tools = command("tools", _tools, "print a snapshot: MCP's tools/list JSON, with the servers' instructions")
     tools.add_argument("source", help="a .py file (not run), a JSON file, a server's config or a bundled suite")
     tools.add_argument("--level", help="only this level's prose, with no tags (default: all of it, with its tags)")
     tools.add_argument("--run", action="store_true", help="run the .py file as a suite, so that its imports are known")

@@ -11,8 +11,10 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.checking.significance import Sides
-from corral_nb.checking.summary import Edit, Summary
+from corral_nb.checking.summary import INSTRUCTIONS, Edit, Summary, diff_of
 from corral_nb.checking.versions import Versions, reads_alike
+from corral_nb.models.faults import ModelError
+from corral_nb.models.model import Model, as_model
 from corral_nb.reporting.conclusion import conclusion_of
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import markdown_code
@@ -38,10 +40,11 @@ def check(
     *,
     margin: float | None = None,
     levels: Sequence[str] | None = None,
+    formats: Sequence[str] | None = None,
     rename: Sequence[str] = (),
     **options: Any,
 ) -> tuple[str, int]:
-    """A summary in Markdown, and an exit status: 0 passed, 1 worse, 2 not scored, 3 a loss not ruled out.
+    """A summary in Markdown, and an exit status: 0 passed, 1 worse, 2 not scored, 3 untested, or a loss possible.
 
     Args:
         suite: With the tools as they are now.
@@ -49,6 +52,7 @@ def check(
         models: Needed only if there is a change to try.
         margin: A loss of this size, over all tasks, must be ruled out.
         levels: At which the tools are shown; by default full, the whole docstring.
+        formats: By default native, as agents send tools; or json, if a model is known not to take native tools.
         rename: `OLD=NEW` for each renamed tool, and `OLD_TOOL.OLD=NEW` for each renamed argument.
         options: For `Study`.
     """
@@ -57,20 +61,28 @@ def check(
     suite.require_can_vary("it cannot show them as they were. Check its source.")
     wanted = [Variant(level) for level in levels or ["full"]]
     versions = Versions(suite, [against] if isinstance(against, str | os.PathLike) else against, rename, wanted)
-    edits_at = {level: edits for level in wanted if (edits := list(_edits(versions, level)))}
+    edits_at = {level: edits for level in wanted if (edits := list(_edits(suite, versions, level)))}
     edits = [edit for found in edits_at.values() for edit in found]
     untested = list(versions.untested)
     if edits:
         suite.check_runnable()
         # A tool that is gone has no code left to run.
         removed = versions.removed if suite.mode == "first_reply" else []
-        before, after = _side(suite, versions.before, removed), _side(suite, versions.after, [])
+        before, after = (
+            _side(suite, versions.before, removed),
+            _side(suite, {tool: tool for tool in suite.all_tools}, []),
+        )
+        before.system = versions.system
         tasks = _tasks_for_both(suite, before, untested)
         if tasks and not models:
-            edited = ", ".join(dict.fromkeys(edit.tool for edit in edits))
-            raise ValueError(f"The documentation of {edited} differs, so a model must try it. Give one with --model.")
+            raise ValueError(
+                f"The documentation of {listed(list(dict.fromkeys(edit.tool for edit in edits)))} differs, so a model "
+                f"must try it. Give one with --model.\n{diff_of(edits)}"
+            )
         if tasks:
-            study = Study(after.select(tasks), models, levels=list(edits_at), **options)
+            models = [as_model(model) for model in models]
+            formats = formats or ["native" if all(map(_takes_native_tools, models)) else "json"]
+            study = Study(after.select(tasks), models, levels=list(edits_at), formats=formats, **options)
             old_levels = [_old_level(versions, level) for level in edits_at]
             old_study = study.replace(suite=before.select(tasks), levels=old_levels)
 
@@ -79,7 +91,7 @@ def check(
                 both = Results(pd.concat([old.trials, new.trials]), origin=old.origins + new.origins)
                 sides = list(_sides(study, old_levels, both, margin))
                 misjudged = list(_misjudged(suite, versions, sides))
-                summary = Summary(edits, untested + misjudged, versions.unread, sides, margin)
+                summary = Summary(edits, untested + misjudged, sides, margin)
                 if not (old.interim or new.interim):
                     run.conclude(conclusion_of(summary.verdict(), summary.methods(both)))
                 return summary
@@ -89,22 +101,33 @@ def check(
             run.warn_of_failures(run.results)
             return summary.markdown(), summary.status
         untested.append("No task can be done with both versions of the tools, so nothing was run.")
-    summary = Summary(edits, untested, versions.unread, [], margin)
+    summary = Summary(edits, untested, [], margin)
     return summary.markdown(), summary.status
+
+
+def _takes_native_tools(model: Model) -> bool:
+    try:
+        model.prepare(native=True)
+    except ModelError:
+        model.prepare(native=False)  # It raises if the tools were not the cause.
+        return False
+    return True
 
 
 def _old_level(versions: Versions, level: Variant) -> Variant:
     return Variant(level.level, rename=versions.old_names, name=f"{level.name} before the edit")
 
 
-def _edits(versions: Versions, level: Variant) -> Iterator[Edit]:
-    for tool, new in versions.after.items():
+def _edits(suite: Suite, versions: Versions, level: Variant) -> Iterator[Edit]:
+    if versions.system != suite.system:
+        yield Edit(INSTRUCTIONS, versions.system or "", suite.system or "")
+    for tool in suite.all_tools:
         if tool not in versions.before:
-            yield Edit(tool.name, "", new.render(level))
+            yield Edit(tool.name, "", tool.render(level))
             continue
         old = ToolSet([versions.before[tool]], _old_level(versions, level)).offered[tool.name]
-        if not reads_alike(old, new, level):
-            yield Edit(tool.name, old.render(level), new.render(level))
+        if not reads_alike(old, tool, level):
+            yield Edit(tool.name, old.render(level), tool.render(level))
     for tool in versions.removed:
         yield Edit(tool.name, tool.render(level), "")
 
@@ -132,19 +155,19 @@ def _tools_of_target(suite: Suite, task: Task) -> set[str]:
 
 def _tasks_for_both(suite: Suite, before: Suite, untested: list[str]) -> list[str]:
     """A target that the old tools cannot meet would count as a gain, and hide a loss elsewhere."""
-    fitting, misfits = [], []
+    fitting, left_out = [], []
     check_task = getattr(suite.scorer, "check_task", lambda task, tools: None)
-    for task, old_task in zip(suite.tasks, before.tasks, strict=True):
-        old_tools = before.tools_for(old_task)
+    for task in before.tasks:
         try:
-            check_task(old_task, old_tools)
+            check_task(task, before.tools_for(task))
             fitting.append(task.id)
         except ValueError:
-            needs_a_new_tool = _tools_of_target(suite, task) - {tool.name for tool in old_tools}
-            if not needs_a_new_tool:
-                misfits.append(markdown_code(task.id))
-    if misfits:
-        untested.append(f"The old arguments cannot meet the target of {listed(misfits)}, so that was left out.")
+            left_out.append(markdown_code(task.id))
+    if left_out:
+        untested.append(
+            f"The old tools cannot meet the target of {listed(left_out)}, which needs a new tool or other arguments. "
+            f"So {counted(len(left_out), 'task')} did not run, on either side."
+        )
     return fitting
 
 
@@ -169,10 +192,12 @@ def _sides(study: Study, old_levels: list[Variant], results: Results, margin: fl
         used = {task.id: _tools_of_target(suite, task) for task in suite.tasks}
         for (task_id, _), old_calls, new_calls in zip(planned, before["made"], after["made"], strict=True):
             used[task_id].update(call.name for call in (*old_calls, *new_calls))
+        real_tools = {tool.name for tool in suite.all_tools}  # A model may make up others.
+        tools_used = [tools & real_tools for tools in used.values()]
         name, are_copies = f"{model.label}, {format}, {new.name}", model.parameters.get("temperature") == 0
         now, then = (Condition(model.label, format, level.name) for level in (new, old))
         evidence = results.evidence(now, [then], margin=margin or 0)
-        yield Sides(name, suite.tasks, before, after, list(used.values()), groups, are_copies, evidence)
+        yield Sides(name, suite.tasks, before, after, tools_used, groups, are_copies, evidence)
 
 
 def _misjudged(suite: Suite, versions: Versions, all_sides: list[Sides]) -> Iterator[str]:

@@ -23,6 +23,7 @@ MOST_FLIPS = 10
 MOST_LISTED = 20
 MOST_DIFF_LINES = 60
 COLUMNS = ["Tasks", "Before", "After", "Change", "Worse?"]
+INSTRUCTIONS = "the server's instructions"  # In a tool's place.
 
 
 class Edit(NamedTuple):
@@ -35,17 +36,17 @@ class Edit(NamedTuple):
 
 class Summary:
     def __init__(
-        self,
-        edits: Sequence[Edit],
-        untested: Sequence[str],
-        unread: Sequence[str],
-        all_sides: Sequence[Sides],
-        margin: float | None,
+        self, edits: Sequence[Edit], untested: Sequence[str], all_sides: Sequence[Sides], margin: float | None
     ) -> None:
-        self.edits, self.unread, self.all_sides, self.margin = edits, unread, all_sides, margin
-        self.edited = list(dict.fromkeys(edit.tool for edit in edits if edit.before and edit.after))
-        self.added = list(dict.fromkeys(edit.tool for edit in edits if not edit.before))
-        self.effects = effects_of(all_sides, self.edited + self.added)
+        self.edits, self.all_sides, self.margin = edits, all_sides, margin
+        of_tools = [edit for edit in edits if edit.tool != INSTRUCTIONS]
+        self.edits_instructions = len(of_tools) < len(edits)
+        self.edited = list(dict.fromkeys(edit.tool for edit in of_tools if edit.before and edit.after))
+        self.added = list(dict.fromkeys(edit.tool for edit in of_tools if not edit.before))
+        tested = self.edited + self.added
+        if self.edits_instructions:  # They bear on every tool.
+            tested += sorted({tool for sides in all_sides for tools in sides.tools_used for tool in tools})
+        self.effects = effects_of(all_sides, list(dict.fromkeys(tested)))
         self.unscored = sum(sides.unscored for sides in all_sides)
         self.untested = list(dict.fromkeys([*untested, *self._lacking_tasks()]))
 
@@ -84,7 +85,6 @@ class Summary:
         return Verdict(
             f"{headline[0].upper()}{headline[1:]}.",
             "\n".join([*lines, *self.untested]),
-            notes=[f"Both files take this from elsewhere, where a change is not seen: {gap}" for gap in self.unread],
             columns=["Condition", *COLUMNS],
             cells=[[sides.name, *row] for sides in self.all_sides for row in self._rows(sides)],
             names=2,
@@ -95,7 +95,7 @@ class Summary:
         )
 
     def methods(self, both_sides: Analysis) -> str:
-        """docs/check.md describes the same method at length."""
+        """docs/statistics.md describes the same method at length."""
         tools = list(dict.fromkeys(edit.tool for edit in self.edits))
         opening = (
             f"We compared the tools' documentation before and after an edit of {listed(tools, most=len(tools))}, on "
@@ -107,6 +107,8 @@ class Summary:
             "5% by Bonferroni's rule, with four fifths for the tools'. The loss that is not ruled out is the lower "
             "end of a padded 95% t interval over pairs of trials. The findings are about these tasks."
         ]
+        if self.edits_instructions:
+            analysis.append("Since the instructions were edited, every tool counted as edited.")
         if both_sides.grid.has_groups:
             analysis.append("A group of tasks counted as one.")
         if any(sides.are_copies for sides in self.all_sides):
@@ -117,19 +119,18 @@ class Summary:
 
     def _rows(self, sides: Sides) -> list[list[Cell]]:
         effects = [effect for effect in self.effects if effect.sides is sides]
-        return [_effect_row(effect) for effect in effects if effect.tasks or effect.tool not in self.added]
+        return [_effect_row(effect) for effect in effects if effect.tasks or effect.tool in (*self.edited, None)]
 
     def _blocks(self) -> Iterator[str]:
         yield f"## Tool documentation: {self._headline(_names)}"
         if self.edited:
             yield f"Edited: {_names(self.edited)}."
+        if self.edits_instructions:
+            yield f"Edited: {INSTRUCTIONS}."
         if self.added:
             yield f"New: {_names(self.added)}. Only tasks that the old tools could do are compared."
         if self.untested:
             yield f"**Not tested:**\n\n{_bullets(self.untested)}"
-        if self.unread:
-            gaps = [markdown_code(gap) for gap in self.unread]
-            yield f"Both files take this from elsewhere, where a change would not be seen:\n\n{_bullets(gaps)}"
         if self.unscored:
             yield (
                 f"**{counted(self.unscored, 'trial')} failed or did not run, and had no score.** "
@@ -142,7 +143,9 @@ class Summary:
                 yield from _figures(sides)
                 yield from _flips(sides)
         if self.edits:
-            yield _diff(self.edits)
+            diff = diff_of(self.edits)
+            fence = markdown_fence(diff, 3)
+            yield f"{fence}diff\n{diff}\n{fence}"
 
     def _headline(self, names: Callable[[Sequence[str]], str]) -> str:
         if self.status == WORSE:
@@ -208,7 +211,7 @@ def _flips(sides: Sides) -> Iterator[str]:
     yield Table(["Task", "Prompt", "Calls now", "Before", "After"], rows, names=3).markdown()
 
 
-def _diff(edits: Sequence[Edit]) -> str:
+def diff_of(edits: Sequence[Edit]) -> str:
     lines = []
     for edit in dict.fromkeys(edits):
         changes = unified(edit.before, edit.after, context=0)[2:]  # Less its two labels.
@@ -216,9 +219,7 @@ def _diff(edits: Sequence[Edit]) -> str:
         lines += [line[:500] for line in changes if line[1:] and not line.startswith("@@")]
     if len(lines) > MOST_DIFF_LINES:
         lines[MOST_DIFF_LINES:] = [f"and {counted(len(lines) - MOST_DIFF_LINES, 'more line')}"]
-    text = "\n".join(lines)
-    fence = markdown_fence(text, 3)
-    return f"{fence}diff\n{text}\n{fence}"
+    return "\n".join(lines)
 
 
 def _bullets(items: Sequence[str]) -> str:

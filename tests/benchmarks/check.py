@@ -41,7 +41,7 @@ def noisy(right, broken, seed=0):
     rng = random.Random(seed)
 
     def model(request):
-        text = json.dumps(request["messages"])
+        text = json.dumps(request)
         amount, name = re.search(r"Pay (\d+) by (pay\d)", text).groups()
         chance = broken if name == "pay0" and text.count("cents") < 10 else right
         is_right = rng.random() < chance
@@ -57,9 +57,9 @@ def share_called_worse(edit, right, broken, runs):
         warnings.catch_warnings(action="ignore"),
     ):
         (old := Path(folder, "old.json")).write_text(json.dumps(tools(OLD)))
-        return (
-            sum(check(suite(edit), old, [noisy(right, broken, seed)], path=None)[1] == 1 for seed in range(runs)) / runs
-        )
+        models = [noisy(right, broken, seed) for seed in range(runs)]
+        statuses = [check(suite(edit), old, [model], formats=["json"], path=None)[1] for model in models]
+        return statuses.count(1) / runs
 
 
 def main(runs):

@@ -1,17 +1,22 @@
 import json
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from mcp.server.mcpserver import MCPServer
 from scipy.stats import binom
 
 import corral_nb as cn
 from corral_nb.checking.check import check
 from corral_nb.checking.significance import p_worse, possible_loss
+from corral_nb.checking.snapshot import snapshot_text
 from corral_nb.cli import main
+from corral_nb.models.endpoint import EndpointBackend
+from corral_nb.models.faults import ModelError
 
 from benchmarks.check import HARMFUL, HARMLESS, OLD, noisy, share_called_worse, suite, tools
 from helpers import ROOT, call
@@ -75,16 +80,29 @@ BY_VALUE = "scorer=lambda attempt: attempt.task.target in attempt.calls[0].argum
 BY_CALL = "scorer=cn.scorers.expected_calls, mode='first_reply'"
 
 
-def check_files(old, new, *, offered="spin", target="n * 60", options=BY_VALUE, models=(spinner,), **others):
+def check_files(
+    old, new, *, offered="spin", target="n * 60", options=BY_VALUE, models=(spinner,), snapshot=None, **others
+):
+    """Against the old file, or against a `snapshot` of the tools that it names."""
     header = "from typing import Annotated, Literal\n"
     Path("units.py").write_text(header + 'Time = Annotated[int, "In minutes."]\n')
     Path("before.py").write_text(header + old)
     Path("lab_tools.py").write_text(header + new)
+    if snapshot:
+        tools = map(cn.tool, map(runpy.run_path("before.py").get, snapshot.split(", ")))
+        Path("before.json").write_text(snapshot_text([tool.schema("full") for tool in tools], []))
     Path("lab.py").write_text(
         f"import corral_nb as cn\nfrom lab_tools import *\nsuite = cn.Suite('s', tools=[{offered}], {options},\n"
         f"    tasks=[cn.Task(n, f'Spin {{n}} hours', target={target}) for n in range(2, 6)])\n"
     )
-    return check(cn.load_suite("lab.py"), "before.py", models, path=None, **others)
+    return check(
+        cn.load_suite("lab.py"),
+        "before.json" if snapshot else "before.py",
+        models,
+        path=None,
+        formats=["json"],
+        **others,
+    )
 
 
 SPIN = 'def spin(time: int):\n    "Run, for a time in minutes."\n'
@@ -93,6 +111,7 @@ IMPORTING = 'from units import Time\ndef spin(time: Time):\n    "Run."\n'
 DEFAULT = 'def spin(time: int, unit: str = "minutes"):\n    "Run."\n    return unit\n'
 CHOICE = 'def spin(time: int, unit: Literal["minutes"]):\n    "Run."\n'
 LANGCHAIN = 'from langchain_core.tools import tool\n@tool(parse_docstring=True)\ndef spin(time: int):\n    """Run.\n\n    Args:\n        time: In minutes.\n    """\n'
+PLAIN_LANGCHAIN = f"from langchain_core.tools import tool\n@tool\n{SPIN}"
 AGENT = {"options": "scorer=cn.scorers.contains", "target": "'minutes'"}
 BY_NAME = {"options": "scorer=lambda attempt: 'span' in attempt.calls[0].arguments, mode='first_reply'"}
 CALLS = {"options": BY_CALL, "target": "f'spin({n * 60})'"}
@@ -102,14 +121,14 @@ RENAMED = {"options": BY_CALL, "target": "f'go(span={n * 60})'", "rename": ["spi
 EDITS = {
     "a default": (DEFAULT, DEFAULT.replace("minutes", "m"), {}, 1, "default"),
     "a type": (CHOICE, CHOICE.replace('Literal["minutes"]', "str"), {}, 1, "one of"),
-    "a framework's docstring": (LANGCHAIN, LANGCHAIN.replace("In minutes", "How long"), {}, 1, "How long"),
-    "a docstring beside an imported type": (IMPORTING, IMPORTING.replace("Run.", "Go."), {}, 0, "would not be seen"),
-    "an imported type": (IMPORTING, 'def spin(time: int):\n    "Run."\n', {}, 3, "could not be read whole"),
-    "a renamed tool": (SPIN + OTHER, SPIN.replace("spin", "go") + OTHER, {"offered": "go, other"}, 3, "was removed"),
+    "a framework's docstring": (LANGCHAIN, LANGCHAIN.replace("In minutes", "How long"), {"snapshot": "spin"}, 1, "How long"),
+    "a framework's description": (PLAIN_LANGCHAIN, PLAIN_LANGCHAIN.replace(" in minutes", ""), {}, 1, "-Run, for"),
+    "a renamed tool": (SPIN + OTHER, SPIN.replace("spin", "go") + OTHER, {"offered": "go, other", "snapshot": "spin, other"}, 3, "was removed"),
     "a renamed argument": (SPIN, SPIN.replace("time:", "span:"), BY_NAME, 3, "no longer takes 12 calls"),
     "a target's argument": (SPIN, SPIN.replace("time:", "span:"), CALLS, 3, "cannot meet the target"),
-    "a harmless new tool": (SPIN, SPIN + OTHER, {"offered": "spin, other", **CALLS}, 0, "New: `other`"),
-    "a new tool that draws calls": (SPIN, SPIN + OTHER, {"offered": "other, spin", **CALLS}, 1, "+## other(x)"),
+    "a harmless new tool": (SPIN, SPIN + OTHER, {"offered": "spin, other", "snapshot": "spin", **CALLS}, 0, "New: `other`"),
+    "a new tool with tasks": (SPIN, SPIN + OTHER, {"offered": "spin, other", "snapshot": "spin", "options": BY_CALL, "target": "f'spin({n * 60})' if n < 5 else 'other(1)'"}, 3, "1 task did not run"),
+    "a new tool that draws calls": (SPIN, SPIN + OTHER, {"offered": "other, spin", "snapshot": "spin", **CALLS}, 1, "+## other(x)"),
     "a tool outside the suite": (SPIN + OTHER, SPIN + OTHER.replace("Other", "More"), {}, 3, "does not offer"),
     "a default that the code uses": (DEFAULT, DEFAULT.replace("minutes", "m"), AGENT, 3, "may be too low"),
     "a linked rename": (SPIN, GO, {"offered": "go", **RENAMED}, 0, "| 4 that use `go` | 1.00 | 1.00 |"),
@@ -123,6 +142,89 @@ EDITS = {
 def test_each_change_is_tested_or_named(old, new, options, status, words):
     text, got = check_files(old, new, **options)
     assert got == status and words in text, text
+
+
+DECORATED = 'def noted(function):\n    function.__doc__ += " In minutes."\n    return function\n@noted\n' + SPIN
+IN_DOUBT = {
+    "an imported type": (IMPORTING, IMPORTING, {}, "what Time is"),
+    "a type that is imported now": (SPIN, IMPORTING, {}, "what Time is"),
+    "a tool that was imported": (f"from rotor import spin\n{OTHER}", SPIN + OTHER, {"offered": "spin, other"}, "spin is not in it"),
+    "a decorator's text": (DECORATED, DECORATED.replace(" In minutes.", " Go."), {}, "read otherwise"),
+    "what a framework parses": (LANGCHAIN, LANGCHAIN.replace("In minutes", "How long"), {}, "read otherwise"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("old", "new", "options", "words"), IN_DOUBT.values(), ids=IN_DOUBT)
+def test_a_py_file_that_cannot_tell_the_old_tools_is_refused(old, new, options, words):
+    with pytest.raises(ValueError, match=f"{words}.* Take a snapshot"):
+        check_files(old, new, **options)
+
+
+def garden(instructions, system=None):
+    server = MCPServer("garden", instructions=instructions)
+
+    @server.tool()
+    def water(bed: int) -> str:
+        """Water a bed."""
+
+    tasks = [cn.Task(n, f"Water bed {n}", target=f"water({n})") for n in range(4)]
+    options = {"scorer": cn.scorers.expected_calls, "mode": "first_reply", "system": system}
+    return cn.Suite("garden", tools=cn.mcp_tools(server), tasks=tasks, **options)
+
+
+def keep_snapshot(kept, monkeypatch, capsys):
+    monkeypatch.setattr(cn, "load_suite", lambda source: kept)
+    assert main(["tools", "suite.py", "--run"]) == 0
+    Path("old.json").write_text(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("system", [None, "Be brief."])
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [("From one.", "From zero.", 1), ("From one.", None, 1), (None, "From one.", 0), ("From one.", "Go. From one.", 0)],
+)
+def test_an_edit_of_a_servers_instructions_is_tested(old, new, status, system, monkeypatch, capsys):
+    shown = set()
+
+    def model(request):
+        first, task = (request["messages"][index]["content"] for index in (0, -1))
+        shown.add(first.partition("You can use")[0].strip())
+        return call("water", bed=int(task[-1]) - ("From one" not in first))
+
+    keep_snapshot(garden(old, system), monkeypatch, capsys)
+    text, got = check(garden(new, system), "old.json", [model], path=None)
+    assert got == status and "Edited: the server's instructions." in text and "4 that use `water`" in text
+    assert shown == {garden(version, system).system or "" for version in (old, new)}
+
+
+def test_instructions_that_cannot_be_compared_never_pass(monkeypatch, capsys):
+    keep_snapshot(garden("From one."), monkeypatch, capsys)
+    assert check(garden("From one."), "old.json") == ("## Tool documentation: nothing changed", 0)
+    with pytest.raises(ValueError, match=r"--model.\n@@ the server's instructions @@\n-From one.\n\+From zero."):
+        check(garden("From zero."), "old.json")
+    silent = garden("From zero.")
+    silent.system = None
+    assert check(silent, "old.json")[1] == 3
+    Path("old.json").write_text(json.dumps(json.loads(Path("old.json").read_text())["tools"]))
+    text, status = check(garden("From one."), "old.json")
+    assert status == 3 and "without the server's instructions" in text and check(garden(None), "old.json")[1] == 0
+
+
+def test_the_format_is_native_unless_a_model_does_not_take_it(llm, monkeypatch):
+    command = ["check", "instruments", "--against", "old.json", "--model", "endpoint/mock", "--api-base", llm.url]
+    monkeypatch.setattr(cn, "load_suite", lambda source: suite(HARMFUL).sample(1))
+    main(command)
+    assert {"tools" in request for request in llm.requests} == {True}
+
+    def refuse_tools(self, parameters, native):
+        if native:
+            raise ModelError("Its template ignores tools.")
+
+    llm.requests.clear()
+    monkeypatch.setattr(EndpointBackend, "prepare", refuse_tools)
+    main(command)
+    assert {"tools" in request for request in llm.requests} == {False}
+    assert main([*command, "--formats", "native", "--seed", "1"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -150,10 +252,10 @@ def test_a_server_is_checked_against_its_earlier_config(capsys):
     tasks = [cn.Task(n, f"Spin {n} hours", target=f"spin({n * 60})") for n in range(2, 6)]
     offered = cn.mcp_tools("now.json")[:1]
     served = cn.Suite("s", tools=offered, tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
-    text, status = check(served, "was.json", [spinner], path=None)
+    text, status = check(served, "was.json", [spinner], path=None, formats=["json"])
     assert status == 1 and "other" not in text
-    Path("twin.py").write_text(f"# An edit that no model reads.\n{Path('now.py').read_text()}")
-    assert check(served, "twin.py")[1] == 0
+    with pytest.raises(ValueError, match="comes from a server"):
+        check(served, "was.py")
     assert main(["lint", "now.json"]) == 1 and "now.json:1: spin:" in capsys.readouterr().out
 
 
@@ -184,7 +286,8 @@ def test_a_snapshot_reads_as_its_suite_at_every_level(name, capsys):
 
 
 def test_the_tools_command_gives_a_level_and_runs_a_file_only_when_told(capsys):
-    check_files(IMPORTING, f"{IMPORTING}print('Loaded.')\n")
+    with pytest.raises(ValueError, match="snapshot"):
+        check_files(SPIN, f"{IMPORTING}print('Loaded.')\n")
     capsys.readouterr()
     assert main(["tools", "lab.py", "--run"]) == 0
     assert (
@@ -226,7 +329,7 @@ def test_each_model_and_format_has_its_own_table():
     models = [cn.Model(noisy(1, broken), label=label) for label, broken in (("steady", 1), ("frail", 0))]
     text, status = check(suite(HARMFUL).select(["t0", "t1", "t2"]), "old.json", models, path=None, levels=["brief"])
     steady, frail = text.split("### ")[1:]
-    assert status == 1 and "steady, json, brief" in steady and "**yes**" not in steady and "**yes**" in frail
+    assert status == 1 and "steady, native, brief" in steady and "**yes**" not in steady and "**yes**" in frail
 
 
 def test_text_stays_text():

@@ -52,7 +52,7 @@ def improve(sentence=RULE, **options):
 
 def check_an_edit(model=agent, **options):
     Path("old.json").write_text(json.dumps([schema(f"Spin a sample. {RULE}")]))
-    return check(suite("Spin a sample.", 6), "old.json", [model], repeats=2, **options)
+    return check(suite("Spin a sample.", 6), "old.json", [model], formats=["json"], repeats=2, **options)
 
 
 def shown_everywhere(results, capsys):

@@ -26,10 +26,6 @@ def functions_of(tools: Iterable[Tool]) -> list[ServerFunction]:
     return [tool.function for tool in tools if isinstance(tool.function, ServerFunction)]
 
 
-def instructions_of(tools: Iterable[Tool]) -> list[str]:
-    return list(dict.fromkeys(filter(None, (function.server.instructions for function in functions_of(tools)))))
-
-
 class _Pool:
     """What the trials on one server have in common, for as long as any of them or their run lasts."""
 
@@ -108,7 +104,9 @@ class Servers(Resource):
 
     @property
     def instructions(self) -> list[str]:
-        return instructions_of(self.tools)
+        return list(
+            dict.fromkeys(filter(None, (function.server.instructions for function in functions_of(self.tools))))
+        )
 
     @property
     def keeps_state(self) -> bool:
