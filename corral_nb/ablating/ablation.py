@@ -71,15 +71,15 @@ def stored_ablation(plan: AblationPlan) -> Ablation:
 def _with_later_rounds(plan: AblationPlan, first: Results, obtain: Callable[[Plan], Results]) -> Ablation:
     """Draw densely for tools that may need several units at once. Only scores decide that, so the tests stay exact."""
     found = Ablation(plan, [(plan.first, first)])
-    if not found.is_complete or not found.scores_low.any():
-        return found
     arrays = found.arrays
-    whole = plan.whole_round(arrays.uses[:, found.scores_low].any(axis=1))
+    if not found.is_complete or not arrays.scores_low.any():
+        return found
+    whole = plan.whole_round(arrays.uses[:, arrays.scores_low].any(axis=1))
     if len((results := obtain(whole.plan)).trials) < whole.size:
         return found.waiting_for(whole, results)
     of_whole = results.trials.set_index("task")["score"].reindex([task.id for task in plan.source.suite.tasks])
     means = arrays.tool_means(arrays.scores), arrays.tool_means(of_whole.to_numpy(float)[:, None])
-    if not (starved := found.scores_low & is_starved(*means)).any():
+    if not (starved := arrays.scores_low & is_starved(*means)).any():
         return found
     dense = plan.dense_round(starved, arrays.uses[:, starved].any(axis=1))
     if len((results := obtain(dense.plan)).trials) < dense.size:
@@ -108,13 +108,6 @@ class Ablation(Measurement):
         assert results.origin
         self.next_round, self.is_complete = later, not results.origin.plan
         return self
-
-    @cached_property
-    def scores_low(self) -> Mask:
-        """For each tool, whether it has several units, and its draws may be far below its whole text."""
-        units = np.bincount(self.plan.tool_of, minlength=len(self.plan.parts.owners))
-        luck = 0.5 / np.sqrt(np.maximum(self.arrays.uses.sum(axis=0), 1) * self.plan.draws)  # A standard error.
-        return is_starved(self.arrays.tool_means(self.arrays.scores) + luck, 1.0) & (units > 1)
 
     @cached_property
     def evidence(self) -> Evidence:

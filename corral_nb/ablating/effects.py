@@ -22,6 +22,7 @@ SIGN_OF_DEPENDENCE = 0.01  # Below this p, a unit is taken to decide which trial
 
 # Draws that lack a needed fact half of the time score half of what the whole text does. These are far below that.
 STARVED_SHARE, STARVED_GAP = 0.35, 0.25
+STARVED_WEIGHT = 0.25  # What such draws count for in a test, beside the dense ones that follow.
 
 _SPREAD, _GRID = 100, 2048  # Values are rounded so that a statistic's deviation is 100, on a grid of 20 deviations.
 _SMALLEST_P = 1e-12  # Below this the Fourier transform has only rounding errors.
@@ -64,6 +65,13 @@ class Trials:
         counts = (~np.isnan(scores)).sum(axis=1) @ self.uses
         return np.where(counts, np.nansum(scores, axis=1) @ self.uses / np.maximum(counts, 1), np.nan)
 
+    @cached_property
+    def scores_low(self) -> Mask:
+        """For each tool, whether it has several units, and its draws may be far below its whole text."""
+        luck = 0.5 / np.sqrt(np.maximum((~np.isnan(self.scores)).sum(axis=1) @ self.uses, 1))  # A standard error.
+        units = np.bincount(self.tool, minlength=self.uses.shape[1])
+        return is_starved(self.tool_means(self.scores) + luck, 1.0) & (units > 1)
+
     def by_panel(self, values: Floats, tasks: Mask) -> Floats:
         """The sum of these tasks' values for each panel, since a draw that they share was drawn once."""
         sums = np.zeros((len(self.shown), *values.shape[1:]))
@@ -105,7 +113,8 @@ def estimate_effects(trials: Trials) -> Estimates:
                 if degrees_of_freedom(adjusted.scored[tasks]) < 2:
                     continue
                 effect[units, scope], margin[units, scope] = adjusted.slopes(units, to_measure, tasks, scope)
-                p[units, scope] = _test(trials, to_test, tasks, units)
+                weights = np.where(trials.measured_on(scope)[:, trials.tool == tool].all(axis=1), 1, STARVED_WEIGHT)
+                p[units, scope] = _test(trials, to_test * weights, tasks, units)
                 withheld[units, scope] = _test(trials, lost, tasks, units) < SIGN_OF_DEPENDENCE
     # A unit that draws calls away tends to take one tool's, and the noise of all the other tasks could hide that.
     p[:, OTHERS] = 2 * np.minimum(p[:, OTHERS], adjusted.p_of_the_clearest_other_stratum())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,6 @@ from corral_nb.ablating.draws import BLOCK, DENSE
 from corral_nb.ablating.effects import OWN, Estimates, Trials
 from corral_nb.ablating.measurement import FINDINGS
 from corral_nb.ablating.plan import AblationPlan
-from corral_nb.ablating.regression import Mask
 from corral_nb.ablating.rounds import Round
 from corral_nb.ablating.units import noun_for
 from corral_nb.reporting.methods import paragraph, tasks_in_words
@@ -43,8 +43,6 @@ class Findings(Protocol):
     def estimates(self) -> Estimates: ...
     @property
     def evidence(self) -> Evidence: ...
-    @property
-    def scores_low(self) -> Mask: ...
     @property
     def tests(self) -> pd.DataFrame: ...
     @property
@@ -146,7 +144,7 @@ def _detail(found: Findings, findings: pd.DataFrame, noun: str) -> Iterator[str]
     if undecided.empty:
         yield f"Every {noun} that was tested has an effect."
     elif found.next_round:
-        low = [_named(tool) for tool, is_low in zip(found.plan.parts.owners, found.scores_low, strict=True) if is_low]
+        low = map(_named, compress(found.plan.parts.owners, found.arrays.scores_low))
         yield f"The draws of {listed(low)} score too low to tell what was missed. Run cn.ablate again to look closer."
     else:
         yield _what_was_missed(undecided, units.drop(untested.index), noun)

@@ -27,7 +27,7 @@ def run_of_rewriting(study: Study, writer: Model) -> Run:
     split = Split(study, None)
     documentation = Documentation(study.suite, study.levels[0], split.shared_tools())
     sources, open_study = Sources(documentation.own.values()), split.study_of(split.open)
-    parts = Parts(study.suite, documentation.start, documentation.own, [])
+    parts = Parts(split.study_of(split.sealed).suite, documentation.start, documentation.own, [])
     study.suite.check_runnable()
     writer.prepare(native=False)
     name = f"{documentation.start.name}, improved"

@@ -60,7 +60,7 @@ class ShorteningPlan:
         self._open, self._sealed = self.split.study_of(self.split.open), self.split.study_of(self.split.sealed)
         documentation = Documentation(study.suite, study.levels[0], self.split.shared_tools())
         self._sources = Sources(documentation.own.values())
-        self.sentences = Sentences(study.suite, documentation, keep)
+        self.sentences = Sentences(self._sealed.suite, documentation, keep)
         if not study.suite.schedule.are_independent:
             raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
         self._first = self._open.plan("search")

@@ -18,7 +18,7 @@ from corral_nb.improving.sealed import SealedTest, Split
 from corral_nb.improving.sentences_to_cut import Sentences
 from corral_nb.reporting.results import Results
 from corral_nb.reporting.table import Cell, Styled
-from corral_nb.results.evidence import Evidence
+from corral_nb.results.evidence import Evidence, crashes
 from corral_nb.results.formatting import counted, interval, listed, number
 from corral_nb.results.stats import ALPHA, Paired
 from corral_nb.study.estimate import Estimate
@@ -117,6 +117,8 @@ class Shortening(Improvement):
                 "A tool keeps its first sentence and its warnings. It keeps the rest unless both open and sealed tasks "
                 "call it rightly."
             )
+        if self._record.at_start:
+            yield crashes(self._record.at_start.trials)
 
     def _lines_on_the_test(self) -> Iterator[str]:
         yield self._evidence.caveat

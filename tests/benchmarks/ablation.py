@@ -22,17 +22,16 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import corral_nb as cn
-from corral_nb.ablating import adjustment
+from corral_nb.ablating import regression
 from corral_nb.ablating.ablation import Ablation
-from corral_nb.ablating.draws import draw_units
-from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects
+from corral_nb.ablating.draws import BLOCK, DENSE, HALF, draw_units
+from corral_nb.ablating.effects import OTHERS, OWN, Trials, estimate_effects, is_starved
 
 from ablating_suites import make_study, make_suite, make_tool, read, reader
 from helpers import call
 
 NAMES, UNITS, TASKS = ["gate", "safe", "desk", "lift", "door"], 12, 6
-UNIT_TOOL, TASK_TOOL = np.repeat(range(5), UNITS), np.repeat(range(5), TASKS)
-PANEL = np.tile(range(TASKS), 5)
+UNIT_TOOL = np.repeat(range(5), UNITS)
 LONE, COPIES, LURE = [0, 12, 24, 36], [48, 49, 50], 13  # The last tool repeats itself, and the second may lure calls.
 
 
@@ -44,22 +43,24 @@ class Case(NamedTuple):
     copies: int = 2
     lure: float = 0.0  # The share of the first tool's calls that a sentence of the second takes.
     shock: float = 0.0  # How far a draw as a whole moves the chance of every task that shares it.
+    facts: int = 1  # The first tool needs so many sentences at once.
+    tasks: int = TASKS  # Of each tool.
 
     def chance(self, tool, shown):
         """`shown` has the units last."""
         knows = shown[..., LONE[tool]] if tool < 4 else shown[..., COPIES[: self.copies]].any(axis=-1)
+        knows = shown[..., : self.facts].all(axis=-1) if tool == 0 else knows
         chance = np.where(knows, self.right_with, self.right_without)
         return chance * (1 - self.lure * shown[..., LURE]) if tool == 0 else chance
 
     def is_right(self, seed, task, shown):
-        """Like a model at temperature 0: the same for the same request, and unrelated for any other."""
-        request = shown.tobytes()
-        shock = self.shock * (1 if luck(seed, "all", request) < 0.5 else -1)
-        return luck(seed, task, request) < self.chance(TASK_TOOL[task], shown) + shock
+        """Like a model at temperature 0: the same for the same request, and unrelated for any other. One for each row."""
+        own, common = np.array([[luck(seed, who, row.tobytes()) for row in shown] for who in (task, "all")])
+        return own < self.chance(task // self.tasks, shown) + self.shock * np.where(common < 0.5, 1, -1)
 
     def true_effects(self):
         """Units x (own, others), from every combination of the units that can matter."""
-        active = [*LONE, *COPIES, LURE]
+        active = [*LONE, *COPIES, LURE, *range(1, self.facts)]
         shown = np.zeros((2 ** len(active), len(UNIT_TOOL)), bool)
         shown[:, active] = list(itertools.product([False, True], repeat=len(active)))
         chances = np.array([self.chance(tool, shown) for tool in range(5)])
@@ -67,6 +68,8 @@ class Case(NamedTuple):
         for unit in active:
             by_tool = chances[:, shown[:, unit]].mean(axis=1) - chances[:, ~shown[:, unit]].mean(axis=1)
             truth[unit] = by_tool[UNIT_TOOL[unit]], np.delete(by_tool, UNIT_TOOL[unit]).mean()
+        if self.facts > 1:  # These are measured on the dense draws.
+            truth[: self.facts, OWN] *= (DENSE / HALF) ** (self.facts - 1)
         return truth.round(9)
 
 
@@ -75,6 +78,7 @@ MAIN = [
     Case("0.85 and 0.15", 0.85, 0.15),
     Case("0.7 and 0.3", 0.7, 0.3, draws=20),
     Case("no effect", 0.5, 0.5),
+    Case("1 and 0, five facts at once", 1, 0, facts=5, tasks=12),
 ]
 FURTHER = [
     Case("1 and 0, said three times", 1, 0, copies=3),
@@ -82,6 +86,8 @@ FURTHER = [
     Case("0.85 and 0.15, 20 draws", 0.85, 0.15, draws=20),
     Case("0.85 and 0.15, a lure", 0.85, 0.15, lure=1),
     Case("no effect, rare failures", 0.95, 0.95),
+    Case("0.9 and 0.2, five facts at once", 0.9, 0.2, facts=5, tasks=30),
+    Case("no effect, rare successes", 0.2, 0.2),
     Case("no effect, draws move all tasks", 0.5, 0.5, shock=0.4),
 ]
 
@@ -91,22 +97,30 @@ def luck(seed, task, request):
 
 
 def simulated(case, seed):
-    tools = [NAMES[tool] for tool in UNIT_TOOL]
-    shown = np.stack([draw_units(seed, f"panel {panel + 1}", tools, case.draws) for panel in range(TASKS)])
-    scores = np.full((len(PANEL), shown.shape[1]), np.nan)
-    for task, draw in itertools.product(range(len(PANEL)), range(case.draws)):
-        scores[task, draw] = case.is_right(seed, task, shown[PANEL[task], draw])
-    trials = Trials(
-        scores=scores,
-        lost=np.zeros(scores.shape, bool),
-        shown=shown,
-        panel=PANEL,
-        tool=UNIT_TOOL,
-        offered=np.ones((len(PANEL), 5), bool),
-        expected=np.eye(5, dtype=bool)[TASK_TOOL],
-        called=np.zeros((*scores.shape, 5), bool),
-    )
-    return estimate_effects(trials)
+    """The rounds of `cn.ablate`, on arrays."""
+    tools, task_tool = [NAMES[tool] for tool in UNIT_TOOL], np.repeat(range(5), case.tasks)
+    panel, uses = np.tile(range(case.tasks), 5), np.eye(5, dtype=bool)[task_tool]
+
+    def run(label, draws, times, of_tools):
+        names = [f"{label}panel {number + 1}" for number in range(case.tasks)]
+        shown = np.stack([draw_units(seed, name, tools, draws, times) for name in names])
+        scores = np.full((len(panel), shown.shape[1]), np.nan)
+        for task in np.flatnonzero(of_tools[task_tool]):
+            scores[task, :draws] = case.is_right(seed, task, shown[panel[task], :draws])
+        return shown, scores
+
+    def arrays(shown, scores):
+        never = np.zeros((*scores.shape, 5), bool)
+        return Trials(scores, never[..., 0], shown, panel, UNIT_TOOL, np.ones_like(uses), uses, never)
+
+    first = arrays(*run("", case.draws, HALF, np.ones(5, bool)))
+    if not first.scores_low.any():
+        return estimate_effects(first)
+    _, whole = run("whole ", 1, BLOCK, first.scores_low)
+    if not (starved := first.scores_low & is_starved(first.tool_means(first.scores), first.tool_means(whole))).any():
+        return estimate_effects(first)
+    shown, scores = run("dense ", case.draws, np.where(starved[UNIT_TOOL], DENSE, HALF), starved)
+    return estimate_effects(arrays(np.hstack([first.shown, shown]), np.hstack([first.scores, scores])))
 
 
 def through_ablate(case, seed):
@@ -115,12 +129,12 @@ def through_ablate(case, seed):
 
     def model(request):
         documentation, name = read(request)
-        task = NAMES.index(name) * TASKS + int(re.search(r"order (\d)", request["messages"][1]["content"])[1])
-        shown = np.array([text in documentation for text in texts])
-        return call(name, code="AB" if case.is_right(seed, task, shown) else "ab")
+        task = NAMES.index(name) * case.tasks + int(re.search(r"order (\d+)", request["messages"][1]["content"])[1])
+        shown = np.array([[text in documentation for text in texts]])
+        return call(name, code="AB" if case.is_right(seed, task, shown)[0] else "ab")
 
     with contextlib.redirect_stderr(io.StringIO()):
-        return cn.ablate(make_study(make_suite(tools, TASKS), model, seed=seed), draws=case.draws).estimates
+        return cn.ablate(make_study(make_suite(tools, case.tasks), model, seed=seed), draws=case.draws).estimates
 
 
 def rates(case, studies):
@@ -132,9 +146,10 @@ def rates(case, studies):
     covers, is_real = (low <= truth + 1e-9) & (truth - 1e-9 <= high), truth != 0
     return {
         "studies": len(studies),
-        "trials": len(PANEL) * case.draws,
+        "trials": 5 * case.tasks * case.draws,
         "lone": is_right[:, LONE, OWN].mean() if is_real.any() else np.nan,
         "repeated": is_right[:, COPIES[: case.copies], OWN].mean() if is_real.any() else np.nan,
+        "all facts": is_right[:, : case.facts, OWN].all(axis=1).mean() if case.facts > 1 else np.nan,
         "lure": is_right[:, LURE, OTHERS].mean() if case.lure else np.nan,
         "false": (is_finding & ~is_right).any(axis=(1, 2)).mean(),
         "covers": covers.mean(),
@@ -153,7 +168,7 @@ def power(studies, real):
         found = [simulated(case, seed) for seed in range(studies)]
         table[case.name, "simulated"] = rates(case, found)
         if case in MAIN[:3] or case.copies == 3:
-            with mock.patch.object(adjustment, "MOST_TERMS", 0):
+            with mock.patch.object(regression, "MOST_TERMS", 0):
                 table[case.name, "unadjusted"] = rates(case, [simulated(case, seed) for seed in range(studies)])
         if case in MAIN and real:
             run = [through_ablate(case, seed) for seed in range(real)]
@@ -175,9 +190,9 @@ def speed():
             start = time.process_time()
             plan = cn.ablate(study, run=False).plan
             planned = time.process_time()
-            results = plan.study.run()
+            results = plan.first.study.run()
         ran = time.process_time()
-        verdict = Ablation(plan, results).verdict()
+        verdict = Ablation(plan, [(plan.first, results)]).verdict()
         print(
             f"{len(plan.units):,} sentences: planning {planned - start:.1f} s, the run {ran - planned:.1f} s, "
             f"analysis {time.process_time() - ran:.2f} s. {verdict.headline}",

@@ -47,23 +47,6 @@ def useless_writer(request):
     return f"Take care, as notice N{random.Random(str(request)).randrange(10_000)} says."
 
 
-def needs_one_in_ten(request):
-    system, task = (message["content"] for message in request["messages"])
-    return reply(task, f"The key to {task.split()[1]} is x." in system)
-
-
-def shortening(run):
-    """Three tools of ten sentences. Whether all needed ones stay, the share of prose that goes, and the decision."""
-    rng, tools = random.Random(run), []
-    for name in ("mix", "dry", "cut"):
-        sentences = [f"Remark {number} on {name} is idle." for number in range(9)]
-        sentences.insert(rng.randrange(10), f"The key to {name} is x.")
-        tools.append(make_tool(name, " ".join(sentences)))
-    found = quiet_improve(needs_one_in_ten, tools, make_tasks([tool.name for tool in tools], 110, run), goal="tokens")
-    before, after = ("".join(tool.schema(level)["description"] for tool in tools) for level in ("full", found.variant))
-    return after.count("The key to") == 3, 1 - len(after) / len(before), found.decision == "adopt"
-
-
 def ever_adopted(rng, tasks, tries):
     """Useless winners, tested one after another against one start. Only the sealed test is simulated."""
     chance = rng.beta(2, 2, tasks)
@@ -76,9 +59,6 @@ def main(runs):
     for tries in (1, 10):
         rate = np.mean([ever_adopted(rng, 50, tries) for _ in range(50 * runs)])
         print(f"{tries} useless winner(s) on 50 sealed tasks: one is adopted in {rate:.1%} of {50 * runs}", flush=True)
-    kept, shrunk, adopted = zip(*map(shortening, range(max(1, runs // 40))), strict=True)
-    print(f"Of {len(kept)} shortenings {sum(kept)} keep all that is needed and {sum(adopted)} are adopted.")
-    print(f"The prose shrinks by {min(shrunk):.0%} to {max(shrunk):.0%}.", flush=True)
     tool, tested, adopted = make_tool("mix", "Mix it."), 0, 0
     for run in range(runs):
         found = quiet_improve(coin_tosser, [tool], make_tasks(["mix"], 40, run), writer=useless_writer)
