@@ -13,6 +13,7 @@ nav:
       - Guard a pull request: check.md
       - Make a paper's figure: paper.md
       - Find which sentence matters: ablation.md
+      - Cut tokens with nothing broken: shortening.md
       - Improve my docstrings: improving.md
   - Reference:
       - API: api.md
