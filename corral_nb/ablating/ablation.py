@@ -74,14 +74,14 @@ def _with_later_rounds(plan: AblationPlan, first: Results, obtain: Callable[[Pla
     arrays = found.arrays
     if not found.is_complete or not arrays.scores_low.any():
         return found
-    whole = plan.whole_round(arrays.uses[:, arrays.scores_low].any(axis=1))
+    whole = plan.whole_round(arrays.uses @ arrays.scores_low)
     if len((results := obtain(whole.plan)).trials) < whole.size:
         return found.waiting_for(whole, results)
     of_whole = results.trials.set_index("task")["score"].reindex([task.id for task in plan.source.suite.tasks])
     means = arrays.tool_means(arrays.scores), arrays.tool_means(of_whole.to_numpy(float)[:, None])
     if not (starved := arrays.scores_low & is_starved(*means)).any():
         return found
-    dense = plan.dense_round(starved, arrays.uses[:, starved].any(axis=1))
+    dense = plan.dense_round(starved, arrays.uses @ starved)
     if len((results := obtain(dense.plan)).trials) < dense.size:
         return found.waiting_for(dense, results)
     return Ablation(plan, [(plan.first, first), (dense, results)])

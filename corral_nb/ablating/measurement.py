@@ -43,7 +43,8 @@ class Measurement:
         self.is_complete = all(len(results.trials) == drawn.size for drawn, results in rounds)
         self.all_results = _joined([results for _, results in rounds])
         trials, shown = self.all_results.trials, np.hstack([drawn.shown for drawn, _ in rounds])
-        columns, first = {}, 0
+        columns: dict[str, int] = {}  # By draw.
+        first = 0
         for drawn, _ in rounds:
             columns |= {draw.name: first + number for number, draw in enumerate(drawn.study.levels)}
             first += drawn.shown.shape[1]
