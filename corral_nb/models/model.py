@@ -106,6 +106,10 @@ class Model:
         own = {name: getattr(self, name) for name in ("name", "label", "temperature", "api_base", "price", "reuse")}
         return Model(**{**own, **self._given, **self._credentials, **changes})
 
+    def given(self, parameter: str) -> Any:
+        """As the user gave it, or None. `parameters` has the defaults too."""
+        return self._given.get(parameter)
+
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """What each request carries. Found on first use, since for a hosted model that imports litellm."""

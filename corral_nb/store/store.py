@@ -176,6 +176,17 @@ class Store:
     def set_spending(self, work: str, dollars: float, ending: Ending | None = None) -> None:
         self._db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?, ?)", (work, dollars, ending))
 
+    def choices(self, suite: str) -> Any:
+        """What a launcher last saved for this suite, or None."""
+        has_table = self._all("SELECT 1 FROM sqlite_master WHERE name = 'choices'")
+        rows = self._all("SELECT body FROM choices WHERE suite = ?", suite) if has_table else []
+        return json.loads(rows[0][0]) if rows else None
+
+    def set_choices(self, suite: str, choices: Any) -> None:
+        """Their table is made here, so that a click does not upgrade an older file."""
+        self._db.execute("CREATE TABLE IF NOT EXISTS choices (suite TEXT PRIMARY KEY, body TEXT NOT NULL)")
+        self._db.execute("INSERT OR REPLACE INTO choices VALUES (?, ?)", (suite, json.dumps(choices)))
+
     def starts(self) -> dict[int, float]:
         """When each plan was last started, the latest first."""
         return dict(self._all("SELECT plan, max(started) FROM starts GROUP BY plan ORDER BY max(id) DESC"))

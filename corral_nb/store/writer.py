@@ -34,6 +34,13 @@ class StudyFile:
             return contextlib.closing(self._memory)
         return contextlib.closing(Store(self.path if self.path.exists() and self.path.stat().st_size else None))
 
+    def save_choices(self, suite: str, choices: Any) -> None:
+        """Also while a run is writing, since no run reads them."""
+        if self.path is not None and not (self.path.exists() and self.path.stat().st_size):
+            Store(self.path, write=True).close()
+        with self.open() as store, store.transaction():
+            store.set_choices(suite, choices)
+
     def open_to_write(self) -> StoreWriter:
         if self.path is not None:
             store = Store(self.path, write=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
 from corral_nb.agent.formats.registry import FORMATS
@@ -62,7 +64,8 @@ class Choices:
 
     def __init__(self, base: Study) -> None:
         self.base = base
-        self.models = Options({model.label: model for model in base.models}, {})
+        self._given_models = {model.label: model for model in base.models}
+        self.models = Options(self._given_models, {})
         self.forms: dict[str, ModelForm] = {}  # By label: the models that were added or priced here.
         self.formats = Options(_by_name(base.formats), {} if base.agent else _by_name(FORMATS))
         self.levels = Options(
@@ -75,6 +78,7 @@ class Choices:
         }
         self._cap_of_base = self.typed["cap"]
         self.early_stop = base.early_stop
+        self._given_levels, self._ticks_of_base = set(self.levels.options), self.ticks()
 
     @property
     def study(self) -> Study:
@@ -107,6 +111,11 @@ class Choices:
         variants = [name for name in self.levels.options if name not in list(ToolVerbosity)]
         return variants if len(variants) >= MANY_VARIANTS else []
 
+    @property
+    def added_levels(self) -> list[str]:
+        """The variants that are not the cell's."""
+        return [name for name in self.levels.options if name not in self._given_levels]
+
     def add_levels(self, levels: Sequence[Variant], replacing: Sequence[Variant]) -> None:
         for level in levels:
             if self.levels.options.get(level.name, level) not in (level, *replacing):
@@ -120,19 +129,40 @@ class Choices:
         """An empty label stands for a new model."""
         if not label:
             return ModelForm()
-        return self.forms.get(label) or ModelForm.of_price(self.models.options[label])
+        return self.forms.get(label) or ModelForm.of(self.models.options[label])
 
     def save_model(self, label: str, form: ModelForm) -> None:
-        """Add a model, or change the one with this label. One that is added again is corrected."""
+        """Add a model, or change the one with this label."""
         is_from_python = bool(label) and not self.form_of(label).name
-        model = form.model(self.models.options[label] if is_from_python else None)
-        takes_anothers_label = model.label != label and model.label in self.models.options
-        is_added_again = takes_anothers_label and not label and bool(self.form_of(model.label).name)
-        if takes_anothers_label and not is_added_again:
-            raise ValueError(f"There is a {model.label!r} already. Edit that one, or remove it first.")
+        if is_from_python:
+            form = dataclasses.replace(form, name="")
+        model = self._model_from(label, form) if is_from_python else form.model(self._free_label(label, form.model()))
         self.models.replace(label, model.label, model)
         self.forms.pop(label, None)
         self.forms[model.label] = form
+
+    def _free_label(self, old_label: str, model: Model) -> str:
+        """One name at a second address is another model, and its label tells them apart."""
+        others = {label: other for label, other in self.models.options.items() if label != old_label}
+        for label, other in others.items():
+            if (other.name, other.api_base) == (model.name, model.api_base):
+                raise ValueError(f"There is a {label!r} already. Change it with its ✎, or remove it first.")
+        if model.label in others or old_label.startswith(f"{model.label} at "):
+            return f"{model.label} at {(model.api_base or 'its provider').rpartition('://')[2]}"
+        return model.label
+
+    def _model_from(self, label: str, form: ModelForm) -> Model:
+        if form.name:
+            return form.model(label)
+        given = self._given_models.setdefault(label, self.models.options[label])
+        return given.replace(**changes) if (changes := form.changes_to(given)) else given
+
+    def origin_of(self, model: Model) -> tuple[Model, dict[str, Any]]:
+        """The model from Python that it was made of, with the changes; or else itself, with none."""
+        form = self.forms.get(model.label)
+        if form is None or form.name:
+            return model, {}
+        return self._given_models[model.label], form.changes_to(self._given_models[model.label])
 
     def remove_model(self, label: str) -> None:
         self.models.remove(label)
@@ -146,7 +176,7 @@ class Choices:
                     raise ValueError(
                         f"Set the environment variable {form.key_variable}, which holds the key of {label}."
                     )
-                self.models.add(label, form.model())
+                self.models.add(label, form.model(label))
 
     def toggle_early_stop(self) -> None:
         self.early_stop = (self.base.early_stop or EARLY_STOP) if self.early_stop is None else None
@@ -155,25 +185,74 @@ class Choices:
         """What `restore` needs beyond a plan's design, as JSON data. A cap that the cell gave stays the cell's."""
         return {
             "cap": self.typed["cap"] if self.has_own_cap else None,
-            "forms": {label: asdict(form) for label, form in self.forms.items()},
+            "forms": {label: dataclasses.asdict(form) for label, form in self.forms.items()},
         }
+
+    def ticks(self) -> dict[str, Any]:
+        """What is chosen, but for the cap, as JSON data."""
+        return {
+            "models": [model.label for model in self.models.chosen],
+            "forms": {label: form for label, form in self.note()["forms"].items() if label in self.models.ticked},
+            "formats": self.formats.chosen,
+            "levels": [level.arguments() for level in self.levels.chosen],
+            "tasks": self.typed["tasks"].strip(),
+            "repeats": self.typed["repeats"].strip(),
+            "early_stop": self.early_stop,
+        }
+
+    def record(self) -> dict[str, Any]:
+        """All that was done here, for the study file. `take_back` and `tick` read it."""
+        return {
+            **self.note(),
+            "cap_of_cell": self._cap_of_base,
+            "variants": [self.levels.options[name].arguments() for name in self.added_levels],
+            "ticks": None if self.ticks() == self._ticks_of_base else self.ticks(),
+        }
+
+    def take_back(self, record: dict[str, Any]) -> None:
+        """What was typed comes back unasked: models and variants without a tick, and a cap below the cell's."""
+        for label, fields in record["forms"].items():
+            if fields["name"] and label not in self.models.options:
+                self._use_forms({label: fields})
+        for arguments in record["variants"]:
+            if arguments["name"] not in self.levels.options and not arguments.get("extra"):
+                self.levels.options[arguments["name"]] = Variant(**arguments)
+        if record["cap_of_cell"] == self._cap_of_base:  # Else the cell has been given another since.
+            self.lower_cap(record["cap"])
+
+    def lower_cap(self, typed: str | None) -> None:
+        with contextlib.suppress(ValueError):  # It is empty, or no amount.
+            if read_dollars("cost cap", typed or "") < (math.inf if self.base.max_cost is None else self.base.max_cost):
+                self.typed["cap"] = str(typed)
 
     def restore(self, design: Design) -> None:
         """Choose as an earlier plan did."""
         note = design.note or self.note()
-        for label, fields in note["forms"].items():
-            if fields["name"] or label in self.models.options:
-                self.forms[label] = form = ModelForm(**fields)
-                self.models.options[label] = form.model(None if form.name else self.models.options[label])
         if note["cap"] is not None:
             self.typed["cap"] = note["cap"]
-        labels, formats, levels = zip(*design.conditions, strict=True)
+        labels, formats, levels = (list(dict.fromkeys(names)) for names in zip(*design.conditions, strict=True))
+        for label in labels:
+            if label not in self.models.options and not note["forms"].get(label, {}).get("name"):
+                self.models.options[label] = Model.from_record(design.models[label])
+        ticks = {"models": labels, "forms": note["forms"], "formats": formats, "early_stop": design.early_stop}
+        size = {"tasks": str(len(design.tasks)), "repeats": str(design.repeats)}
+        self.tick({**ticks, **size, "levels": [design.levels[name] for name in levels]})
+
+    def tick(self, ticks: dict[str, Any]) -> None:
+        """Choose what `ticks` gave, less the models that only another cell had."""
+        self._use_forms(ticks["forms"])
         known = self.models.options
-        self.models.choose({label: known.get(label) or Model.from_record(design.models[label]) for label in labels})
-        self.formats.choose(_by_name(formats))
-        self.levels.choose({name: self._level_from(design.levels[name]) for name in levels})
-        self.typed |= {"tasks": str(len(design.tasks)), "repeats": str(design.repeats)}
-        self.early_stop = design.early_stop
+        self.models.choose({label: known[label] for label in ticks["models"] if label in known} or self._given_models)
+        self.formats.choose(_by_name(ticks["formats"]))
+        self.levels.choose({arguments["name"]: self._level_from(arguments) for arguments in ticks["levels"]})
+        self.typed |= {"tasks": ticks["tasks"], "repeats": ticks["repeats"]}
+        self.early_stop = ticks["early_stop"]
+
+    def _use_forms(self, forms: dict[str, dict[str, str]]) -> None:
+        for label, fields in forms.items():
+            if fields["name"] or label in self.models.options:
+                self.forms[label] = form = ModelForm(**fields)
+                self.models.options[label] = self._model_from(label, form)
 
     def _level_from(self, arguments: dict[str, Any]) -> Variant:
         """The file lacks the bodies of a variant's extra tools, so only the cell can give such a variant."""

@@ -1,9 +1,10 @@
-"""The last run in a study's file, which a launcher shows, and offers to go on with."""
+"""The last run and the last choices in a study's file, which a launcher shows, and offers to go on with."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 from corral_nb.reporting.results import Results, read_results
 from corral_nb.store.records import Design
@@ -57,3 +58,18 @@ def _restored(study: Study, own: Results, plan: int, design: Design) -> LastRun 
     if not (results.origin and results.origin.plan == plan):
         return None
     return LastRun(results, choices, restored.estimate(), restored.plan().spending()[0])
+
+
+def saved_choices(study: Study, record: dict[str, Any] | None) -> Choices | None:
+    """Those that a launcher saved, if they are not the study's own and it can take them."""
+    if not (record and record["ticks"]):
+        return None
+    choices = Choices(study)
+    own = choices.ticks()
+    try:
+        choices.tick(record["ticks"])
+    except ValueError:  # A variant had tools of its own.
+        return None
+    if record["cap"] is not None:
+        choices.typed["cap"] = record["cap"]
+    return None if choices.ticks() == own else choices

@@ -13,6 +13,7 @@ import jinja2
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.tools.levels import ToolVerbosity
 from corral_nb.tools.lint import CLIENT_LIMIT
+from corral_nb.widgets.wording import naming_controls
 
 ASSETS = Path(__file__).parent / "assets"
 
@@ -61,6 +62,7 @@ _templates.filters.update(
     counted=counted,
     dollars=dollars,
     grouped="{:,.0f}".format,
+    naming_controls=naming_controls,
     pairs=pairs,
     shortened=shortened,
 )

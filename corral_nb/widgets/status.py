@@ -10,7 +10,6 @@ from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import counted, dollars
 from corral_nb.study.progress import Progress
 from corral_nb.study.run import Run
-from corral_nb.widgets.markup import date_and_time
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Status:
     facts: list[str]
     waiting: dict[str, str]  # By model: why.
     fault: str  # Of the first trial without a score.
+    is_at_cap: bool
 
 
 def status_of(results: Results, run: Run | None, *, is_running: bool, spent: float, cap: float | None) -> Status:
@@ -48,15 +48,16 @@ def status_of(results: Results, run: Run | None, *, is_running: bool, spent: flo
         facts.append(f"about {_duration(progress.seconds_left)} left")
     if progress.stopped_because and state not in ("Running", "Finished"):
         facts.append(progress.stopped_because)
-    if not run and results.design and results.design.last_run:
-        facts.append(f"last run on {date_and_time(results.design.last_run)}")
+    if not is_running and (saved := saved_by_stopping(results)):
+        facts.append(saved)
     share_done = progress.done / progress.total if is_replay_left else scored / max(planned, 1)
     fault = next(filter(None, results.details["error"][unscored]), "")
     if progress.failed_replays and not fault:
         unchecked = counted(len(progress.failed_replays), "stored trial")
         fault = f"{unchecked} could not be checked, so the earlier scores stand. {progress.failed_replays[0]}"
     waiting = progress.waiting if is_running else {}
-    return Status(state, scored, failed, planned, share_done, facts, waiting, redact(fault))
+    is_at_cap = state == "Stopped" and cap is not None and spent >= cap
+    return Status(state, scored, failed, planned, share_done, facts, waiting, redact(fault), is_at_cap)
 
 
 def saved_by_stopping(results: Results) -> str:

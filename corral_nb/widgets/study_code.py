@@ -11,6 +11,7 @@ from typing import Any
 
 from corral_nb.models.model import Model
 from corral_nb.study.study import Study
+from corral_nb.widgets.choices import Choices
 
 _WRITTEN_APART = ("suite", "models", "levels", "formats", "repeats", "path", "executor", "agent")
 
@@ -44,8 +45,8 @@ class _Names:
         return name
 
 
-def study_code(study: Study, base: Study, variables: Mapping[str, Any]) -> str:
-    """`study` is `base` with the launcher's choices."""
+def study_code(choices: Choices, variables: Mapping[str, Any]) -> str:
+    study, base = choices.study, choices.base
     names = _Names(variables)
     held = names.holding(base)
 
@@ -54,7 +55,12 @@ def study_code(study: Study, base: Study, variables: Mapping[str, Any]) -> str:
         whole = known or names.placeholder("suite", f"the suite {base.suite.name!r}")
         return whole if study.suite is base.suite else f"{whole}.sample({len(study.suite.tasks)})"
 
-    def model(given: Model) -> str:
+    def model(chosen: Model) -> str:
+        given, changes = choices.origin_of(chosen)
+        arguments = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+        return f"{given_model(given)}.replace({arguments})" if changes else given_model(given)
+
+    def given_model(given: Model) -> str:
         if name := names.holding(given):
             return name
         code = given.code()
@@ -86,8 +92,10 @@ def study_code(study: Study, base: Study, variables: Mapping[str, Any]) -> str:
     # The code may read the first study, and must mean the same when it is run again.
     target = names.free("study") if held == "study" and any("study." in argument for argument in arguments) else "study"
     lines = [f"# First set `{name}` to {meaning}." for name, meaning in names.missing.items()]
-    if any("os.environ[" in argument for argument in arguments):
-        lines += ["import os", ""]
+    imports = ["import os"] if any("os.environ[" in argument for argument in arguments) else []
+    if "cn" not in variables:
+        imports.append("import corral_nb as cn")
+    lines += [*imports, ""] if imports else []
     lines += [
         f"{target} = cn.Study(",
         *(f"    {argument}," for argument in arguments),

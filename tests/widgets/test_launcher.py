@@ -1,3 +1,5 @@
+import ast
+import html
 import re
 import threading
 from pathlib import Path
@@ -8,8 +10,9 @@ import pytest
 import corral_nb as cn
 from corral_nb.study.run import Run
 from corral_nb.widgets.curve import curve
+from corral_nb.widgets.wording import IN_THE_WORKBENCH
 
-from helpers import Scripted, make_study, make_suite, wait_until
+from helpers import ROOT, Scripted, call, make_study, make_suite, wait_until
 
 
 def tickers():
@@ -23,7 +26,7 @@ def finish(launcher):
 
 
 def text_of(view):
-    return " ".join(re.sub("<[^>]+>", "", view.screen.html).split())
+    return " ".join(html.unescape(re.sub("<[^>]+>", "", view.screen.html)).split())
 
 
 def in_notebook(source, **variables):
@@ -148,7 +151,7 @@ def test_a_model_s_form_corrects_prices_and_removes_it_and_a_bad_form_changes_no
 
     launcher.act("save_model", "", "first", "127.0.0.1:2")
     launcher.act("save_model", "", "last", "127.0.0.1:3")
-    launcher.act("save_model", "", "last", "127.0.0.1:4")
+    launcher.act("save_model", "endpoint/last", "last", "127.0.0.1:4")
     launcher.act("save_model", "endpoint/first", "second", "127.0.0.1:5", "", "$1", "2.5")
     launcher.act("save_model", "endpoint/given", "", "", "", "0", "0")
     expected = [
@@ -159,8 +162,9 @@ def test_a_model_s_form_corrects_prices_and_removes_it_and_a_bad_form_changes_no
     assert models() == expected and given.price is None
     for form, words in [
         (["endpoint/last", "last", "127.0.0.1:4", "", "1", ""], "The output price '' is no amount"),
-        (["endpoint/last", "second", "127.0.0.1:4"], "already"),
-        (["", "given", "127.0.0.1:4"], "already"),
+        (["endpoint/last", "second", "127.0.0.1:5"], "already"),
+        (["", "given", "127.0.0.1:1/v1"], "already"),
+        (["", "other", "127.0.0.1:4", "", "", "", "many"], "whole number of tokens"),
         (["", "other", "me:hush-hush@127.0.0.1:4"], "holds a password"),
         (["", ""], "Give the model's name"),
     ]:
@@ -269,7 +273,7 @@ def test_a_view_executes_nothing_and_offers_to_check_the_last_run():
     bench = cn.workbench(study)
     text = text_of(bench.launcher)
     assert not scored and bench.results.trials["score"].tolist() == [1, 1] and "Run on" in text_of(bench.explorer)
-    assert "last run on" in text and "2 stored trials to replay" in text and "Check against today" in text
+    assert "Not checked against today" in text and "2 stored trials to replay" in text and "Check against today" in text
     assert "gives other results" in finish(bench.launcher)
     assert bench.results.trials["score"].tolist() == bench.explorer.trials["score"].tolist() == [0, 0]
     assert "gives the same results" in finish(bench.launcher)
@@ -359,3 +363,125 @@ def test_twelve_lines_have_twelve_looks(models, formats):
         for model in range(models) for format in range(formats) for level in ("minimal", "brief") for task in range(4)
     ]  # fmt: skip
     assert len(set(re.findall('<g class="(.*?)"', curve(cn.Results(pd.DataFrame(rows)))))) == 12
+
+
+def test_one_name_at_a_second_address_is_a_second_model_also_after_a_restart():
+    study = make_study(Scripted(), path="s.db")
+    first = cn.launcher(study)
+    for port in (2, 3):
+        first.act("save_model", "", "m", f"127.0.0.1:{port}")
+    second = cn.launcher(study)
+    second.act("restore")
+    for launcher in (first, second):
+        assert [(model.label, model.api_base) for model in launcher.study.models[1:]] == [
+            ("endpoint/m", "http://127.0.0.1:2"),
+            ("endpoint/m at 127.0.0.1:3", "http://127.0.0.1:3"),
+        ]
+
+
+@pytest.mark.parametrize(
+    "model", ["cn.Model('endpoint/mock', api_base=url, api_key='hush-' + 'hush')", "lambda request: '42'"]
+)
+def test_a_typed_price_and_longest_reply_are_in_the_code(model, llm):
+    source = f"study = make_study({model}, make_suite(lookups=['weigh'])); view = cn.launcher(study)"
+    variables = in_notebook(source, url=llm.url, make_suite=make_suite, make_study=make_study)
+    view = variables["view"]
+    view.act("save_model", view.study.models[0].label, "", "", "", "1", "2", "77")
+    view.act("type", "tasks", "1")
+    view.add_level(cn.Variant("brief", system="Be brief."))
+    code = view.code
+    del variables["cn"]
+    exec(view.code, variables)
+    design = variables["results"].design
+    (recorded,) = design.models.values()
+    assert (recorded["price"], recorded["parameters"]["max_tokens"], design.lookups) == ([1, 2], 77, ["weigh"])
+    assert design == view.study.results.design and "hush" not in code
+
+
+def test_variants_that_never_ran_outlast_a_restart_and_an_offer_that_is_passed_over():
+    def cell():
+        return cn.launcher(make_study(Scripted(), path="s.db"))
+
+    variants = [cn.Variant("brief", replace={"weigh": "Mine."}), cn.Variant("brief", system="Be brief.")]
+    cell().add_levels(variants)
+    second = cell()
+    assert len(second.study.levels) == 1 and "You last made other choices" in text_of(second)
+    second.act("type", "cap", "3")
+    second = cell()
+    second.act("restore")
+    assert second.study.levels[1:] == variants and second.study.max_cost == 3
+    third = cell()
+    third.act("dismiss")
+    third.act("remove_level", variants[1].name)
+    last = cell()
+    last.act("toggle", "levels", variants[0].name)
+    assert last.study.levels[1:] == variants[:1] and "system message" not in text_of(last)
+
+
+def test_a_typed_cap_holds_after_a_restart_whichever_button_is_pressed(llm):
+    def cell(**options):
+        model = cn.Model("endpoint/mock", api_base=llm.url, price=(0, 1e5))
+        return cn.launcher(make_study(model, make_suite(30), path="s.db", concurrency=1, **options))
+
+    first = cell()
+    first.act("type", "cap", "1")
+    first.act("toggle", "levels", "minimal")
+    assert "The cost cap is reached. Raise it" in finish(first) and "max_cost" not in text_of(first)
+    asked, later = len(llm.requests), cell()
+    assert later.screen.html.count("cn-primary") == 1 and later.study.max_cost == 1
+    later.act("dismiss")
+    later.act("toggle", "levels", "minimal")
+    assert "The cost cap is reached" in finish(later) and len(llm.requests) == asked
+    assert cell(max_cost=5).study.max_cost == 5
+
+
+def test_results_are_labelled_while_the_choices_are_not_theirs_and_follow_another_cell_s_run():
+    study = make_study(cn.Model(Scripted(), reuse=True))
+    launcher = cn.launcher(study)
+    study.run()
+    wait_until(lambda: "Finished: 2 of 2" in text_of(launcher))
+    for is_labelled in (True, False):
+        launcher.act("toggle", "levels", "full")
+        assert ("earlier choices" in text_of(launcher)) == ("earlier choices" in launcher.still()) == is_labelled
+
+
+def test_a_tool_that_now_always_fails_keeps_its_scores_until_the_change_is_said_to_be_meant():
+    def weigh(item: str) -> str:
+        """Weigh."""
+        return Path("scale").read_text()
+
+    def model(request):
+        return request["messages"][-1]["content"] if len(request["messages"]) > 2 else call("weigh", item="pear")
+
+    Path("scale").write_text("42")
+    launcher = cn.launcher(make_study(cn.Model(model, reuse=True), make_suite(tools=[weigh])))
+    finish(launcher)
+    Path("scale").unlink()
+    text = finish(launcher)
+    assert (
+        "press “The change is meant”" in text
+        and "replay=True" not in text
+        and "start_with_replay" in launcher.screen.html
+    )
+    assert launcher.results.trials["score"].tolist() == [1, 1] and "Not checked against" in text
+    launcher.act("start_with_replay", True)
+    wait_until(lambda: not tickers())
+    assert launcher.results.trials["score"].tolist() == [0, 0] and launcher.study.replay is None
+
+
+def test_launch_says_what_stopping_early_saved_with_a_level_undecided():
+    def model(request):
+        prompt, number = str(request), int(re.search(r"pear (\d+)", str(request))[1])
+        return "42" if "grams" in prompt or number % 2 == ("scale" in prompt) else "no"
+
+    study = make_study(model, make_suite(100), levels=["minimal", "brief", "detailed"], early_stop=0.1)
+    launcher = cn.launcher(study)
+    text, trials = finish(launcher), len(launcher.results.trials)
+    assert "undecided" in text and trials < 300 and f"stopping early saved {300 - trials} of 300 trials" in text
+
+
+def test_the_library_still_says_each_phrase_that_the_workbench_rewords():
+    files = [file for file in (ROOT / "corral_nb").rglob("*.py") if file.name != "wording.py"]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
+    said = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    assert [phrase for phrase in IN_THE_WORKBENCH if phrase not in said] == []
