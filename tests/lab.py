@@ -16,6 +16,7 @@ from helpers import wait_until
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 PATIENCE_MS = 90_000
+KEY_MS = 220  # A person's pace. It is slow enough for the view to be drawn again between two keys.
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _PANEL = "jupyterapp.shell.currentWidget"
 HOSTILE = "</pre></textarea>\"'><img src=x onerror='window.hacked = 1'><script>window.hacked = 1</script>"
@@ -130,6 +131,17 @@ class Notebook:
         errors = ["\n".join(output["traceback"]) for output in outputs if output["output_type"] == "error"]
         assert not errors, errors[0]
         return "".join(output["text"] for output in outputs if output.get("name") == "stdout").strip()
+
+    @contextlib.contextmanager
+    def busy(self):
+        """Meanwhile another cell is running."""
+        flag = self.folder / "busy"
+        self.start(BUSY, 1)
+        wait_until(flag.exists)
+        try:
+            yield
+        finally:
+            flag.unlink()
 
     def show(self, code):
         """Run code in the first cell, and return the view that it shows."""
