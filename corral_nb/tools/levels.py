@@ -334,6 +334,14 @@ class Variant:
         """A copy with other values for these arguments."""
         return Variant(**{**self.arguments(), "extra": self.extra, **arguments})
 
+    def by_tool(self) -> Variant:
+        """The same text without `only`, so that other tools' prose can change too. Filler cannot be given so."""
+        if self.only is None or self.pad_to:
+            return self
+        drop, add = ({tool: sections_for(tool, names) for tool in self.only} for names in (self.drop, self.add))
+        replace = {tool: version for tool, version in self.replace.items() if tool in self.only}
+        return self.changed(only=None, drop=drop, add=add, replace=replace)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variant) and self.arguments() == other.arguments()
 

@@ -146,7 +146,7 @@ def leave_out(
     tools: Iterable[Tool], level: Level, gone: Iterable[Sentence], *, name: str, system: str | None = None
 ) -> Variant:
     """The level less some of the sentences that it shows. For those of the system message, give the suite's."""
-    base = as_variant(level)
+    base = as_variant(level).by_tool()
     gone_by_tool: dict[str, list[Sentence]] = {}
     for sentence in gone:
         gone_by_tool.setdefault(sentence.tool, []).append(sentence)
@@ -157,8 +157,8 @@ def leave_out(
         own_system = system_without(base.system_message(system), of_system)
     if base.only is not None and not gone_by_tool.keys() <= set(base.only):
         raise ValueError(
-            f"The variant {base.name!r} has only=, so no sentence of another tool can be left out of it. "
-            'Name the tools in drop and add instead, as in drop={"lookup": ["examples"]}.'
+            f"The variant {base.name!r} pads only some tools, so no sentence of another can be left out of it. "
+            "Leave out pad_to or only."
         )
     keep_tags = base.level in _READ_ALIKE_AT  # There it makes no difference, and it is nine times as quick.
     shorter: dict[str, Tool] = {}
