@@ -14,7 +14,7 @@ _TABLE = {
     "framework result": "corral_nb.integrations.frameworks.results:object_text",
     "smolagents inputs": "corral_nb.integrations.frameworks.tools:smolagents_parameters",
     "mcp result": "corral_nb.integrations.mcp.results:object_text",
-    "heat map": "corral_nb.widgets.heat_map:HeatMap",
+    "heat map": "corral_nb.widgets.heat_map:heat_map",
     "own agent": "corral_nb.integrations.own_agent.agent:OwnAgent",
     "dask cluster": "corral_nb.integrations.dask:Cluster",
 }

@@ -55,9 +55,13 @@ class Shortening(Improvement):
         ladder: Each sentence's effect, and each level's cut, tokens and score. None until the sentences are ranked.
         worse_tools: Those that the sealed tasks show to lose with `variant`.
         outlook: If the tasks are too few or too noisy for the margin, what would do. Else it is empty.
+        margin: The loss in score that was taken to be too small to matter.
     """
 
+    previewed_as = "heat map"  # Its entry in lookup.py.
+
     def __init__(self, record: Record, stopped_because: str | None) -> None:
+        self.margin = record.split.margin
         self._record, self.ladder, self.outlook = record, record.ladder, record.outlook
         start, ladder = record.sentences.level, record.ladder
         self.levels: list[Variant] = ladder.levels if ladder else [start]

@@ -1,288 +1,294 @@
-"""The heat map: each tool's documentation, with its sentences marked by their effects."""
+"""The heat map, with its slider: each tool's sentences, marked by their effects and struck out as the slider moves."""
 
 from __future__ import annotations
 
-import math
+import json
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
-
 from corral_nb.ablating.ablation import Ablation
-from corral_nb.ablating.effects import OTHERS, OWN
-from corral_nb.ablating.measurement import FINDINGS, Example
+from corral_nb.ablating.ladder import Ladder
 from corral_nb.ablating.units import noun_for
-from corral_nb.reporting.diffs import by_word
-from corral_nb.results.formatting import clipped, interval, number
-from corral_nb.suites.task import call_text, request_in
-from corral_nb.suites.transcript import Transcript
-from corral_nb.tools.kept_sentences import always_kept
+from corral_nb.credentials import redact
+from corral_nb.improving.shortening import Shortening
+from corral_nb.reporting.results import Results
+from corral_nb.results.formatting import counted, dollars
+from corral_nb.study.run import Run
 from corral_nb.tools.levels import Variant
+from corral_nb.widgets.heat_rows import Details, tool_rows
 from corral_nb.widgets.markup import render
+from corral_nb.widgets.pictures import curve_picture
+from corral_nb.widgets.run_control import RunControl
+from corral_nb.widgets.slider import Slider
+from corral_nb.widgets.takeaway import FORMS, takeaway
 from corral_nb.widgets.view import View
 
-MOST_UNFOLDED = 24  # With more units than this, only the first tool starts with its undecided ones shown.
 MOST_TOOLS_IN_STILL = 20  # Of those without a finding.
-LONGEST_TRIAL = 1200  # Characters.
+
+Found = Ablation | Shortening
+Strikes = dict[tuple[str, str, str], bool]  # By a unit's tool, argument and text: whether it is struck out.
 
 
-@dataclass(frozen=True)
-class Effect:
-    """A unit's effect on its tool's own tasks, or on the others."""
+class Standing(NamedTuple):
+    """Whether a text is the one that was tested."""
 
-    scope: int
-    value: float
-    low: float
-    high: float
-    decision: str
-
-    @property
-    def is_finding(self) -> bool:
-        return self.decision in FINDINGS
-
-    @property
-    def label(self) -> str:
-        arrow = {"helps": "▲ ", "hurts": "▼ "}.get(self.decision, "")
-        return arrow + number(self.value, signed=True)
-
-    @property
-    def interval(self) -> str:
-        return interval(self.low, self.high)
+    tone: str  # "passed", "failed", "untested" or "start".
+    title: str
+    reason: str
 
 
-@dataclass(frozen=True)
-class UnitRow:
-    number: int
-    tool: str
-    argument: str
-    text: str
-    tokens: int
-    effects: list[Effect]  # Those that could be measured, its own tasks first.
-
-    @property
-    def findings(self) -> list[Effect]:
-        return [effect for effect in self.effects if effect.is_finding]
-
-    @property
-    def marks(self) -> list[Effect]:
-        """What its row shows. An undecided effect on other tasks would pass for a test of an unused tool."""
-        return self.findings or [
-            effect for effect in self.effects if effect.scope == OWN and effect.decision == "undecided"
-        ]
-
-    @property
-    def decision(self) -> str:
-        decisions = {effect.decision for effect in self.findings}
-        if len(decisions) > 1:
-            return "mixed"
-        return decisions.pop() if decisions else "undecided"
-
-    @property
-    def strength(self) -> float:
-        return max((abs(effect.value) for effect in self.findings), default=0.0)
+BY_HAND = Standing("untested", "Not tested", "It was changed by hand.")
 
 
-@dataclass(frozen=True)
-class ToolRows:
-    name: str
-    signature: str
-    summary: str
-    is_tested: bool
-    units: list[UnitRow]
+def ladder_of(found: Found) -> Ladder | None:
+    return None if isinstance(found, Ablation) and not found.is_complete else found.ladder
 
 
-class TrialText(NamedTuple):
-    label: str
-    score: float
-    runs: list[tuple[bool, str]]  # Text, and whether the other trial lacks it.
+def why_unfinished(run: Run) -> str:
+    """Why a run that has ended fell short, with the server's own error. It is empty if the user stopped it."""
+    results, progress = run.wait(), run.progress
+    fault = next(filter(None, results.details["error"][results.trials["score"].isna()]), "")
+    reasons = [
+        f"It stopped: {progress.stopped_because}. {progress.cure}" if progress.stopped_because else "",
+        f"{counted(progress.unscored, 'trial')} got no score. The first: {fault}" if fault else "",
+        *(f"A stored trial could not be checked: {cause}" for cause in progress.failed_replays[:1]),
+    ]
+    return redact(" ".join(filter(None, reasons)))
+
+
+def heat_map(found: Found) -> View:
+    """What `cn.preview` shows of an ablation or a shortening."""
+    return HeatMap(found) if ladder_of(found) else Unranked(found)
+
+
+class Unranked(View):
+    """Until the sentences are ranked there is only a verdict, and perhaps a price."""
+
+    variant = None
+
+    def __init__(self, found: Found) -> None:
+        self.found = found
+        super().__init__({})
+        self.screen.html = self.html()
+
+    def still_html(self) -> str:
+        return self.found.verdict().html()
+
+    def html(self) -> str:
+        return f'<div class="cn-page">{self.still_html()}</div>'
 
 
 class HeatMap(View):
-    """`selected` and `struck` hold the numbers of units, and `variant` is the level less those struck out.
+    """`variant` is the text on the screen, or None if nothing is struck out.
 
     Args:
-        found: What `cn.ablate` returned.
-        on_add: Puts a variant in a study. By default, it joins the levels of the study that was ablated.
+        found: What `cn.ablate` or `cn.improve(goal="tokens")` returned.
+        on_add: Puts a variant in a study. Without it there is no "Add to study".
+
+    Attributes:
+        position: The slider's, as an index into `found.levels`.
+        by_hand: By a unit's number, whether a click struck it out or kept it. That holds wherever the slider is.
+        selected: The number of the unit whose trials are shown.
     """
 
-    def __init__(self, found: Ablation, on_add: Callable[[Variant], None] | None = None) -> None:
-        self.found, self._on_add = found, on_add or self._add_to_source
-        self._verdict, self._noun, self._rows = found.verdict(), noun_for(found.unit), _unit_rows(found)
-        self._tools = _tool_rows(found, self._rows)
+    def __init__(self, found: Found, on_add: Callable[[Variant], None] | None = None) -> None:
+        ladder = ladder_of(found)
+        assert ladder
+        self.found, self._ladder, self._on_add = found, ladder, on_add
+        self._verdict, self._tools = found.verdict(), tool_rows(ladder)
+        self._rows = {row.number: row for tool in self._tools for row in tool.units}
+        self._tokens = cache(ladder.tokens)
+        self._details = cache(lambda unit: Details(ladder.measurement, self._rows[unit]))
+        is_adopted = isinstance(found, Shortening) and found.decision == "adopt"
+        self.position = ladder.tested if is_adopted and ladder.tested is not None else len(ladder.rungs) - 1
+        self.by_hand: dict[int, bool] = {}
         self.selected = max(self._tools[0].units, key=lambda row: row.strength).number
-        self.struck: set[int] = set()
-        self._unfolded = {tool.name for tool in (self._tools if len(self._rows) <= MOST_UNFOLDED else self._tools[:1])}
-        self._fold: str | None = None  # The tool whose fold the keyboard is on.
-        self._example = 0
+        self._first_struck = self.struck
+        self._message = ""  # The browser's name for the last choice that it sent.
+        self._form = ""  # In which the text is shown to take away.
         self._added: dict[frozenset[int], Variant] = {}
+        self._control = RunControl(self, ladder.measurement.plan.source, self._show_end)
+        self._curve: Results | None = None  # Of all the levels.
+        self._curve_price = self._curve_picture = ""
         super().__init__(
             {
-                "select": self._select,
-                "move": self._move,
-                "fold": self._toggle_fold,
-                "jump": self._jump,
-                "next_example": self._next_example,
-                "strike": lambda: self.struck.symmetric_difference_update({self.selected}),
-                "strike_all": lambda decision: self.struck.update(self._strikable(decision)),
-                "restore_all": self.struck.clear,
+                "show": self._show,
+                "next_example": lambda: self._details(self.selected).next_example(),
+                "take": lambda form: setattr(self, "_form", "" if form == self._form else form),
                 "add": self._add,
-            }
+                "start": self._run_curve,
+                "stop": self._control.stop,
+            },
+            self._control.log,
         )
-        self.screen.html = self.html()
+        with self.drawing():
+            self._read_curve()
+
+    @property
+    def struck(self) -> frozenset[int]:
+        """The numbers of the units that the slider or a click has struck out."""
+        cut = self._ladder.rungs[self.position].cut
+        return frozenset(unit for unit in self._rows if self.by_hand.get(unit, unit in cut))
 
     @property
     def variant(self) -> Variant | None:
-        return self._variant("") if self.struck else None
+        return self._variant() if self.struck else None
 
-    def _variant(self, name: str) -> Variant:
-        return self.found.plan.parts.without(self.struck, name=name.strip() or self._default_name())
+    def _variant(self, name: str = "") -> Variant:
+        if (position := self._position_of_text()) is not None and not name:
+            return self._ladder.rungs[position].level
+        return self._ladder.variant(self.struck, name=name or self._name_by_hand())
 
-    def _default_name(self) -> str:
-        name = self.found.plan.parts.name_without(len(self.struck))
-        earlier = sum(len(struck) == len(self.struck) for struck in self._added if struck != self.struck)
-        return f"{name} ({earlier + 1})" if earlier else name
+    def _position_of_text(self) -> int | None:
+        cuts = [rung.cut for rung in self._ladder.rungs]
+        return cuts.index(self.struck) if self.struck in cuts else None
+
+    def _name_by_hand(self) -> str:
+        struck = self.struck
+        name = self._ladder.measurement.plan.parts.name_without(len(struck))
+        others = {*self._added, *(rung.cut for rung in self._ladder.rungs)} - {struck}
+        alike = sum(len(other) == len(struck) for other in others)
+        return f"{name} ({alike + 1})" if alike else name
+
+    def strikes(self) -> Strikes:
+        """For `strike_again`. There are none if the user has changed nothing."""
+        struck = self.struck
+        if struck == self._first_struck and not self.by_hand:
+            return {}
+        return {(unit.tool, unit.argument, unit.text): unit.number in struck for unit in self._ladder.units}
+
+    def strike_again(self, strikes: Strikes) -> None:
+        """Show the text that an earlier map did. The slider goes to the level that is most like it."""
+        struck = {unit.number for unit in self._ladder.units if strikes.get((unit.tool, unit.argument, unit.text))}
+        differences = [rung.cut ^ struck for rung in self._ladder.rungs]
+        with self.drawing():
+            self.position = differences.index(min(differences, key=len))
+            self.by_hand = {unit: unit in struck for unit in differences[self.position]}
+
+    def _show(self, message: str) -> None:
+        """The browser strikes text out by itself, and sends the whole of its choice before any later action."""
+        choice = json.loads(message)
+        self.position, self.selected, self._message = choice["position"], choice["selected"], choice["message"]
+        self.by_hand = {int(unit): is_struck for unit, is_struck in choice["byHand"].items()}
 
     def _add(self, name: str = "") -> None:
-        variant = self._variant(name)
+        assert self._on_add
+        if not self.struck:
+            raise ValueError("Nothing is struck out yet. Drag the slider, or click a sentence.")
+        variant = self._variant(name.strip())
         self._on_add(variant)
-        self._added[frozenset(self.struck)] = variant
+        self._added[self.struck] = variant
 
-    def _add_to_source(self, variant: Variant) -> None:
-        study = self.found.plan.source
-        study.levels = study.replace(levels=[*study.levels, variant]).levels
+    def _read_curve(self) -> None:
+        """A shortening has its curve. An ablation's is a study of its levels, which the file may have."""
+        self._curve, self._curve_price, self._curve_picture = None, "", ""
+        if isinstance(self.found, Shortening):
+            self._curve = self.found.results if len(self.found.results.trials) else None
+        elif len(self._ladder.rungs) > 1:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                self._study = self.found.plan.source.replace(levels=self.found.levels, early_stop=None)
+                results = self._study.results
+                if results.trials["score"].count() == results.planned:
+                    self._curve = results
+                else:
+                    estimate = self._study.estimate()
+                    self._curve_price = f"{counted(estimate.trials, 'trial')}, {dollars(estimate.cost)}"
+        if self._curve:
+            self._ladder.take_scores(self._curve)
+        self._slider = Slider(self._ladder, getattr(self.found, "margin", None))
 
-    def _strikable(self, decision: str) -> set[int]:
-        """A unit that was not tested is not even undecided."""
-        return {row.number for row in self._rows if row.decision == decision and row.marks} - self.struck
+    def _run_curve(self) -> None:
+        if self._curve_price and not self._control.is_busy:
+            self._control.start(Run(self._study.plan()))
 
-    def _select(self, unit: int, _with_shift: bool = False) -> None:
-        self.selected, self._fold, self._example = self._rows[unit].number, None, 0
+    def _show_end(self, run: Run) -> None:
+        self._read_curve()
+        self.error = why_unfinished(run)
 
-    def _next_example(self) -> None:
-        self._example += 1
+    def run_ended(self, run: Run) -> None:
+        if self._curve_price and not self._control.is_busy:
+            self._read_curve()
 
-    def _toggle_fold(self, tool: str, _with_shift: bool = False) -> None:
-        self._unfolded ^= {tool}
-        self._fold = tool
+    def close(self) -> None:
+        if control := getattr(self, "_control", None):
+            control.close()
+        super().close()
 
-    def _jump(self, name: str) -> None:
-        (tool,) = (tool for tool in self._tools if tool.name == name)
-        self._unfolded.add(name)
-        self._select(max(tool.units, key=lambda row: row.strength).number)
+    def _standing(self, position: int | None, *, is_outdated: bool) -> Standing:
+        found, ladder = self.found, self._ladder
+        if position is None:
+            return BY_HAND
+        if not ladder.rungs[position].cut:
+            return Standing("start", "The whole text", "Drag the slider, or click a sentence.")
+        if not self._curve:
+            return Standing("untested", "Not tested", "The ranking is a guide. This text has not been run as a whole.")
+        if is_outdated:
+            return Standing("untested", "Not tested with today's code", "Its score is from before the code changed.")
+        if isinstance(found, Ablation):
+            return Standing("untested", "Scored, not tested", "These tasks also chose what to cut, which flatters it.")
+        if position != ladder.tested:
+            return Standing("untested", "Not the tested text", "Picking by score would flatter it.")
+        tasks = counted(len(found.sealed), "sealed task")
+        if found.decision == "adopt":
+            return Standing("passed", "This is the tested text", f"It lost under {found.margin:g} on {tasks}.")
+        return Standing("failed", "This text was tested", f"It did not pass on {tasks}.")
 
-    def _move(self, down: int, right: int) -> None:
-        """Up and down go over the rows and the folds. Right unfolds a tool, and left folds it."""
-        if right:
-            name = self._fold or self._rows[self.selected].tool
-            if right > 0:
-                self._unfolded.add(name)
-            else:
-                self._unfolded.discard(name)
-                self._fold = name
-            return
-        stops: list[int | str] = []
-        for tool in self._tools:
-            stops += [*(row.number for row in self._shown(tool)), tool.name]
-        here = stops.index(self.selected if self._fold is None else self._fold)
-        stop = stops[int(min(max(here + down, 0), len(stops) - 1))]
-        if isinstance(stop, str):
-            self._fold = stop
-        else:
-            self._select(stop)
+    def _values(self) -> dict[str, Any]:
+        stamp = self.stamp(self.results)
+        is_outdated = bool(stamp and stamp.state == "outdated")
+        standings = [self._standing(position, is_outdated=is_outdated) for position in range(len(self._slider.stops))]
+        position = self._position_of_text()
+        return {
+            "verdict": self._verdict,
+            "stamp": stamp,
+            "is_outdated": is_outdated,
+            "tools": self._tools,
+            "noun": noun_for(self._ladder.measurement.unit),
+            "slider": self._slider,
+            "tested": self._ladder.tested if self._curve else None,
+            "standings": standings,
+            "standing": BY_HAND if position is None else standings[position],
+            "struck": self.struck,
+            "tokens": self._tokens(self.struck),
+            "details": self._details(self.selected),
+        }
 
-    def _shown(self, tool: ToolRows) -> list[UnitRow]:
-        if tool.name in self._unfolded:
-            return tool.units
-        return [row for row in tool.units if row.findings or (row.number == self.selected and self._fold is None)]
+    @property
+    def results(self) -> Results:
+        """Those that the verdict rests on."""
+        is_tested = isinstance(self.found, Shortening) and self._curve
+        return self.found.results if is_tested else self._ladder.measurement.all_results
 
     def html(self) -> str:
+        values, struck = self._values(), self.struck
+        standing = f"{values['standing'].title}. {values['standing'].reason}"
+        is_taken = self._form and struck
+        choice = {"position": self.position, "byHand": self.by_hand, "selected": self.selected}
         return render(
             "heat_map",
-            **self._shared_values,
-            **self._selection(),
+            **values,
             view=self,
-            shown={tool.name: self._shown(tool) for tool in self._tools},
-            unfolded=self._unfolded,
-            fold=self._fold,
-            strikable={decision: len(self._strikable(decision)) for decision in ("hurts", "undecided")},
-            struck_tokens=sum(self._rows[unit].tokens for unit in self.struck),
-            struck_helpers=sum(self._rows[unit].decision in ("helps", "mixed") for unit in self.struck),
-            default_name=self._default_name(),
-            added=self._added.get(frozenset(self.struck)),
+            rows=self._rows,
+            choice=choice | {"message": self._message, "tokens": values["tokens"]},
+            stops=[stop.for_browser() for stop in self._slider.stops],
+            by_hand=BY_HAND,
+            margin=getattr(self.found, "margin", None),
+            curve_price=self._curve_price,
+            progress=self._control.run.progress if self._control.run and self._control.is_running else None,
+            forms=FORMS,
+            form=self._form,
+            taken=takeaway(self._form, self._ladder, struck, self._variant(), standing) if is_taken else None,
+            can_add=self._on_add is not None,
+            added=self._added.get(struck),
         )
 
     def still_html(self) -> str:
-        with_findings = sum(any(row.findings for row in tool.units) for tool in self._tools)
-        most = with_findings + MOST_TOOLS_IN_STILL
-        return render("still/heat_map", **self._shared_values, **self._selection(), most=most, struck=self.struck)
-
-    @cached_property
-    def _shared_values(self) -> dict[str, Any]:
-        return {"verdict": self._verdict, "tools": self._tools, "noun": self._noun, "OTHERS": OTHERS}
-
-    def _selection(self) -> dict[str, Any]:
-        """What the side panel says of the selected unit."""
-        row, found = self._rows[self.selected], self.found
-        main = next(iter(row.marks or row.effects), None)
-        examples = found.examples(row.number, main.scope) if main else []
-        example = examples[self._example % len(examples)] if examples else None
-        partners = [unit for pair in found.stand_ins if row.number in pair for unit in pair if unit != row.number]
-        return {
-            "row": row,
-            "scores": main and [number(score) for score in found.scores(row.number, main.scope)],
-            "task_counts": [int(found.tasks_of(row.number, scope).sum()) for scope in (OWN, OTHERS)],
-            "partners": [self._rows[unit] for unit in partners],
-            "is_withheld": found.estimates.withheld[row.number].any(),
-            "prompt": example and request_in(example.task.messages),
-            "trials": self._trials(example) if example else [],
-            "example_number": self._example % len(examples) + 1 if examples else 0,
-            "examples": len(examples),
-        }
-
-    def _trials(self, example: Example) -> list[TrialText]:
-        changes = by_word(self._account(example.with_unit), self._account(example.without_unit))
-        sides = [("With it", example.with_unit, "added"), ("Without it", example.without_unit, "removed")]
-        return [
-            TrialText(label, trial["score"], [(kind != "same", text) for kind, text in changes if kind != lacking])
-            for label, trial, lacking in sides
-        ]
-
-    def _account(self, trial: pd.Series) -> str:
-        """The agent's calls, their results and its answer."""
-        transcript = Transcript(self.found.all_results.transcript(trial["key"]))
-        lines: list[str] = []
-        for turn in transcript.turns if transcript.replies else ():
-            if turn.calls:
-                lines += map(call_text, turn.calls)
-            elif turn.kind != "reason":
-                lines.append(f"→ {turn.text}" if turn.kind == "result" else turn.text)
-        return clipped("\n".join(lines).strip() or "(no reply)", LONGEST_TRIAL)
+        if self._curve and not self._curve_picture:
+            self._curve_picture = curve_picture(self._curve)
+        most = MOST_TOOLS_IN_STILL + sum(any(row.findings for row in tool.units) for tool in self._tools)
+        return render("still/heat_map", **self._values(), most=most, curve=self._curve_picture)
 
     def __repr__(self) -> str:
         return str(self._verdict)
-
-
-def _unit_rows(found: Ablation) -> list[UnitRow]:
-    rows: dict[int, UnitRow] = {}
-    for test in found.tests.itertuples():
-        unit, scope = test.Index
-        row = rows.setdefault(unit, UnitRow(unit, test.tool, test.argument, test.text, test.tokens, []))
-        if not math.isnan(test.effect):
-            row.effects.append(Effect(scope, test.effect, test.low, test.high, test.decision))
-    return list(rows.values())
-
-
-def _tool_rows(found: Ablation, rows: list[UnitRow]) -> list[ToolRows]:
-    """The tools that have units: those with the strongest findings first, and the untested last."""
-    plan, untested, tools = found.plan, found.untested, []
-    for index, (name, tool) in enumerate(plan.tools.items()):
-        if units := [rows[unit] for unit in np.flatnonzero(plan.tool_of == index)]:
-            kept = " ".join(sentence.text for sentence in always_kept(tool, plan.level))
-            signature = f"{name}({', '.join(tool.parameters['properties'])})"
-            tools.append(ToolRows(name, signature, kept, name not in untested, units))
-    if of_system := [row for row in rows if not row.tool]:
-        tools.append(ToolRows("", "system message", "", True, of_system))
-    return sorted(tools, key=lambda tool: (-round(max(row.strength for row in tool.units), 2), not tool.is_tested))

@@ -19,7 +19,7 @@ from corral_nb.tools import spans
 from corral_nb.tools.files.read import read_tools
 from corral_nb.tools.levels import SECTIONS, Level, ToolVerbosity, Variant, as_variant
 from corral_nb.tools.lint import CLIENT_LIMIT, Finding, lint
-from corral_nb.tools.prose import check_replacement, texts
+from corral_nb.tools.prose import check_replacement, documents, texts
 from corral_nb.tools.render import DOCSTRING, argument_at
 from corral_nb.tools.schemas import Place, Schema
 from corral_nb.tools.tool import Tool, as_tools
@@ -101,6 +101,8 @@ class Preview(View):
             launcher.screen.observe(self._follow_launcher, "html")
         with self.drawing():
             self.level = start.level
+        if launcher and self._can_vary and self._is_untagged:  # The nine levels have little to tell apart.
+            self.act("mode", "what matters")
 
     @property
     def level(self) -> ToolVerbosity:
@@ -141,6 +143,12 @@ class Preview(View):
         return self._start if is_untouched else self._draft.at(self.level)
 
     @property
+    def _is_untagged(self) -> bool:
+        return not any(
+            piece.is_tag for tool in self._tools.values() for doc in documents(tool).values() for piece in doc.pieces
+        )
+
+    @property
     def _shows_ablation(self) -> bool:
         return self.ablation in self.children
 
@@ -151,7 +159,10 @@ class Preview(View):
         from corral_nb.widgets.ablation import AblationPanel
 
         self.ablation = self.ablation or AblationPanel(
-            self._launcher, self._format, lambda level: self._draft.at(level)
+            self._launcher,
+            self._format,
+            lambda level: self._draft.at(level),
+            "full" if self._is_untagged else "comprehensive",
         )
         self.children = [self.screen, self.ablation]
         self.ablation.act("refresh")

@@ -30,7 +30,7 @@ _watching: weakref.WeakKeyDictionary[View, Path | None] = weakref.WeakKeyDiction
 class Screen(anywidget.AnyWidget):
     """`choice` is the slider's stop or the open tab. The browser switches it without waiting for the kernel."""
 
-    _esm = (ASSETS / "screen.js").read_text(encoding="utf-8")
+    _esm = "\n".join(script.read_text(encoding="utf-8") for script in sorted(ASSETS.glob("*.js")))
     _css = STYLE
     html = traitlets.Unicode().tag(sync=True)
     choice = traitlets.Int().tag(sync=True)

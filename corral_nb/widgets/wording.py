@@ -27,6 +27,8 @@ IN_THE_WORKBENCH = {
     ),
     "these all read alike. Leave it out.": "these all read alike. Tick another level, or switch it off.",
     "these run in a chain. Leave it out.": "these run in a chain. Switch it off.",
+    ', as with study.replace(levels="comprehensive").': " under “Level”.",
+    "draws=": "“Trials of each task” at ",
     "early_stop compares": "“stop when decided” compares",
     "early_stop needs": "“stop when decided” needs",
     "for early_stop to save": "for “stop when decided” to save",

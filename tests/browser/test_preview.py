@@ -232,7 +232,7 @@ bench = cn.workbench(cn.Study(suite.select([t.id for t in suite.tasks[:10]]), mo
     assert not notebook.llm.requests
     notebook.look("ablation-price")
     button(panel, "Run").click()
-    expect(view.get_by_role("button", name="Strike out", exact=True)).to_be_visible()
+    expect(view.get_by_role("slider", name="Length of the text")).to_be_visible()
     assert 200 <= len(notebook.llm.requests) < 210  # A few more may test that the server reads long prompts.
     notebook.look("ablation-done")
     button(view, "levels").click()

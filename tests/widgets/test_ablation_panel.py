@@ -1,6 +1,9 @@
+import re
+
 import corral_nb as cn
 from corral_nb.widgets.heat_map import HeatMap
 
+import ablating_suites as doors
 from helpers import make_study, make_suite, wait_until
 
 
@@ -28,7 +31,7 @@ def test_what_is_struck_out_joins_the_workbench_s_study():
     bench, panel = open_panel(reader)
     assert "60 trials to run" in panel.screen.html and panel.heat_map is None
     run_to_its_end(panel)
-    panel.heat_map.act("strike")
+    panel.heat_map.by_hand = {0: True}
     panel.heat_map.act("add")
     assert bench.study.levels[-1] == panel.heat_map.variant
     assert "▲" in bench.static_html()
@@ -62,6 +65,7 @@ def test_a_level_with_nothing_to_test_is_refused_with_the_cause():
     _, panel = open_panel(reader)
     panel.act("choose", "level", "minimal")
     assert "only their first sentences" in panel.screen.html and ">Run<" not in panel.screen.html
+    assert "under “Level”" in panel.screen.html and "study.replace" not in panel.screen.html
 
 
 def test_running_the_cell_again_stops_an_ablation_that_it_started(llm):
@@ -71,3 +75,26 @@ def test_running_the_cell_again_stops_an_ablation_that_it_started(llm):
     wait_until(lambda: llm.requests)
     open_panel(model, path="study.db", concurrency=1)
     assert panel.run.done and len(llm.requests) < 60 and "Go on" in panel.screen.html
+
+
+def untagged(tasks, model=doors.reader, **options):
+    suite = doors.make_suite([doors.make_tool("gate"), doors.make_tool("lock")], tasks)
+    return cn.workbench(doors.make_study(suite, model, repeats=1, **options)).preview.ablation
+
+
+def test_untagged_tools_open_on_a_shortening_or_with_few_tasks_on_an_ablation():
+    assert re.search(r"At most [\d,]+ trials to run", untagged(60).screen.html)
+    few = untagged(3).screen.html
+    assert "60 trials to run" in few and "Too few tasks" in few
+
+
+def test_a_shortening_that_can_cut_nothing_gives_its_verdict():
+    panel = untagged(60, lambda request: "No idea.")
+    run_to_its_end(panel)
+    assert "Keep: no sentence could be spared." in panel.screen.html and panel.heat_map is None
+
+
+def test_a_shortening_that_meets_the_cap_names_the_control(llm):
+    panel = untagged(60, cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 1000)), max_cost=1)
+    run_to_its_end(panel)
+    assert "under Launch" in panel.screen.html and "max_cost" not in panel.screen.html and "Go on" in panel.screen.html

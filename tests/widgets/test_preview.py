@@ -162,6 +162,7 @@ def test_tags_are_drafted_for_a_flat_tool_and_become_a_variant():
     tool = cn.Tool.from_schema({"name": "f", "description": "Weigh. Use it for fruit."})
     model = cn.Model(Scripted("1: procedural"), label="writer")
     bench = cn.workbench(make_study(model, make_suite(tools=[tool], mode="first_reply")))
+    bench.preview.act("mode", "levels")
     assert 'value="writer"' in bench.preview.screen.html
     bench.preview.act("draft_tags", "writer")
     assert "[PROCEDURAL] Use it for fruit. [/PROCEDURAL]" in bench.preview.variant.replace["f"]
