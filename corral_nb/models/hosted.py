@@ -28,7 +28,7 @@ _PROBE = {"type": "function", "function": {"name": "probe", "parameters": {}}}
 
 
 @cache
-def _litellm() -> Any:
+def import_litellm() -> Any:
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # Or importing it fetches price lists.
     import litellm
 
@@ -50,7 +50,7 @@ class LiteLLMBackend(RemoteBackend):
     @cached_property
     def _target(self) -> tuple[str, str]:
         """The provider's name for the model, and the provider."""
-        litellm = _litellm()
+        litellm = import_litellm()
         try:
             return litellm.get_llm_provider(self.name, api_base=self.api_base)[:2]
         except Exception:
@@ -63,7 +63,7 @@ class LiteLLMBackend(RemoteBackend):
 
     def _translate(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters as litellm would send them."""
-        litellm = _litellm()
+        litellm = import_litellm()
         model, provider = self._target
         try:
             return litellm.utils.get_optional_params(
@@ -94,13 +94,13 @@ class LiteLLMBackend(RemoteBackend):
         if not self.connection.get("api_key") and not provider.startswith(_OWN_CREDENTIALS):
             self._check_key_in_environment()
         sent = self._translate({**parameters, "tools": [_PROBE]} if native else parameters)
-        if _litellm().drop_params and any(value not in sent.values() for value in parameters.values()):
+        if import_litellm().drop_params and any(value not in sent.values() for value in parameters.values()):
             raise ModelError(f"litellm.drop_params is on, and would drop a parameter of {self.name}. Turn it off.")
         if parameters.get("temperature", 1) != 1 and "temperature" not in str(sent):
             raise ModelError(f"litellm would drop the temperature of {self.name}, which takes none. Leave it out.")
 
     def _check_key_in_environment(self) -> None:
-        litellm = _litellm()
+        litellm = import_litellm()
         _, _, providers_key, _ = litellm.get_llm_provider(self.name, api_base=self.api_base)
         if litellm.api_key or providers_key:
             return
@@ -132,18 +132,20 @@ class LiteLLMBackend(RemoteBackend):
 
     def _uses_responses_api(self, body: Mapping[str, Any]) -> bool:
         deciding = {key: body.get(key) for key in ("tools", "reasoning_effort", "reasoning_summary")}
-        found, _ = _litellm().main.responses_api_bridge_check(*self._target, api_base=self.api_base, **deciding)
+        found, _ = import_litellm().main.responses_api_bridge_check(*self._target, api_base=self.api_base, **deciding)
         return found.get("mode") == "responses"
 
     @cached_property
     def _caches_on_request(self) -> bool:
         model, provider = self._target
         if provider == "bedrock":  # It refuses the mark for a model that has no cache.
-            return ("claude" in model or "nova" in model) and _litellm().utils.supports_prompt_caching(model, provider)
+            return ("claude" in model or "nova" in model) and import_litellm().utils.supports_prompt_caching(
+                model, provider
+            )
         return "claude" in model and provider in _SERVE_CLAUDE
 
     async def send(self, body: dict[str, Any], timeout: float) -> Completion:
-        litellm = _litellm()
+        litellm = import_litellm()
         logged: list[Any] = []
         request = self._adapt(body)
         try:
@@ -199,7 +201,7 @@ class LiteLLMBackend(RemoteBackend):
         detail = str(error)
         if isinstance(fields := getattr(error, "body", None), dict) and isinstance(fields.get("code"), str):
             detail = f"{fields['code']}: {detail}"
-        if isinstance(error, _litellm().ContextWindowExceededError):  # It knows more wordings than we do.
+        if isinstance(error, import_litellm().ContextWindowExceededError):  # It knows more wordings than we do.
             detail = f"context window: {detail}"
         headers = getattr(error, "litellm_response_headers", None) or {}
         fault = classify(getattr(error, "status_code", None), detail, headers, self.name, body)
@@ -232,7 +234,7 @@ class LiteLLMBackend(RemoteBackend):
         if self.is_ollama:  # It would ask a server, and not the one at api_base.
             return None
         try:
-            return dict(_litellm().get_model_info(self.name))
+            return dict(import_litellm().get_model_info(self.name))
         except Exception:  # It raises a bare Exception for a model that it does not know.
             return None
 
