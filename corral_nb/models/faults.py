@@ -16,9 +16,10 @@ class ProviderFault(Exception):
 
     paid = 0.0  # Dollars for a reply that is lost with it.
 
-    def __init__(self, message: str, *, retry: bool = True) -> None:
+    def __init__(self, message: str, *, retry: bool = True, was_refused: bool = False) -> None:
         super().__init__(message)
         self.retry = retry
+        self.was_refused = was_refused  # The server found fault with the request itself.
 
 
 class RateLimited(ProviderFault):
@@ -133,7 +134,7 @@ def classify(
     if status in _GATEWAY_TIMEOUTS:
         return TimedOut(f"{model} timed out (HTTP {status}). {said}")
     failed = f"{model} failed (HTTP {status})" if status else f"{model} failed"
-    return ProviderFault(f"{failed}. {said}", retry=not refused)
+    return ProviderFault(f"{failed}. {said}", retry=not refused, was_refused=refused)
 
 
 def timed_out(model: str, seconds: float | None) -> TimedOut:

@@ -13,6 +13,7 @@ from typing import Any
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job, Write, converse
+from corral_nb.agent.mending import send_mending
 from corral_nb.credentials import hiding, redact
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
@@ -90,7 +91,7 @@ async def _score(trial: Trial, session: Session, grader: Grader) -> None:
     """An overflow, a refusal, an agent's crash and an unreadable first reply score 0, whatever the scorer would say."""
     is_unreadable = session.suite.mode == "first_reply" and any(step["error"] for step in trial.steps)
     # After nothing but lookups there is no reply to score, though a target of no call would be met.
-    only_looked_up = session.suite.mode == "first_reply" and session.suite.lookups and trial.status == "max_steps"
+    only_looked_up = session.suite.mode == "first_reply" and trial.status == "max_steps"
     if trial.status in CUT_SHORT or is_unreadable or only_looked_up:
         trial.score = 0.0
         session.suite.forfeit(session.state)
@@ -143,11 +144,14 @@ class Conversation:
             return as_completion(self.replies[key])
         self.before_paying()
         self.execution.diverged |= any(reply["step"] >= step for reply in self.replies.values())
-        completion = await self._cache.send(self.job.model, request, self.job.sample, self.job.timeout)
+        completion = await send_mending(self._send, request)
         # With the results that led to it, so that a trial that was killed can be checked too.
         shown = [[result.text, result.error] for result in results]
         await self._cache.keep(self.job.key, key, completion, step, **({"results": shown} if shown else {}))
         return completion
+
+    async def _send(self, request: Request) -> Completion:
+        return await self._cache.send(self.job.model, request, self.job.sample, self.job.timeout)
 
     def key_of(self, request: Request) -> str:
         """The job's key fixes the tools, so this goes by the messages."""
