@@ -18,7 +18,7 @@ from helpers import ROOT
 
 LAYERS = [
     "__main__", "cli", "__init__", "widgets", "checking", "improving", "ablating", "integrations", "study", "reporting",
-    "results", "agent", "models", "suites", "tools", "store",
+    "results", "dialects", "agent", "models", "suites", "tools", "store",
 ]  # fmt: skip
 OUTSIDE_THE_CORE = ["checking", "improving", "ablating", "integrations"]
 PUBLIC_MODULES = {"plot": "reporting", "scorers": "suites", "designs": "tools"}

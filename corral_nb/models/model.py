@@ -204,7 +204,7 @@ class Model:
 
         `draw` takes the place of a fixed seed, which would make all repeats one reply.
         """
-        body = self._with_parameters(request)
+        body = self.with_parameters(request)
         if "seed" in body:
             body["seed"] = draw
         started = time.monotonic()
@@ -241,17 +241,21 @@ class Model:
             reply.cost += probe.cost
             return probe
 
-    def _with_parameters(self, request: dict[str, Any]) -> dict[str, Any]:
-        """A user's own agent may send parameters. They win over our defaults, and lose to what the model was given."""
+    def with_parameters(self, request: dict[str, Any]) -> dict[str, Any]:
+        """A user's own agent may send parameters. They win over our defaults, and lose to what the model was given.
+
+        None leaves a default out.
+        """
         chosen = set(self._given) if isinstance(self.temperature, _Default) else {*self._given, "temperature"}
-        if chosen & _REPLY_LIMITS:
-            chosen |= _REPLY_LIMITS
+        for synonyms in (_REPLY_LIMITS, {"thinking", "reasoning_effort"}):
+            if chosen & synonyms:
+                chosen |= synonyms
         body = {name: value for name, value in request.items() if name not in chosen}
         has_limit = bool(body.keys() & _REPLY_LIMITS)
         for name, value in self.parameters.items():
             if not (has_limit and name in _REPLY_LIMITS):
                 body.setdefault(name, value)
-        return body
+        return {name: value for name, value in body.items() if value is not None}
 
     async def _send(self, body: dict[str, Any], timeout: float) -> Completion:
         started = time.monotonic()

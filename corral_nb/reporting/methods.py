@@ -66,7 +66,7 @@ def _settings(results: Analysis) -> Iterator[str]:
     if agents := _list_all(design.agent for design in designs):
         yield f"The agent ({agents}) kept its own loop and prompt, and only its tools' documentation was replaced."
     if models != [UNKNOWN]:
-        described = _list_all(text for label in models for text in _model(label, designs))
+        described = _list_all(text for label in models for text in _model(label, results))
         yield f"The model was {described}." if len(models) == 1 else f"The models were {described}."
     if formats != [UNKNOWN]:
         yield f"Tools were called in the {_list_all(formats)} {'format' if len(formats) == 1 else 'formats'}."
@@ -103,14 +103,29 @@ def _suite(name: str, tasks: int, suites: int, designs: list[Design]) -> str:
     return f"{name} ({', '.join(facts)})" if facts else name
 
 
-def _model(label: str, designs: list[Design]) -> Iterator[str]:
+def _model(label: str, results: Analysis) -> Iterator[str]:
     """One description for each plan, since joined plans may have set it up differently."""
-    for record in [design.models[label] for design in designs if label in design.models] or [{}]:
+    plans = [index for index, origin in enumerate(results.origins) if label in origin.design.models]
+    for index in plans:
+        design = results.origins[index].design
+        record = design.models[label]
         facts = [record["name"]] if record.get("name") not in (None, label) else []
-        for name, value in record.get("parameters", {}).items():
-            if value is not None and isinstance(value, str | int | float):  # Others are headers and the like.
-                facts.append(f"{name} {json.dumps(value, ensure_ascii=False)}")
+        sent = _sent_by_own_agent(label, index, results) if design.agent else [record.get("parameters", {})]
+        # Others are headers and the like.
+        plain = [name for each in sent for name, value in each.items() if isinstance(value, str | int | float)]
+        for name in dict.fromkeys(plain):
+            values = [json.dumps(each[name], ensure_ascii=False) if name in each else "unset" for each in sent]
+            facts.append(f"{name} {' or '.join(dict.fromkeys(values))}")
         yield f"{label} ({', '.join(facts)})" if facts else label
+    if not plans:
+        yield label
+
+
+def _sent_by_own_agent(label: str, index: int, results: Analysis) -> list[dict[str, Any]]:
+    """It chooses parameters too, so only its trials can tell what the model was sent."""
+    trials = results.trials
+    chosen = trials[(trials["model"] == label) & (results.details["origin"] == index) & trials["score"].notna()]
+    return [sent for trial in results.origins[index].trials(chosen["key"].unique()) for sent in trial.parameters]
 
 
 def _exclusions(results: Analysis) -> Iterator[str]:

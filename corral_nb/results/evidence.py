@@ -43,6 +43,7 @@ _few = partial(listed, most=5)
 # Why a tool's text was not tested.
 UNUSED = "no task uses it"
 NOT_OFFERED = "the agent never offered it to the model under that name"
+REPEATED = "the agent's own prompt repeats what a level hides of it"
 DROPPED = "the provider's route drops its {}"
 AT_THE_FLOOR = "its tasks fail at every level compared"
 IN_ERRORS = "most trials of its tasks ended in errors"
@@ -125,6 +126,8 @@ class Rule:
             return ""
         if not len(tasks := self._records.offered(tool, tasks, compared)):
             return NOT_OFFERED
+        if not len(tasks := self._records.hidden(tool, tasks, compared)):
+            return REPEATED
         if not len(tasks := self._records.using(tool, tasks, compared)):
             return UNUSED
         _, score, errors = self._best(compared, tasks)

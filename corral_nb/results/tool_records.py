@@ -34,6 +34,7 @@ class Seen(NamedTuple):
 
     called: TasksByTool
     unoffered: TasksByTool  # In every trial of the task.
+    repeated: TasksByTool  # By a user's own agent, whose prompt held text that the level hides.
 
 
 class ToolRecords:
@@ -80,6 +81,13 @@ class ToolRecords:
         never = set.intersection(*(self._transcripts(name).unoffered[tool] for name in conditions))
         return tasks[~np.isin(tasks, list(never))]
 
+    def hidden(self, tool: str, tasks: np.ndarray, conditions: Sequence[Condition]) -> np.ndarray:
+        """Those of the tasks on which the text that a level hides stood nowhere in the agent's own prompt."""
+        if not any(design.agent for design in self._designs):
+            return tasks
+        repeated = set.union(*(self._transcripts(name).repeated[tool] for name in conditions))
+        return tasks[~np.isin(tasks, list(repeated))]
+
     def using(self, tool: str, tasks: np.ndarray, conditions: Sequence[Condition]) -> np.ndarray:
         """Those of the tasks that name it. If none does, those on which it was called."""
         if len(naming := tasks[np.isin(tasks, list(self._named[tool]))]):
@@ -107,13 +115,15 @@ class ToolRecords:
         trials, row_of = self._grid.trials, {task: row for row, task in enumerate(self._grid.tasks)}
         chosen = trials[self._grid.is_in(condition) & trials["score"].notna()]
         naming = set[int]().union(*self._named.values())
-        seen, unoffered = Seen(defaultdict(set), defaultdict(set)), dict[int, set[str]]()
+        seen, unoffered = Seen(defaultdict(set), defaultdict(set), defaultdict(set)), dict[int, set[str]]()
         for index, own in chosen.groupby(self._origin_of_trial[chosen.index].to_numpy()):
             origin = self._origins[index]
             own = own if origin.design.agent else own[own["calls"] > 0]
             for task, trial in zip(own["task"], origin.trials(own["key"]), strict=True):
                 row = row_of[origin.design.suite, task]
                 unoffered[row] = unoffered.get(row, set(trial.unoffered)) & set(trial.unoffered)
+                for tool in trial.repeated:
+                    seen.repeated[tool].add(row)
                 if trial.score > 0 or row not in naming:  # Else it was called by mistake.
                     for call in (call for step in trial.steps for call in step["calls"]):
                         seen.called[call["name"]].add(row)

@@ -52,13 +52,16 @@ class Trial:
     answer: str = ""
     ended: bool = False  # By the agent, and not by the step limit.
     unoffered: list[str] = field(default_factory=list)  # The tools that no request of a user's own agent held.
+    repeated: list[str] = field(default_factory=list)  # The tools whose hidden text that agent's prompt held.
+    parameters: list[dict[str, Any]] = field(default_factory=list)  # Each set that its requests went out with.
 
     def came_out_as(self, other: Trial) -> bool:
         """Whether the two have the same transcript and score. Time and usage may differ."""
 
         def outcome(trial: Trial) -> list[Any]:
             score = None if math.isnan(trial.score) else trial.score
-            return [trial.status, score, trial.reason, trial.errors, trial.steps, trial.answer]
+            of_own_agent = [trial.unoffered, trial.repeated, trial.parameters]
+            return [trial.status, score, trial.reason, trial.errors, trial.steps, trial.answer, *of_own_agent]
 
         mine, theirs = outcome(self), outcome(other)
         # As text too, since a stored trial has been through JSON, and NaN equals nothing.

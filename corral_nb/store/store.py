@@ -23,7 +23,7 @@ _NUMBERS = ("score", "input_tokens", "output_tokens", "cached_tokens", "reasonin
 _TRIAL_COLUMNS = (*_NUMBERS, "status", "errors", "repairs", "error", "reason")
 ROW_COLUMNS = ("condition", "task", "repeat", "key", "steps", "calls", *_TRIAL_COLUMNS)
 _TRIAL_ROW = ("id", "status", "score", "calls", "code")
-_BODY = ("prompt", "steps", "answer", "ended", "unoffered")
+_BODY = ("prompt", "steps", "answer", "ended", "unoffered", "repeated", "parameters")
 # Replies are too short to compress alone, so zlib starts from this text. It is part of the format: never change it.
 _REPLY_DICTIONARY = (
     b'"reasoning_content": "tool_calls": [{"id": "call_", "type": "function", "function": {"name": "", "arguments": '

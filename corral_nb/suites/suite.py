@@ -195,7 +195,9 @@ class Suite:
     def is_looking_up(self, task: Task, steps: Sequence[Mapping[str, Any]]) -> bool:
         """In first_reply mode: whether the last of a trial's steps is only on the way to the reply that is scored."""
         last = {call["name"] for call in steps[-1]["calls"]}
-        if steps[-1]["error"] or not last or not last <= set(self.lookups):
+        if not last:  # A user's own agent may first call a tool of its own, such as a handoff.
+            return "own_calls" in steps[-1] and not steps[-1]["error"]
+        if steps[-1]["error"] or not last <= set(self.lookups):
             return False
         wanted, called = self._target_tools(task), {call["name"] for step in steps for call in step["calls"]}
         return not (wanted and wanted <= called)  # Else the task asked for these very lookups.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from corral_nb.store.records import SCORED, UNSCORED, Trial
-from corral_nb.suites.task import Call
+from corral_nb.suites.task import Call, call_text
 
 Message = Mapping[str, Any]
 
@@ -53,6 +53,8 @@ def _as_turn(message: Message) -> Turn | None:
     role, text = message["role"], message.get("content") or ""
     if "calls" in message:
         calls = [Call(call["name"], call["arguments"]) for call in message["calls"]]
+        if own := [call_text(Call(**call)) for call in message.get("own_calls", ())]:
+            text = "\n".join([text, *(f"[the agent's own tool] {call}" for call in own)]).strip()
         return Turn("reply", text, calls, message.get("error"))
     if role == "tool" and "error" in message:
         return Turn("result", text, error=message["error"])
@@ -67,6 +69,8 @@ def step_messages(steps: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     for step in steps:
         calls = [{"name": call["name"], "arguments": call["arguments"]} for call in step["calls"]]
         messages.append({**step["reply"], "calls": calls, "repairs": step["repairs"], "error": step["error"]})
+        if "own_calls" in step:  # Of the tools that a user's own agent has beside the suite's.
+            messages[-1]["own_calls"] = step["own_calls"]
         messages += [
             {"role": "tool", "name": call["name"], "content": call["observation"], "error": call["error"]}
             for call in step["calls"]

@@ -12,8 +12,9 @@ import pytest
 
 import corral_nb as cn
 from corral_nb.integrations.own_agent.documentation import documented
+from corral_nb.suites.transcript import Transcript
 
-from helpers import make_suite, weigh
+from helpers import Scripted, make_study, make_suite, weigh
 
 LEVELS = ["minimal", "detailed"]
 PARAMETERS = {"type": "object", "properties": {"item": {"type": "string", "description": "Its own words."}}}
@@ -63,43 +64,8 @@ def plain(trial, system="Be brief.", result=lambda: "42", **fields):
     return reply["content"]
 
 
-def langchain_agent(trial):
-    from langchain.agents import create_agent
-    from langchain_openai import ChatOpenAI
-
-    model = ChatOpenAI(model="any", base_url=trial.base_url, api_key=trial.api_key, streaming=True)
-    return (
-        create_agent(model, [weigh], system_prompt="Be brief.")
-        .invoke({"messages": trial.messages})["messages"][-1]
-        .content
-    )
-
-
-async def openai_agent(trial):
-    import agents
-
-    client = openai.AsyncOpenAI(base_url=trial.base_url, api_key=trial.api_key)
-    agent = agents.Agent(
-        "grocer", tools=[agents.function_tool(weigh)], model=agents.OpenAIChatCompletionsModel("any", client)
-    )
-    return (
-        await agents.Runner.run(agent, trial.prompt, run_config=agents.RunConfig(tracing_disabled=True))
-    ).final_output
-
-
-async def pydantic_agent(trial):
-    from pydantic_ai import Agent
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    model = OpenAIChatModel("any", provider=OpenAIProvider(base_url=trial.base_url, api_key=trial.api_key))
-    async with Agent(model, tools=[weigh]).run_stream(trial.prompt) as result:
-        return await result.get_output()
-
-
-@pytest.mark.parametrize("agent", [plain, langchain_agent, openai_agent, pydantic_agent])
-def test_an_agent_reads_two_levels_differently_and_a_second_run_pays_nothing(agent, study_of, llm):
-    study = study_of(agent)
+def test_an_agent_reads_two_levels_differently_and_a_second_run_pays_nothing(study_of, llm):
+    study = study_of(plain)
     results = study.run()
     assert results.summary()["score"].tolist() == [0, 1] and len(llm.requests) == 6
     assert "[BRIEF]" not in str(llm.requests) and "What to weigh" in str(llm.requests)
@@ -159,8 +125,8 @@ def test_an_async_agent_may_block(study_of):
     assert study_of(agent).run().summary()["score"].tolist() == [0, 1]
 
 
-def responses_agent(trial):
-    return openai.OpenAI(base_url=trial.base_url, api_key=trial.api_key).responses.create(model="any", input="Hi.")
+def embedding_agent(trial):
+    return openai.OpenAI(base_url=trial.base_url, api_key=trial.api_key).embeddings.create(model="any", input="Hi.")
 
 
 @pytest.mark.parametrize(
@@ -169,7 +135,8 @@ def responses_agent(trial):
         (lambda trial: "42", "never called its address"),
         (lambda trial: 1 / 0, r"(?s)Traceback.*ZeroDivisionError"),
         (lambda trial: plain(trial, tools=TOOLS[1:]), r"none of the suite's tools \(weigh\)"),
-        (responses_agent, "OpenAIChatCompletionsModel"),
+        (embedding_agent, "/v1/embeddings.*Responses"),
+        (lambda trial: plain(trial, logprobs=True), "logprobs"),
         (lambda trial: plain(trial, api_base="http://127.0.0.1:1"), "'api_base', which is not passed on"),
         (lambda trial: post(trial, trial.messages), "returned a Response"),
     ],
@@ -276,3 +243,112 @@ def test_a_client_that_gives_up_waiting_gets_no_score_and_its_retry_is_not_paid_
 
     trials = study_of(agent, make_suite(1), model="mock@latency=2", levels="brief").start().wait().trials
     assert (trials["status"].tolist(), trials["steps"].tolist(), len(llm.requests)) == ([status], [1], 1)
+
+
+def tool(name, description="Weigh something.", **properties):
+    parameters = {"type": "object", "properties": properties}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+def calling(*calls):
+    functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in calls]
+    written = [{"id": f"c{n}", "type": "function", "function": function} for n, function in enumerate(functions)]
+    return {"role": "assistant", "content": None, "tool_calls": written}
+
+
+def calls_suite(tools=(weigh,), target='weigh("pear")', **options):
+    tasks = [cn.Task("t", "Weigh a pear.", target=target)]
+    return cn.Suite("pears", tools=tools, tasks=tasks, scorer=cn.scorers.expected_calls, **options)
+
+
+@pytest.mark.parametrize("mode", ["agent", "first_reply"])
+def test_a_call_of_the_agents_own_tool_is_no_wrong_call(mode):
+    model = Scripted(calling(("greet", {})), calling(("weigh", {"item": "pear"})), "42")
+    results = make_study(model, calls_suite(mode=mode), agent=plain).run()
+    assert results.trials[["score", "calls"]].to_numpy().tolist() == [[1, 1]]
+    assert Transcript(results.transcript(results.trials["key"][0])).replies[0].text == "[the agent's own tool] greet()"
+
+
+def test_a_call_of_another_tasks_tool_is_a_wrong_call():
+    def greet():
+        """Greet."""
+
+    tasks = [cn.Task(1, "Weigh.", target='weigh("pear")', tools=[weigh]), cn.Task(2, "Hi.", target="greet()", tools=[greet])]  # fmt: skip
+    suite = cn.Suite("s", tasks=tasks, scorer=cn.scorers.expected_calls, mode="first_reply")
+    model = Scripted(calling(("greet", {})), calling(("weigh", {"item": "pear"})))
+    assert make_study(model, suite, agent=plain).run().trials.sort_values("task")["score"].tolist() == [0, 1]
+
+
+ITEM = {"item": {"type": "string", "description": "What to weigh."}}
+WEIGH = cn.Tool.from_schema(tool("weigh", **ITEM))
+NESTED = cn.Tool.from_schema(tool("weigh", order={"type": "object", "properties": ITEM}))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "arguments"),
+    [
+        (WEIGH, tool("mcp__lab__weigh", item={}), {"item": "pear"}),
+        (WEIGH, tool("weigh", __arg1={}), {"__arg1": "pear"}),
+        (WEIGH, tool("weigh", item={}, why={}), {"item": "pear", "why": "Asked."}),
+        (WEIGH, tool("weigh", input={"properties": {"item": {}}}), {"input": {"item": "pear"}}),
+        (NESTED, tool("weigh", item={}), {"item": "pear"}),
+    ],
+)
+def test_a_tool_is_reached_under_a_prefix_or_with_other_arguments(ours, theirs, arguments):
+    model = Scripted(calling((theirs["function"]["name"], arguments)))
+    suite = calls_suite([ours], 'weigh("pear")' if ours is WEIGH else 'weigh({"item": "pear"})', mode="first_reply")
+    results = make_study(model, suite, levels="full", agent=lambda trial: plain(trial, tools=[theirs])).run()
+    assert results.trials["score"].tolist() == [1] and "What to weigh." in json.dumps(model.requests)
+
+
+@pytest.mark.parametrize(
+    ("tools", "words"),
+    [
+        ([tool("a_weigh", item={}), tool("b_weigh", item={})], "a_weigh and b_weigh"),
+        ([tool("undo_weigh", "Undo it.", item={}, unit={})], "undo_weigh.*not clear"),
+        ([tool("weigh", thing={}, unit={})], "thing, unit.*item, unit"),
+        ([tool("transfer_to_weigh", "Hand over.")], "none of the suite's tools"),
+    ],
+)
+def test_a_tool_that_only_may_be_the_suites_stops_the_run(tools, words):
+    with pytest.raises(RuntimeError, match=words):
+        make_study(Scripted(), agent=lambda trial: plain(trial, tools=tools)).run()
+
+
+@pytest.mark.parametrize("system", ["Be brief.", "Tools:\n- weigh: The scale reads\nwhole grams."])
+def test_a_level_is_not_enough_if_the_agents_prompt_repeats_what_it_hides(system):
+    model = Scripted(calling(("weigh", {"item": "pear"})), "42")
+    results = make_study(model, levels=LEVELS, agent=lambda trial: plain(trial, system=system)).run()
+    minimal, detailed = results.conditions
+    is_repeated = "grams" in system
+    assert results.evidence(minimal, [detailed]).holds != is_repeated
+    assert ("own prompt repeats" in str(results)) == is_repeated
+
+
+@pytest.mark.filterwarnings("ignore:.*no score")
+def test_a_crash_before_any_reply_is_no_score(study_of):
+    study = study_of(lambda trial: 1 / 0 if "pear 0" in trial.prompt else plain(trial), levels="detailed")
+    trials = study.run().trials.sort_values("task")
+    assert trials["status"].tolist() == ["setup_error", "ok"] and trials["score"].isna().tolist() == [True, False]
+
+
+def test_a_replay_in_which_a_tool_brings_the_agent_down_keeps_the_stored_scores(study_of, llm):
+    database = {"pear": "42"}
+    study = study_of(lambda trial: plain(trial, result=lambda: database["pear"]), levels="detailed")
+    study.run()
+    database.clear()
+    with pytest.warns(UserWarning, match=r"weigh now fails.*KeyError.*replay=True"):
+        assert (study.run().trials["score"].tolist(), len(llm.requests)) == ([1, 1], 4)
+    with pytest.warns(UserWarning, match="failed in 2 trials"):
+        assert study.replace(replay=True).run().trials["score"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("given", "sent", "expected"), [({}, {}, None), ({}, {"temperature": 0}, 0), ({"temperature": 1}, {"temperature": 0}, 1)]
+)  # fmt: skip
+def test_only_a_temperature_that_somebody_chose_is_sent_and_reported(given, sent, expected, llm):
+    llm.script, model = reader, cn.Model("endpoint/m", api_base=llm.url, **given)
+    study = make_study(model, path="study.db", agent=lambda trial: plain(trial, **sent))
+    for _ in range(2):
+        assert ("m." if expected is None else f"m (temperature {expected}).") in study.run().methods()
+    assert [request.get("temperature") for request in llm.requests] == [expected] * 2

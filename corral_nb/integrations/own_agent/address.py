@@ -1,25 +1,21 @@
-"""The address that a user's agent calls: Chat Completions on loopback, with a key for each running trial."""
+"""The address that a user's agent calls: a server on loopback, with a key for each running trial."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import json
-import math
 import secrets
 import socket
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from aiohttp import web
 
-from corral_nb.models.completion import Completion
-
 LARGEST_REQUEST_BYTES = 64 << 20
 
 HasLeft = Callable[[], bool]  # Whether the client has stopped waiting for this reply.
-Answer = Callable[[str, Any, HasLeft], Awaitable[Completion]]  # Takes the path and the JSON body.
+Answer = Callable[[str, Any, HasLeft], Awaitable[dict[str, Any] | str]]  # From a path and a body, JSON or a stream.
 
 
 class Refusal(Exception):
@@ -61,21 +57,18 @@ class Address:
             if not (answer := self._trials.get(given.removeprefix("Bearer "))):
                 raise Refusal("This key belongs to no running trial. Use trial.api_key.", "invalid_api_key", 401)
             if request.method != "POST":
-                raise Refusal("This address answers only POST /chat/completions.", "not_found", 404)
+                raise Refusal("This address answers only POST requests for a reply.", "not_found", 404)
             try:
                 body = json.loads(await request.read())
             except (ValueError, RecursionError):
                 body = None
-            completion = await answer(
-                request.path, body, lambda: not request.transport or request.transport.is_closing()
-            )
+            reply = await answer(request.path, body, lambda: not request.transport or request.transport.is_closing())
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.code}
-            return web.json_response({"error": error}, status=refusal.status)
-        if body.get("stream"):
-            return web.Response(text=_as_stream(completion, body), content_type="text/event-stream")
-        choice = {"index": 0, "message": completion.message, "finish_reason": _finish_reason(completion)}
-        return web.json_response({**_envelope("chat.completion", body), "choices": [choice], **_usage(completion)})
+            return web.json_response({"type": "error", "error": error}, status=refusal.status)  # Fits each dialect.
+        if isinstance(reply, str):
+            return web.Response(text=reply, content_type="text/event-stream")
+        return web.json_response(reply)
 
 
 _addresses: dict[asyncio.AbstractEventLoop, Address] = {}
@@ -87,36 +80,3 @@ def address() -> Address:
     if loop not in _addresses:
         _addresses[loop] = Address()
     return _addresses[loop]
-
-
-def _envelope(kind: str, body: dict[str, Any]) -> dict[str, Any]:
-    name = f"chatcmpl-{secrets.token_hex(12)}"
-    return {"id": name, "object": kind, "created": int(time.time()), "model": body.get("model", "")}
-
-
-def _finish_reason(completion: Completion) -> str:
-    if completion.cut_off:
-        return "length"
-    return "tool_calls" if completion.message.get("tool_calls") else "stop"
-
-
-def _usage(completion: Completion) -> dict[str, Any]:
-    if math.isnan(completion.input_tokens + completion.output_tokens):
-        return {}
-    read, written = int(completion.input_tokens), int(completion.output_tokens)
-    return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
-
-
-def _as_stream(completion: Completion, body: dict[str, Any]) -> str:
-    """The whole reply comes in one chunk, since it is stored before it is passed on."""
-    delta = dict(completion.message)
-    if calls := delta.get("tool_calls"):
-        delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": _finish_reason(completion)}]},
-    ]
-    if (body.get("stream_options") or {}).get("include_usage"):
-        chunks.append({"choices": [], **_usage(completion)})
-    envelope = _envelope("chat.completion.chunk", body)
-    return "".join(f"data: {json.dumps(envelope | chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from corral_nb.agent.formats.base import Request
 from corral_nb.agent.loop import Job
+from corral_nb.integrations.own_agent.exchange import AgentMistake
 from corral_nb.integrations.own_agent.replies import AgentReplies
-from corral_nb.integrations.own_agent.requests import AgentMistake
 from corral_nb.integrations.own_agent.trial import OwnAgentRun
 from corral_nb.store.records import Trial
 from corral_nb.study.agents import Agent
@@ -20,6 +20,11 @@ from corral_nb.suites.suite import Suite, require_one_argument
 from corral_nb.tools.levels import Variant
 
 TRIALS_WITHOUT_OUR_TOOLS = 8  # An agent may offer them for only some tasks.
+
+
+class _Reach(NamedTuple):
+    sent_our_tools: bool
+    failed_at_the_start: bool
 
 
 class OwnAgent(Agent):
@@ -54,12 +59,12 @@ class OwnAgent(Agent):
 
     async def act(self, job: Job, session: Session, cache: ReplyCache, execution: Execution) -> None:
         stored = cache.usable(await cache.load(job.key), job.model)
-        replies = AgentReplies(job, cache, stored, pays_for_ids=self.pays_for_any_change)
-        run = OwnAgentRun(self.function, job, session, execution.trial, replies.ask)
+        replies = AgentReplies(job, cache, stored, pays_for_any_change=self.pays_for_any_change)
+        run = OwnAgentRun(self.function, job, session, execution.trial, replies)
         try:
             await run.run()
         finally:
-            execution.diverged, execution.seen = replies.diverged, run.sent_our_tools
+            execution.diverged, execution.seen = replies.diverged, _Reach(run.sent_our_tools, run.failed_at_the_start)
 
 
 class ReachGuard(Guard):
@@ -72,9 +77,10 @@ class ReachGuard(Guard):
 
     async def watch(self, job: Job, act: Act, run: RunTrial) -> Execution:
         execution = await run(job, act)
-        if execution.seen:
+        has_acted = execution.trial.status in ("ok", "max_steps", "agent_error") or execution.seen.failed_at_the_start
+        if execution.seen.sent_our_tools:
             self._has_sent_our_tools = True
-        elif not execution.cut_short_by and execution.trial.status in ("ok", "max_steps", "agent_error"):
+        elif has_acted and not execution.cut_short_by:
             self._unreached.append(execution.trial)
         if len(self._unreached) >= TRIALS_WITHOUT_OUR_TOOLS:
             self.end()

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
+from corral_nb.agent.formats.native import native_name
+from corral_nb.tools.prose import descriptions, sentences
 from corral_nb.tools.schemas import Schema, prose_section, target_of, transform
+from corral_nb.tools.tool import Tool
 
 _UNIONS = ("anyOf", "oneOf", "allOf")
+FEWEST_WORDS = 3  # A shorter sentence may stand in a prompt by chance.
 
 
 def documented(tool: Any, level: Mapping[str, Schema]) -> Any:
@@ -19,6 +25,26 @@ def documented(tool: Any, level: Mapping[str, Schema]) -> Any:
                 function["parameters"] = _with_prose(theirs["parameters"], level[name]["parameters"])
             return {**tool, "function": function}
     return tool
+
+
+@lru_cache(maxsize=1024)
+def sentences_of(tool: Tool) -> list[str]:
+    return [sentence.text for sentence in sentences(tool)]
+
+
+@lru_cache(maxsize=32)
+def hidden_sentences(level_json: str, tools: tuple[Tool, ...]) -> dict[str, list[str]]:
+    """By tool, those that a level leaves out. `level_json` has our schema of each tool, by name."""
+    level, hidden = json.loads(level_json), {}
+    for tool in tools:
+        schema = level[native_name(tool.name)]
+        shown = " ".join(
+            " ".join([schema.get("description", ""), *descriptions(schema["parameters"]).values()]).split()
+        )
+        hidden[tool.name] = [
+            text for text in sentences_of(tool) if text not in shown and len(text.split()) >= FEWEST_WORDS
+        ]
+    return hidden
 
 
 def _is_prose(keyword: str, value: Any) -> bool:
@@ -34,10 +60,10 @@ def _with_prose(theirs: Schema, ours: Schema) -> Schema:
         if pair in visited or not isinstance(their_node, dict) or not isinstance(our_node, dict):
             return
         visited.add(pair)
-        our_forms = list(_forms(our_node, ours))
+        our_forms = list(forms(our_node, ours))
         for form in reversed(our_forms):  # So that the outermost wins.
             their_node.update({key: value for key, value in form.items() if _is_prose(key, value)})
-        for their_form in list(_forms(their_node, root)):
+        for their_form in list(forms(their_node, root)):
             for our_form in our_forms:
                 for name, member in our_form.get("properties", {}).items():
                     copy_prose(their_form.get("properties", {}).get(name), member)
@@ -48,13 +74,13 @@ def _with_prose(theirs: Schema, ours: Schema) -> Schema:
     return root
 
 
-def _forms(node: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Schema]:
+def forms(node: Any, root: Schema, seen: tuple[str, ...] = ()) -> Iterator[Schema]:
     """A schema, the members of its unions and what it refers to. Frameworks write one type in any of these ways."""
     if not isinstance(node, dict):
         return
     yield node
     if isinstance(reference := node.get("$ref"), str) and reference not in seen:
-        yield from _forms(target_of(reference, root), root, (*seen, reference))
+        yield from forms(target_of(reference, root), root, (*seen, reference))
     for keyword in _UNIONS:
         for member in node.get(keyword, ()):
-            yield from _forms(member, root, seen)
+            yield from forms(member, root, seen)

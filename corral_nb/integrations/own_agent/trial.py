@@ -1,38 +1,38 @@
-"""One trial of a user's own agent. It keeps its loop; we answer its requests, and read its calls from them."""
+"""One trial of a user's own agent. It keeps its loop; we answer its requests."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
 import inspect
 import json
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 
 from corral_nb.agent.formats.base import Message, Request
-from corral_nb.agent.formats.native import native_name
 from corral_nb.agent.formats.reply import Reply
 from corral_nb.agent.loop import Job, record_reply
 from corral_nb.background import Worker, background_loop
-from corral_nb.credentials import hiding, redact
+from corral_nb.credentials import hiding, holds_secret, redact, redact_data
+from corral_nb.dialects.bridges import bridges
 from corral_nb.integrations.own_agent.address import HasLeft, Refusal, address
-from corral_nb.integrations.own_agent.requests import AgentMistake, request_for_model, tool_names
+from corral_nb.integrations.own_agent.exchange import AgentMistake, Exchange, dialect_at
+from corral_nb.integrations.own_agent.recorder import Recorder
+from corral_nb.integrations.own_agent.replies import AgentReplies
 from corral_nb.models.completion import Completion
 from corral_nb.models.faults import ProviderFault
 from corral_nb.store.records import Trial
 from corral_nb.suites.session import Session, clip
 from corral_nb.suites.task import request_in
-from corral_nb.tools.content_blocks import text_of
 from corral_nb.tools.outage import Outage
 
 SECONDS_TO_UNWIND = 2.0  # For an agent whose trial has ended, before its state is scored.
 
-Ask = Callable[[Request], Awaitable[Completion]]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,37 +64,53 @@ class _Delivery:
 class OwnAgentRun:
     _any_heard = 0.0  # When any trial's agent last had an answer.
 
-    def __init__(self, agent: Callable[..., Any], job: Job, session: Session, trial: Trial, ask: Ask) -> None:
-        self._agent, self._job, self._session, self._trial, self._ask = agent, job, session, trial, ask
-        self._level = {tool["function"]["name"]: tool["function"] for tool in job.preamble.get("tools", ())}
-        self._level_json = json.dumps(self._level)
-        self.sent_our_tools = False
-        self._unsent_system = set(redact(job.system or "").split())  # The variant's words that no request has held.
+    def __init__(
+        self, agent: Callable[..., Any], job: Job, session: Session, trial: Trial, replies: AgentReplies
+    ) -> None:
+        self._agent, self._job, self._session, self._trial, self._replies = agent, job, session, trial, replies
+        self._exchange = Exchange(job.model)
+        self._recorder = Recorder(job, session, trial)
+        self.failed_at_the_start = False
         self._requests = 0
         self._undelivered: list[_Delivery] = []
-        self._asking: set[asyncio.Future[Completion]] = set()
-        self._unanswered: dict[str, dict[str, Any]] = {}  # By id, the records of calls that have no result yet.
+        self._asking: set[asyncio.Future[Any]] = set()  # What the agent is waiting for.
         self._loop = asyncio.get_running_loop()
         self._last_heard = self._loop.time()
         # Done once we end the trial. It holds any fault, which the agent could otherwise swallow.
         self._ended: asyncio.Future[Exception | None] = self._loop.create_future()
 
+    @property
+    def sent_our_tools(self) -> bool:
+        return self._recorder.sent_our_tools
+
     async def run(self) -> None:
-        self._trial.unoffered = [tool.name for tool in self._job.tools]
         await self._session.open(executes_tools=False)
         with address().key_for(self._answer) as key:
             await self._watch(asyncio.ensure_future(self._call_agent(key)))
-        if self._unsent_system and self.sent_our_tools and self._trial.status == "ok":
+        self._trial.parameters = self._replies.parameters
+        if self._trial.status == "agent_error":
+            self._check_cause_of_crash()
+        if self._recorder.unsent_system and self.sent_our_tools and self._trial.status == "ok":
             raise AgentMistake(
                 "The agent did not send the variant's system message, so the variant would read as any other. "
                 'Pass on trial.messages, or give the agent trial.messages[0]["content"] as its instructions.'
             )
+
+    def _check_cause_of_crash(self) -> None:
+        """A crash is a score only if a reply can have caused it."""
+        if not self._trial.steps:
+            self.failed_at_the_start = True
+            raise Outage(f"The agent failed before any reply of the model. {self._trial.error}")
+        assert self._trial.error
+        if self._replies.is_replaying and (tool := self._recorder.unfinished_call_that_worked()):
+            raise _broken_tool(tool, self._trial.error.strip().splitlines()[-1])
 
     async def _call_agent(self, key: str) -> Any:
         job, session = self._job, self._session
         text = job.suite.system if job.system is None else job.system
         system = [{"role": "system", "content": redact(text)}] if text else []
         messages = system + job.suite.messages_for(session.task, session.state)
+        self._recorder.ignore_in_prompts(messages)
         given = AgentTrial(request_in(messages), messages, address().url, key, session.state)
         if not inspect.iscoroutinefunction(self._agent) or _is_async(job.suite.setup):
             return await session.worker.call(self._agent, given)  # Where the setup ran, so that its connections work.
@@ -153,10 +169,15 @@ class OwnAgentRun:
             self._ended.set_result(fault)
         return Refusal("This trial has ended. The study's results say why.", "trial_ended")
 
-    async def _answer(self, path: str, body: Any, has_left: HasLeft) -> Completion:
+    async def _answer(self, path: str, body: Any, has_left: HasLeft) -> dict[str, Any] | str:
         try:
             with hiding(self._job.secrets):  # The address serves all studies.
-                return await self._deliver(request_for_model(path, body, self._level_json), has_left)
+                dialect = dialect_at(path)
+                if dialect.needs_litellm and not bridges.cache_info().currsize:
+                    await self._keeping_the_agent_waiting(asyncio.to_thread(bridges))
+                body, request = self._exchange.read(dialect, body)
+                completion = await self._deliver(_without_secrets(request), dialect.failed_calls(body), has_left)
+                return self._exchange.write(dialect, body, completion)
         except Refusal:
             raise
         except Exception as fault:
@@ -165,37 +186,45 @@ class OwnAgentRun:
         finally:
             self._last_heard = OwnAgentRun._any_heard = self._loop.time()
 
-    async def _deliver(self, request: Request, has_left: HasLeft) -> Completion:
+    def _keeping_the_agent_waiting(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        future = asyncio.ensure_future(work)
+        self._asking.add(future)
+        future.add_done_callback(self._done_waiting)
+        return future
+
+    def _done_waiting(self, future: asyncio.Future[Any]) -> None:
+        self._asking.discard(future)
+        self._last_heard = self._loop.time()
+
+    async def _deliver(self, request: Request, failed_calls: set[str], has_left: HasLeft) -> Completion:
         """A client that gave up waiting and tries again gets the reply that is already paid for."""
         retried = [delivery for delivery in self._undelivered if delivery.request == request and delivery.has_left()]
         if retried:
             delivery = retried[0]
             delivery.has_left = has_left
         else:
-            delivery = _Delivery(request, asyncio.ensure_future(self._pass_on(request)), has_left)
+            delivery = _Delivery(
+                request, self._keeping_the_agent_waiting(self._pass_on(request, failed_calls)), has_left
+            )
             self._undelivered.append(delivery)
-            self._asking.add(delivery.reply)
-            delivery.reply.add_done_callback(self._asking.discard)
         try:
             return await delivery.reply
         finally:
             if not has_left():
                 self._undelivered.remove(delivery)
 
-    async def _pass_on(self, request: Request) -> Completion:
-        self._note_results(request["messages"])
+    async def _pass_on(self, request: Request, failed_calls: set[str]) -> Completion:
+        broken = self._recorder.note_results(request["messages"], failed_calls)
+        if broken and self._replies.is_replaying:
+            raise _broken_tool(broken["name"], broken.get("observation", ""))
         if self._ended.done() or self._requests == self._job.max_steps:
             raise self._end("max_steps")
         self._requests += 1
-        self._trial.unoffered = [name for name in self._trial.unoffered if native_name(name) not in tool_names(request)]
-        has_our_tools = bool(tool_names(request) & self._level.keys())
-        if self._unsent_system:
-            said = json.dumps(request["messages"])
-            self._unsent_system = {word for word in self._unsent_system if json.dumps(word)[1:-1] not in said}
-        self.sent_our_tools |= has_our_tools or not self._level
-        self._trial.prompt = self._trial.prompt or request["messages"]
         number = self._requests
-        completion = _with_whole_calls(await self._ask(request), number)
+        offer = self._recorder.note_request(request)
+        if "tools" in request:
+            request = {**request, "tools": _without_secrets(offer.tools)}
+        completion = _with_whole_calls(await self._replies.ask(request, self._exchange.with_reasoning), number)
         if completion.status == "context_overflow":  # The agent may shorten its request, and go on.
             self._trial.status, self._trial.error = completion.status, completion.detail
             raise Refusal(completion.detail, "context_length_exceeded")
@@ -204,34 +233,24 @@ class OwnAgentRun:
             raise self._end("refusal", completion.detail)
         if not self._ended.done():
             self._trial.status, self._trial.error = "ok", None
-        self._note_reply(request, completion)
+        self._recorder.note_reply(request, offer, completion)
         suite, steps = self._job.suite, self._trial.steps
-        if suite.mode == "first_reply" and has_our_tools and not suite.is_looking_up(self._job.task, steps):
+        if suite.mode == "first_reply" and offer.matches and not suite.is_looking_up(self._job.task, steps):
             self._trial.answer, self._trial.ended = completion.message.get("content") or "", True
             raise self._end()
         return completion
 
-    def _note_reply(self, request: Request, completion: Completion) -> None:
-        calls, reply = completion.message.get("tool_calls", ()), Reply()
-        if calls or "malformed_call" in completion.message:
-            reply = self._job.format.read(completion.message, self._session.tools, cut_off=completion.cut_off)
-        step = record_reply(self._trial, completion, reply)
-        if not reply.calls and not request.keys() & {"max_tokens", "max_completion_tokens"}:
-            self._job.model.check_reply_limit(completion)
-        for sent, call, record in zip(calls, reply.calls, step["calls"], strict=False):
-            self._unanswered[sent["id"]] = record
-            is_agents_own = call.name not in self._session.tools and call.name in tool_names(request)
-            fault = None if is_agents_own else self._session.vet(call)
-            record["error"] = fault and fault.error
-            if fault and fault.error:
-                self._trial.errors.append(fault.error)
 
-    def _note_results(self, messages: list[Message]) -> None:
-        for message in reversed(messages):  # A model may use one id again.
-            call_id = str(message.get("tool_call_id"))
-            if message.get("role") == "tool" and (record := self._unanswered.pop(call_id, None)):
-                with contextlib.suppress(TypeError):  # Content that is no text.
-                    record["observation"] = clip(text_of(message.get("content")))
+def _broken_tool(tool: str, said: str) -> Outage:
+    """With an outage, a stored score stands and nothing is paid."""
+    return Outage(
+        f"{tool} now fails in a call that worked before ({said[:200]}). Run again once it works, or with replay=True "
+        "if this change is meant."
+    )
+
+
+def _without_secrets(data: Any) -> Any:
+    return redact_data(data) if holds_secret(data) else data
 
 
 def _as_text(answer: Any) -> str:

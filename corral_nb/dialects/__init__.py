@@ -1,0 +1,1 @@
+"""Chat Completions, Responses and Anthropic's Messages, as the requests and replies that our models know."""
