@@ -146,7 +146,7 @@ class Notebook:
     def show(self, code):
         """Run code in the first cell, and return the view that it shows."""
         self.run(code, cell=0)
-        expect(self.view.locator(".cn-page:visible")).to_be_visible()
+        expect(self.view.locator(".cn-page:visible").first).to_be_visible()
         return self.view
 
     @property

@@ -31,13 +31,7 @@ cn.workbench(study)"""
 
 def open_untagged(notebook, tasks=3, model="mock(price=(1, 1))", path=None):
     notebook.llm.script = reader
-    return show(notebook, UNTAGGED.format(tasks=tasks, model=model, path=path))
-
-
-def show(notebook, code):
-    notebook.run(code, cell=0)
-    expect(notebook.view.locator(".cn-ablation, cn-ladder").first).to_be_visible()
-    return notebook.view
+    return notebook.show(UNTAGGED.format(tasks=tasks, model=model, path=path))
 
 
 def run(view):
@@ -155,7 +149,7 @@ def test_the_slider_does_not_wait_for_a_busy_kernel_and_an_action_takes_what_was
 def test_the_readme_s_map_works_by_keyboard_with_50_tools_and_its_cell_can_run_again(notebook):
     code = "study = make_study(make_suite([make_tool(f'door{n}') for n in range(50)], 2, used=['door7', 'door49']))\n"
     notebook.run(DOORS + code)
-    view, page = show(notebook, "view = cn.preview(cn.ablate(study, draws=20)); view"), notebook.page
+    view, page = notebook.show("view = cn.preview(cn.ablate(study, draws=20)); view"), notebook.page
     expect(button(view, "Add to study")).to_have_count(0)  # It cannot know which of the cell's studies is meant.
     view.get_by_role("slider").focus()
     page.keyboard.press("ArrowLeft")
@@ -177,7 +171,7 @@ def test_the_readme_s_map_works_by_keyboard_with_50_tools_and_its_cell_can_run_a
     copied = page.evaluate("navigator.clipboard.readText()")
     same = "print(all(tool.schema(shorter) == tool.schema(view.variant) for tool in study.suite.tools))"
     assert notebook.run(copied + same) == "True"
-    show(notebook, "cn.preview(cn.ablate(study, draws=20))")
+    notebook.show("cn.preview(cn.ablate(study, draws=20))")
 
 
 def test_strikes_survive_run_and_20_draws_are_found_again_and_the_still_copy_fits(notebook):
@@ -214,10 +208,10 @@ def test_strikes_survive_run_and_20_draws_are_found_again_and_the_still_copy_fit
 def test_an_old_effect_never_passes_for_new(notebook):
     notebook.llm.script = reader
     (notebook.folder / "code.txt").write_text("AB")
-    view = show(notebook, CHANGING)
+    view = notebook.show(CHANGING)
     run(view)
     (notebook.folder / "code.txt").write_text("ab")
-    view = show(notebook, CHANGING)
+    view = notebook.show(CHANGING)
     heat = view.locator("cn-ladder")
     expect(heat).to_contain_text("▲ +1.00")
     expect(heat).to_contain_text(re.compile(r"Run on .* Not checked against today's code"))

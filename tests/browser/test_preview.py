@@ -82,6 +82,7 @@ def writer(request):
     return "1: contextual\\n2: procedural"
 flat = cn.Suite("post", tools=[ship], tasks=suite.tasks[:2], scorer=cn.scorers.exact)
 cn.workbench(cn.Study(flat, writer, path=None))''')
+    button(view, "levels").click()
     expect(view.locator(".cn-flat")).to_contain_text("ship reads the same at every level")
     notebook.look("preview-flat")
     name = view.get_by_label("Have the sentences sorted")
@@ -166,6 +167,7 @@ def test_drafts_outlive_a_failure_and_join_the_study_at_all_levels_as_corrected(
 
     notebook.llm.script = fail_the_third
     view = notebook.show(FLAT)
+    button(view, "levels").click()
     button(view, "Draft tags").dblclick()
     expect(view.get_by_role("alert")).to_contain_text("for the tags of ship failed")
     expect(view.locator(".cn-flat")).to_contain_text("Still the same from brief to comprehensive: ship.")
