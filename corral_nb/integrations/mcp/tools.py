@@ -45,8 +45,14 @@ class ServerTool(Tool):
 def mcp_tools(server: Any, *, allow: str | Iterable[str] = ()) -> list[Tool]:
     """The tools of an MCP server, which a study runs by starting or reaching the server itself.
 
+    The server is started once to list them. It has 60 seconds to answer, and up to 1,000 pages are read. A tool with
+    an invalid schema is skipped with a warning, and one that is only for an app is left out. Calling a tool by hand
+    starts the server for that call.
+
     Args:
-        server: A command as a list, a URL, a config file or its content, or a server object.
+        server: A command as a list, a URL, a config file or its content, one entry of a config, the SDK's
+            `StdioServerParameters`, or a server object. A command is looked for on PATH and then beside the running
+            Python, and inherits only a few variables, such as HOME and PATH.
         allow: The tools that may run although the server does not mark them read-only.
     """
     if not importlib.util.find_spec("mcp"):
