@@ -4,11 +4,15 @@ import importlib
 import inspect
 import json
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import nbformat
 
 import corral_nb as cn
+from corral_nb.cli import main
+from corral_nb.tools.prose import sentences
 
 from helpers import ROOT, call
 
@@ -20,12 +24,14 @@ def native_call(name, /, **arguments):
     return {"tool_calls": [{"id": "1", "function": {"name": name, "arguments": json.dumps(arguments)}}]}
 
 
-def run_page(page, model):
+def run_page(page, model, swaps=None):
     """Run a page's code from top to bottom, and give the names that it defines."""
-    names = {"scripted": model}
-    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / page).read_text()):
-        if example.startswith("# tools.py"):
-            Path("tools.py").write_text(example)
+    names, text = {"scripted": model}, (ROOT / "docs" / page).read_text()
+    for old, new in (swaps or {}).items():
+        text = text.replace(old, new)
+    for example in re.findall(r"(?s)```python\n(.*?)```", text):
+        if file := re.match(r"# (\w+\.py)\n", example):
+            Path(file[1]).write_text(example)
         else:
             exec(re.sub(r'"(local|openai)/[^"]*"', "scripted, price=(0, 0), reuse=True", example), names)
     return names
@@ -64,21 +70,36 @@ def test_the_tutorials_table_is_what_the_real_model_gave_in_the_quickstart():
     assert any(table in output for output in outputs)
 
 
-def time_model(request):
-    first = request["messages"][0]["content"]
-    if "tools" in request:
-        is_told = "IANA" in json.dumps(request["tools"])
-        return native_call("get_current_time", timezone="UTC" if is_told else "Greenwich")
-    converting = {"time": "12:00", "source_timezone": "UTC", "target_timezone": "CET"}
-    arguments = {"timezone": "UTC"} if "get_current" in first else converting
-    return "\n".join(json.dumps({"prompt": f"Case{len(first)}x{n}", "arguments": arguments}) for n in range(6))
+def git_model(request):
+    """It drafts prompts that spell out their call. It gets a date right only if it reads which forms are taken."""
+    prompt = request["messages"][-1]["content"]
+    if "tools" not in request:
+        tool, names = re.search(r"## (\w+)", prompt)[1], re.search(r"right values for (.*)\.$", prompt)[1].split(", ")
+        special = {"files": ["a"], "context_lines": 1, "max_count": 1}
+        calls = [{name: special.get(name, f"v{len(prompt)}x{n}") for name in names} for n in range(5)]
+        return "\n".join(json.dumps({"prompt": f"{tool} {json.dumps(given)}", "arguments": given}) for given in calls)
+    name, _, arguments = prompt.partition(" ")
+    (tool,) = (tool["function"] for tool in request["tools"] if tool["function"]["name"] == name)
+    dates = [node for argument, node in tool["parameters"]["properties"].items() if "timestamp" in argument]
+    is_told = all("ISO 8601" in node.get("description", "") for node in dates)
+    return native_call(name, **json.loads(arguments)) if is_told else "I cannot."
 
 
-def test_the_mcp_walkthrough_compares_a_real_servers_levels_and_ablates_its_sentences():
-    names = run_page("study-mcp-server.md", time_model)
-    minimal, full = names["study"].results.summary()["score"]
-    assert minimal == 0 < full
-    assert names["found"].effects["text"].str.contains("IANA").any()
+def test_the_mcp_walkthrough_ends_with_a_real_server_that_sends_the_tested_text(capsys):
+    shutil.copytree(Path(importlib.util.find_spec("mcp_server_git").origin).parent, "mcp_server_git")
+    source = Path("mcp_server_git/server.py")
+    of_the_copy = {'["mcp-server-git"]': repr([sys.executable, "-B", "-m", "mcp_server_git"])}
+    names = run_page("study-mcp-server.md", git_model, of_the_copy)
+    assert names["found"].decision == "adopt"
+    confirm = re.search(r"```sh\ncorral-nb (check .*)", (ROOT / "docs/study-mcp-server.md").read_text())[1].split()
+    assert main(confirm) == 2 and "Start timestamp for filtering" in capsys.readouterr().err
+
+    for tool in names["suite"].tools:
+        kept = {sentence.text for sentence in sentences(tool, names["found"].variant)}
+        for cut in {sentence.text for sentence in sentences(tool)} - kept:
+            source.write_text(re.sub(f"{re.escape(cut)} ?", "", source.read_text()))
+    assert "ISO 8601" in source.read_text()
+    assert main(confirm) == 0 and "nothing changed" in capsys.readouterr().out
 
 
 def api_entries():
