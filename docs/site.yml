@@ -8,6 +8,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Study my MCP server: study-mcp-server.md
+      - Run an MCP server's tools: mcp.md
       - Start from my logs: logs.md
       - Use my own agent: own-agent.md
       - Guard a pull request: check.md
@@ -18,7 +19,7 @@ nav:
   - Reference:
       - API: api.md
       - tools.md
-      - mcp.md
+      - mcp-reference.md
       - suites.md
       - models.md
       - formats.md
