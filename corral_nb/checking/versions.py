@@ -85,7 +85,7 @@ class Versions:
             )
         else:
             earlier = [text for source in sources for text in source.instructions or ()]
-            self._take_instructions(list(dict.fromkeys(earlier)), instructions_of(tools))
+            self._take_instructions(list(dict.fromkeys(earlier)), _instructions_today(tools))
 
     def _take_unoffered(self, old_tools: list[Tool], today: dict[str, Tool]) -> None:
         for old in old_tools:
@@ -108,7 +108,7 @@ class Versions:
         elif now:
             start, _, end = system.rpartition(now)
             self.system = f"{start}{was}{end}".strip()
-        elif was not in system:  # Else the suite gives them itself, as one made of a snapshot may.
+        else:
             self.system = f"{system}\n\n{was}".strip()
 
     def _is_unchanged(self, old: Tool, new: Tool) -> bool:
@@ -128,9 +128,16 @@ def _read(path: Path) -> _Source:
     return _Source(tools, instructions_of(tools) if functions_of(tools) else instructions_in(path))
 
 
+def _instructions_today(tools: list[Tool]) -> list[str]:
+    """Those of their servers, and of any snapshot that they were read from."""
+    paths = dict.fromkeys(tool.source_path for tool in tools)
+    snapshots = [path for path in paths if path and path.suffix.lower() != ".py"]
+    return [*instructions_of(tools), *(text for path in snapshots for text in instructions_in(path) or ())]
+
+
 def _neighbours(tools: list[Tool], files: FilesToday) -> dict[str, Tool]:
     """All that today's servers and files have, since a suite may offer only some."""
-    found = {}
+    found: dict[str, Tool] = {}
     for tool in tools:
         found |= files.tools_beside(tool)
     for server in dict.fromkeys(function.server for function in functions_of(tools)):

@@ -210,6 +210,16 @@ def test_instructions_that_cannot_be_compared_never_pass(monkeypatch, capsys):
     assert status == 3 and "without the server's instructions" in text and check(garden(None), "old.json")[1] == 0
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_suite_that_reads_a_snapshot_has_that_snapshots_instructions(encoding):
+    for name, instructions in {"old": "From one.", "same": ["From one."], "new": "From zero."}.items():
+        Path(f"{name}.json").write_text(json.dumps({"tools": tools(OLD), "instructions": instructions}), encoding)
+    read = suite(OLD)
+    for name, status in {"same": 0, "new": 3}.items():
+        read.tools = cn.read_tools(f"{name}.json")
+        assert check(read, "old.json")[1] == status
+
+
 def test_the_format_is_native_unless_a_model_does_not_take_it(llm, monkeypatch):
     command = ["check", "instruments", "--against", "old.json", "--model", "endpoint/mock", "--api-base", llm.url]
     monkeypatch.setattr(cn, "load_suite", lambda source: suite(HARMFUL).sample(1))
