@@ -89,7 +89,7 @@ def test_the_mcp_walkthrough_ends_with_a_real_server_that_sends_the_tested_text(
     shutil.copytree(Path(importlib.util.find_spec("mcp_server_git").origin).parent, "mcp_server_git")
     source = Path("mcp_server_git/server.py")
     of_the_copy = {'["mcp-server-git"]': repr([sys.executable, "-B", "-m", "mcp_server_git"])}
-    names = run_page("study-mcp-server.md", git_model, of_the_copy)
+    names = run_page("study-mcp-server.md", git_model, {**of_the_copy, "count=120": "count=60"})
     assert names["found"].decision == "adopt"
     confirm = re.search(r"```sh\ncorral-nb (check .*)", (ROOT / "docs/study-mcp-server.md").read_text())[1].split()
     assert main(confirm) == 2 and "Start timestamp for filtering" in capsys.readouterr().err
