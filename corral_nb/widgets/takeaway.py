@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from corral_nb.ablating.ladder import Ladder
+from corral_nb.checking.snapshot import instructions_of
 from corral_nb.credentials import redact
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
@@ -47,7 +48,10 @@ def tools_list(suite: Suite, variant: Variant) -> str:
             entry = {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
             if entry not in listed:
                 listed.append(entry)
-    return json.dumps({"tools": listed}, indent=2, ensure_ascii=False)
+    # With its server's instructions, it is a snapshot that `corral-nb check` can confirm an edit against.
+    instructions = instructions_of(suite.all_tools) if variant.system is None else []
+    snapshot = {"tools": listed, **({"instructions": instructions} if instructions else {})}
+    return json.dumps(snapshot, indent=2, ensure_ascii=False)
 
 
 def python(variant: Variant, tools: Mapping[str, Tool]) -> str:

@@ -17,6 +17,7 @@ from corral_nb.checking.snapshot import snapshot_text
 from corral_nb.cli import main
 from corral_nb.models.endpoint import EndpointBackend
 from corral_nb.models.faults import ModelError
+from corral_nb.widgets.takeaway import tools_list
 
 from benchmarks.check import HARMFUL, HARMLESS, OLD, noisy, share_called_worse, suite, tools
 from helpers import ROOT, call
@@ -195,6 +196,11 @@ def test_an_edit_of_a_servers_instructions_is_tested(old, new, status, system, m
     text, got = check(garden(new, system), "old.json", [model], path=None)
     assert got == status and "Edited: the server's instructions." in text and "4 that use `water`" in text
     assert shown == {garden(version, system).system or "" for version in (old, new)}
+
+
+def test_the_json_that_the_slider_gives_is_a_snapshot():
+    Path("old.json").write_text(tools_list(garden("From one."), cn.Variant("full")))
+    assert check(garden("From one."), "old.json")[1] == 0
 
 
 def test_instructions_that_cannot_be_compared_never_pass(monkeypatch, capsys):
