@@ -88,7 +88,7 @@ if (!customElements.get("cn-ladder")) {
         part.inert = part.dataset.needs === "text" ? !isKnown : selected !== this.known.selected;
       }
       for (const part of this.all("[data-does='undo']")) part.hidden = !Object.keys(byHand).length;
-      this.style.setProperty("--x", `${this.stops[position].x}%`);
+      this.querySelector(".cn-plot").style.setProperty("--x", `${this.stops[position].x}%`);
       const range = this.querySelector("[type='range']");
       range.value = position;
       range.ariaValueText = `${figures.tokens} tokens, ${figures.struck} struck out`;
