@@ -36,7 +36,7 @@ def read_text(path: Path, *, encoding: str | None = None) -> str:
     return "".join(read_lines(path, encoding=encoding))
 
 
-def read_lines(path: Path, *, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: Path, *, encoding: str | None = None, advice: str = _ENCODING_ADVICE) -> Iterator[str]:
     """Each line, with its end as it is. With no `encoding` the file is UTF-8, UTF-16 or UTF-32."""
     if not path.is_file():
         raise FileNotFoundError(f"No file {path}. Check the path.")
@@ -47,7 +47,7 @@ def read_lines(path: Path, *, encoding: str | None = None) -> Iterator[str]:
             for line in file:
                 yield line.lstrip("\ufeff").removesuffix("\x1a")  # Files that were joined keep these marks.
     except (LookupError, UnicodeError) as error:
-        raise ValueError(f"{path} cannot be read in the encoding {encoding!r} ({error}). {_ENCODING_ADVICE}") from None
+        raise ValueError(f"{path} cannot be read in the encoding {encoding!r} ({error}). {advice}") from None
 
 
 class JsonRow(NamedTuple):

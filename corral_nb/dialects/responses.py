@@ -27,6 +27,7 @@ _RUN_BY_OPENAI = (
     "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call",
     "mcp_list_tools", "tool_search_call", "tool_search_output",
 )  # fmt: skip
+ITEM_TYPES = ("reasoning", *_CALLS, *_RUN_BY_OPENAI)
 
 
 class Responses(Dialect):
@@ -86,7 +87,7 @@ def items_in(given: Any) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else list(given or ())
 
 
-def is_item(given: Any) -> bool:
+def _is_item(given: Any) -> bool:
     """Whether it is one of the items that are no message."""
     return isinstance(given, dict) and "role" not in given and isinstance(given.get("type"), str)
 
@@ -94,7 +95,7 @@ def is_item(given: Any) -> bool:
 def item_messages(items: list[Any]) -> Iterator[Any]:
     """A message for each item. One that is a message already stays as it is, for `plain_messages` to read."""
     for item in items:
-        if not is_item(item):
+        if not _is_item(item):
             yield item
         elif item["type"] in _CALLS:
             # The last only: before a result, litellm puts any call of that id that this process has seen.
@@ -103,7 +104,7 @@ def item_messages(items: list[Any]) -> Iterator[Any]:
             call = {"id": item["call_id"], "name": "tool_search", "arguments": item["arguments"]}
             yield {"role": "assistant", "tool_calls": [call]}
         elif item["type"] == "tool_search_output" and item.get("execution") == "client":
-            found = [tool["function"]["name"] for tool in chat_tools(item["tools"], [])]
+            found = [tool["function"]["name"] for tool in _chat_tools(item["tools"])]
             yield {"role": "tool", "tool_call_id": item["call_id"], "content": json.dumps(found)}
         elif item["type"] in _RUN_BY_OPENAI:
             yield {"role": "assistant", "content": f"[{item['type']}]"}
@@ -111,11 +112,17 @@ def item_messages(items: list[Any]) -> Iterator[Any]:
             raise Untranslatable(f"an item of the type {item['type']!r}, which is not read. Leave it out.")
 
 
-def chat_tools(tools: list[Json], items: list[Any]) -> list[Json]:
-    """Those that the client runs, with any that its searches found."""
-    own = [tool for tool in [*tools, *_found_tools(items)] if _is_run_by_client(tool)]
-    translated, _ = bridges().responses.transform_responses_api_tools_to_chat_completion_tools(own)
-    return list({tool["function"]["name"]: tool for tool in translated}.values())
+def logged_tools(tools: list[Json], items: list[Any]) -> list[Json]:
+    """Those that the client runs and the model was shown, under the names that their calls get."""
+    if not all(tool.get("type") and "function" not in tool for tool in tools):  # In another dialect's shape.
+        return tools
+    own = [tool for tool in _loaded_tools(tools, items) if _is_run_by_client(tool)]
+    return own if all(tool["type"] == "function" for tool in own) else _chat_tools(own)
+
+
+def _chat_tools(tools: list[Json]) -> list[Json]:
+    translated, _ = bridges().responses.transform_responses_api_tools_to_chat_completion_tools(tools)
+    return translated
 
 
 def _is_run_by_client(tool: Json) -> bool:
@@ -123,14 +130,28 @@ def _is_run_by_client(tool: Json) -> bool:
 
 
 def _found_tools(items: list[Any]) -> list[Json]:
-    return [tool for item in items if is_item(item) and item["type"] == "tool_search_output" for tool in item["tools"]]
+    return [tool for item in items if _is_item(item) and item["type"] == "tool_search_output" for tool in item["tools"]]
 
 
 def _loaded_tools(tools: list[Json], items: list[Json]) -> list[Json]:
-    """A deferred tool is shown once a search has found it."""
-    loaded = [*(tool for tool in tools if not tool.get("defer_loading")), *_found_tools(items)]
-    by_name = {(tool["type"], tool.get("name")): tool for tool in loaded}
-    return [{key: value for key, value in tool.items() if key != "defer_loading"} for tool in by_name.values()]
+    """A deferred tool is shown once a search has found it. A search may find some of a namespace's tools."""
+    loaded: dict[tuple[str, str | None], Json] = {}
+    for tool in [*_undeferred(tools), *_found_tools(items)]:
+        key = tool["type"], tool.get("name")
+        if tool["type"] == "namespace":
+            members = [*loaded.get(key, {}).get("tools", ()), *tool["tools"]]
+            tool = {**tool, "tools": list({member["name"]: member for member in members}.values())}
+        loaded[key] = tool
+    return list(loaded.values())
+
+
+def _undeferred(tools: list[Json]) -> Iterator[Json]:
+    for tool in tools:
+        if tool["type"] == "namespace":
+            if members := list(_undeferred(tool["tools"])):
+                yield {**tool, "tools": members}
+        elif not tool.get("defer_loading"):
+            yield tool
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:

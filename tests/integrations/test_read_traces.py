@@ -1,5 +1,6 @@
 """Logs become tasks."""
 
+import gzip
 import json
 import random
 import tracemalloc
@@ -156,7 +157,17 @@ def test_a_logged_mistake_is_no_task_and_is_named():
     ("line", "message"),
     [
         ('{"messages": [', "no valid JSON"),
-        ('{"input": [{"type": "function_call"}]}', "no list of messages.*input"),
+        ('{"contents": []}', "no list of messages.*contents"),
+        ('{"input": [{"type": "item_reference"}]}', "'item_reference'"),
+        ('{"messages": [{"role": "user", "parts": [{"text": "Hi"}]}]}', "role, parts"),
+        ('{"messages": [{"role": "assistant", "content": [{"type": "tool-call"}]}]}', "'tool-call'"),
+        ('{"messages": [{"role": "assistant", "content": [{"toolUse": {}}]}]}', "toolUse"),
+        ('{"messages": [{"role": "assistant", "content": "", "toolCalls": [{}]}]}', "toolCalls"),
+        ('{"messages": [], "response": "data: {}"}', "stream"),
+        ('{"context": {}, "attributes": {"gen_ai.operation.name": "chat"}}', "no gen_ai.input.messages"),
+        ('{"context": {}, "attributes": {"llm.model_name": "m"}}', "OpenInference"),
+        ('{"context": {}, "attributes": {"gen_ai.operation.name": "chat", "gen_ai.input.messages": "[{"}}', "cut off"),
+        ('{"eval": {}}', "no samples"),
         ('{"messages": [{"role": "human", "content": "Hi"}]}', "the role 'human'"),
         ('{"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "values": {}}]}]}', "none is its arguments"),
         ('{"messages": [], "response": [{"choices": []}]}', "stream"),
@@ -198,3 +209,60 @@ def test_a_target_may_lack_an_ignored_argument_and_a_mistyped_name_is_refused():
         cn.scorers.calls().check_task(task, tools)
     with pytest.raises(ValueError, match=r"'find\.notes'.*find\.note"):
         cn.scorers.calls(ignore="find.notes").check_tools(tools)
+
+
+def chained(name, turns, instructions=lambda turn: "Help."):
+    """Each request holds only what is new."""
+    _, *messages = conversation(name, turns)
+    return [
+        {
+            "request": {"instructions": instructions(turn), "tools": TOOLS, "input": [messages[2 * turn]], "previous_response_id": f"{name}{turn - 1}" if turn else None},
+            "response": {"id": f"{name}{turn}", "output": [messages[2 * turn + 1]]},
+        }
+        for turn in range(turns + 1)
+    ]  # fmt: skip
+
+
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(), st.booleans())
+def test_chained_requests_in_any_order_are_their_conversations(lengths, seed, has_dates):
+    turns = dict(zip("ABC", lengths, strict=False))
+    rows = [row for name in turns for row in chained(name, turns[name], lambda turn: f"Day {turn * has_dates}.")]
+    random.Random(seed).shuffle(rows)
+    tasks = cn.read_traces(rows)
+    assert orders_by_group(tasks) == [[f"{name}{turn}" for turn in range(turns[name])] for name in turns]
+    for task in tasks:
+        name, turn = task.target[0]["arguments"]["order"]
+        system = {"role": "system", "content": f"Day {int(turn) * has_dates}."}
+        assert task.prompt == [system, *conversation(name, int(turn))[1:-1]]
+
+
+def test_requests_in_a_conversation_that_the_server_keeps_are_joined():
+    rows = chained("A", 2)
+    for row in rows:
+        row["request"] |= {"previous_response_id": None, "conversation": {"id": "conv_1"}}
+    assert content(cn.read_traces(rows)) == content(read([conversation("A", 2)]))
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+def test_a_chain_with_no_start_gives_no_task_and_is_named(says_so):
+    _, *rest = chained("A", 3)
+    rest[0]["request"]["previous_response_id"] = "A0" if says_so else None
+    with pytest.warns(UserWarning, match="For 3 of its requests the start .* is missing, as in row 1"):
+        assert orders_by_group(cn.read_traces([*rest, *chained("B", 1)])) == [["B0"]]
+
+
+def test_a_call_that_is_logged_as_a_block_too_is_one_call():
+    reply = {**calling("A"), "content": [{"type": "tool_use", "id": "id-A", "name": "find", "input": {}}]}
+    (task,) = cn.read_traces([[{"role": "user", "content": "Go."}, reply]])
+    assert task.target == [{"name": "find", "arguments": {"order": "A", "note": "Hm."}}]
+
+
+def test_what_is_no_log_is_refused_with_its_own_cure():
+    Path("log.gz").write_bytes(gzip.compress(json.dumps(conversation("A", 1)).encode()))
+    with pytest.raises(ValueError, match="Unpack") as refusal:
+        cn.read_traces("log.gz")
+    assert "Excel" not in str(refusal.value)
+    with pytest.raises(TypeError, match="Put one row in a list"):
+        cn.read_traces({"messages": conversation("A", 1)})
+    with pytest.raises(ValueError, match="no span of a model's call"):
+        cn.read_traces([{"context": {}, "attributes": {"http.method": "GET"}}])

@@ -1,15 +1,20 @@
 """Real SDKs, as agents and as writers of logs. They are slow to import, so all their tests are in this file."""
 
+import functools
 import json
+from pathlib import Path
 
 import anthropic
+import httpx2
 import openai
 import pytest
 from aiohttp import web
 
 import corral_nb as cn
+from corral_nb.tools.prose import sentences
 
-from helpers import Scripted, make_study, make_suite, serving, weigh
+import logged
+from helpers import ROOT, Scripted, make_study, make_suite, serving, weigh
 
 SYSTEM = "Be brief."
 PARAMETERS = {"type": "object", "properties": {"item": {"type": "string"}}}
@@ -212,3 +217,110 @@ def test_settings_are_translated_and_a_broken_call_is_not_completed():
 def test_what_cannot_be_translated_is_refused_by_name(ask, body, words):
     with pytest.raises(RuntimeError, match=words):
         make_study(Scripted(), make_suite(1), agent=lambda trial: ask(trial, **body)).run()
+
+
+def logging_client(rows):
+    """It logs as a proxy would."""
+
+    async def log(response):
+        await response.aread()
+        rows.append({"request": json.loads(response.request.content), "response": response.json()})
+
+    return httpx2.AsyncClient(event_hooks={"response": [log]}, trust_env=False)
+
+
+async def log_agents(trial, rows, chat=False, **options):
+    import agents
+
+    client = openai.AsyncOpenAI(**address(trial), http_client=logging_client(rows))
+    model = (agents.OpenAIChatCompletionsModel if chat else agents.OpenAIResponsesModel)("any", client)
+    agent = agents.Agent("grocer", instructions=SYSTEM, tools=[agents.function_tool(logged.weigh)], model=model)
+    return await agents.Runner.run(agent, trial.prompt, run_config=agents.RunConfig(tracing_disabled=True), **options)
+
+
+async def log_chained_responses(trial, rows):
+    await log_agents(trial, rows, auto_previous_response_id=True)
+    assert "previous_response_id" in rows[-1]["request"]
+
+
+async def log_items(trial, rows):
+    rows.append([{"role": "system", "content": SYSTEM}, *(await log_agents(trial, [])).to_input_list()])
+
+
+async def log_thread(trial, rows):
+    @anthropic.beta_async_tool
+    @functools.wraps(logged.weigh)
+    async def weigh(item: str) -> str:
+        return logged.weigh(item)
+
+    messages = anthropic.AsyncAnthropic(**address(trial), http_client=logging_client(rows)).beta.messages
+    await messages.tool_runner(model="any", max_tokens=99, system=SYSTEM, tools=[weigh], messages=trial.messages).until_done()  # fmt: skip
+    assert rows[-1]["request"]["thread"]["type"] == "continue"
+
+
+async def log_spans(trial, spans):
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+    from pydantic_ai import Agent
+    from pydantic_ai.models.instrumented import InstrumentationSettings
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    model = OpenAIResponsesModel("any", provider=OpenAIProvider(**address(trial)))
+    agent = Agent(model, instructions=SYSTEM, tools=[logged.weigh])
+    agent.instrument = InstrumentationSettings(tracer_provider=provider)
+    await agent.run(trial.prompt)
+    spans += exporter.get_finished_spans()
+
+
+def log_of(write, **options):
+    """The study's address is the loopback model, since it speaks each dialect."""
+    by_prompt = {prompt: [] for prompt in logged.PROMPTS}
+
+    async def agent(trial):
+        await write(trial, by_prompt[trial.prompt], **options)
+
+    tasks = [cn.Task(prompt, prompt) for prompt in logged.PROMPTS]
+    suite = cn.Suite("log", tools=[logged.weigh], tasks=tasks, scorer=lambda attempt: 1)
+    assert set(make_study(logged.grocer, suite, agent=agent).run().trials["status"]) == {"ok"}
+    return [row for rows in by_prompt.values() for row in rows]
+
+
+def gist(log, **options):
+    tasks = cn.read_traces(log, **options)
+    groups = [task.group for task in tasks]
+    tools = [[(tool.name, sentences(tool)[-1].text, len(sentences(tool))) for tool in task.tools] for task in tasks]
+    return [(task.prompt, task.target, groups.index(task.group)) for task in tasks], tools
+
+
+@pytest.fixture(scope="module")
+def from_chat():
+    tasks, tools = gist(log_of(log_agents, chat=True))
+    assert [(len(prompt), group) for prompt, _, group in tasks] == [(2, 0), (4, 0), (2, 2), (4, 2)]
+    return tasks, tools
+
+
+@pytest.mark.parametrize("write", [log_agents, log_chained_responses, log_thread, log_items])
+def test_a_log_in_another_dialect_gives_the_same_tasks(write, from_chat):
+    assert gist(log_of(write), tools=[logged.weigh] if write is log_items else None) == from_chat
+
+
+def test_spans_give_the_same_tasks_in_both_forms(from_chat):
+    from google.protobuf.json_format import MessageToDict
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from opentelemetry.sdk.trace.export import ConsoleSpanExporter
+
+    spans = log_of(log_spans)
+    with open("console.txt", "w") as file:
+        ConsoleSpanExporter(out=file).export(spans)
+    Path("otlp.json").write_text(json.dumps(MessageToDict(encode_spans(spans))))
+    assert gist("console.txt") == gist("otlp.json") == from_chat
+
+
+@pytest.mark.parametrize("name", ["inspect.eval", "inspect.json"])
+def test_inspects_logs_give_the_same_tasks(name, from_chat):
+    assert gist(ROOT / "tests/data" / name) == from_chat
+    assert cn.read_traces(ROOT / "tests/data" / name)[0].metadata["includes"] == "C"

@@ -2,9 +2,9 @@ import json
 
 import httpx
 import pytest
-from corral_nb.integrations.own_agent.exchange import AgentMistake
 
 import corral_nb as cn
+from corral_nb.integrations.own_agent.exchange import AgentMistake
 from corral_nb.tools.prose import leave_out, sentences, system_sentences
 
 from helpers import Scripted, make_study, make_suite

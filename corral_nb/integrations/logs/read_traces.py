@@ -7,41 +7,70 @@ import json
 import os
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corral_nb.integrations.logs.rows import LogRow, Message, log_rows
+from corral_nb.agent.formats.base import Message
+from corral_nb.integrations.logs.chains import Chains
+from corral_nb.integrations.logs.rows import LogRow, log_rows
+from corral_nb.integrations.logs.sources import records_in_file, records_in_rows
 from corral_nb.suites.call_matching import misfit
 from corral_nb.suites.targets import read_calls
 from corral_nb.suites.task import Task, arguments_of
 from corral_nb.tools.tool import Tool, as_tools
 
 
-def read_traces(path: str | os.PathLike[str], *, tools: Any = None, encoding: str | None = None) -> list[Task]:
+def read_traces(
+    path: str | os.PathLike[str] | Iterable[Any], *, tools: Any = None, encoding: str | None = None
+) -> list[Task]:
     """A task for each logged reply that calls a tool: the messages before it are the prompt, and its calls the target.
 
     The tasks are for `mode="first_reply"`, with `cn.scorers.expected_calls` or `cn.scorers.calls`. Those of one
     conversation are one group.
 
     Args:
-        path: JSON or JSON Lines, with conversations or requests in OpenAI's or Anthropic's shape.
+        path: A file of JSON or JSON Lines, Inspect AI's .eval, or a list of rows. They hold conversations or requests
+            in Chat Completions, Responses or Anthropic's Messages, or OpenTelemetry's GenAI spans.
         tools: Offered in place of those in the log. With neither, the tasks are offered the suite's.
         encoding: Of a file that is not in Unicode.
     """
-    path = Path(path).expanduser()
-    log = _Log(None if tools is None else as_tools(tools))
-    for row in log_rows(path, encoding):
+    if isinstance(path, str | os.PathLike):
+        source = str(Path(path).expanduser())
+        records = records_in_file(Path(source), encoding)
+    elif isinstance(path, Iterable) and not isinstance(path, bytes) and not hasattr(path, "keys"):
+        source, records = "The log", records_in_rows(path)
+    else:
+        raise TypeError(
+            f"A log is a path or a list of rows, not a {type(path).__name__}. Put one row in a list, and for a "
+            'DataFrame give frame.to_dict("records").'
+        )
+    log, chains = _Log(None if tools is None else as_tools(tools)), Chains()
+    for row in chains.joined(log_rows(records, source)):
         try:
             log.add(row)
         except ValueError as error:
-            raise ValueError(f"{path}, {row.place}: {error}") from None
-    examples = "; ".join(log.misfits[:3])
-    misfits = f"In {len(log.misfits):,} of its replies a call does not fit the tools, as in {examples}"
+            raise ValueError(f"{source}, {row.place}: {error}") from None
+    left_out = list(_left_out(log.misfits, chains.orphans))
     if not log.tasks:
-        raise ValueError(f"{path} gives no task. " + (f"{misfits}." if log.misfits else "No reply in it calls a tool."))
-    if log.misfits:
-        warnings.warn(f"{path}: {misfits}. No right call could match those, so they are not tasks.", stacklevel=2)
+        cause = "No reply in it calls a tool." if log.rows else "It has no conversation, and no span of a model's call."
+        raise ValueError(f"{source} gives no task. {' '.join(left_out) or cause}")
+    for note in left_out:
+        warnings.warn(f"{source}: {note}", stacklevel=2)
     return log.tasks
+
+
+def _left_out(misfits: list[str], orphans: list[str]) -> Iterator[str]:
+    if misfits:
+        yield (
+            f"In {len(misfits):,} of its replies a call does not fit the tools, as in {'; '.join(misfits[:3])}. No "
+            "right call could match those, so they are not tasks."
+        )
+    if orphans:
+        yield (
+            f"For {len(orphans):,} of its requests the start of the conversation is missing, as in {orphans[0]}, so "
+            "they are not tasks. Log each request of a chain, with its reply's id."
+        )
 
 
 class LoggedTask(Task):
@@ -73,6 +102,7 @@ class _Log:
     """The tasks so far. A log of requests repeats its turns and tools in each row, and each is kept once."""
 
     def __init__(self, tools: tuple[Tool, ...] | None) -> None:
+        self.rows = 0
         self.tasks: list[Task] = []
         self.misfits: list[str] = []
         self._given_tools = tools
@@ -83,7 +113,9 @@ class _Log:
         self._turns: Counter[str] = Counter()  # By group.
 
     def add(self, row: LogRow) -> None:
-        said = _what_is_said(row.messages)
+        self.rows += 1
+        messages = [*row.system, *row.messages]
+        said = _what_is_said(messages)
         group = row.conversation_id or self._continued(said) or f"conversation {len(self._turns) + 1}"
         new = []
         for message in said:
@@ -97,7 +129,7 @@ class _Log:
                 self._groups_with[message.digest].add(group)
         if not new:
             return
-        conversation = [self._messages.setdefault(_digest(message), message) for message in _with_ids(row.messages)]
+        conversation = [self._messages.setdefault(_digest(message), message) for message in _with_ids(messages)]
         tools = self._given_tools or (row.tools and self._read_tools(row.tools))
         for position, number in new:
             calls = [call["function"] for call in conversation[position]["tool_calls"]]
@@ -120,13 +152,16 @@ class _Log:
         Calls' ids alone would not tell, since they recur in real logs. Nor would a common start: a row may have
         dropped its oldest messages.
         """
-        found = None
-        groups = self._groups_with[said[0].digest] if said else set()
-        for message in said[1:]:
-            groups = groups & self._groups_with[message.digest]
-            if groups and message.is_turn:
-                found = min(groups)
-        return found
+        found: set[str] = set()
+        needed: list[set[str]] = []
+        for index, message in enumerate(said):
+            needed.append(self._groups_with[message.digest])
+            if message.is_turn and index:
+                # The smallest first: every conversation may have the same greeting.
+                if not (groups := set.intersection(*sorted(needed, key=len))):
+                    break
+                found, needed = groups, [groups]
+        return min(found, default=None)
 
     def _read_tools(self, entries: list[Any]) -> tuple[Tool, ...]:
         tools = []

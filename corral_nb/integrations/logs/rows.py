@@ -1,31 +1,23 @@
-"""Read a log's rows, in OpenAI's or Anthropic's shape, as plain OpenAI-style messages."""
+"""Finds the messages, the tools and the reply in each record of a log."""
 
 from __future__ import annotations
 
-import json
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from corral_nb.files import json_rows, read_lines
-from corral_nb.tools.content_blocks import readable
+from corral_nb.dialects.anthropic import Messages
+from corral_nb.dialects.base import Json
+from corral_nb.dialects.conversation import decoded, plain_messages
+from corral_nb.dialects.responses import ITEM_TYPES, Responses, item_messages, items_in, logged_tools
+from corral_nb.integrations.logs import inspect_logs, otel
+from corral_nb.integrations.logs.sources import Records
 
-Message = dict[str, Any]
-
-_ROWS_KEYS = ("data", "rows", "conversations", "traces", "logs")
 _REQUEST_KEYS = ("request", "request_body", "body", "input", "kwargs")
 _MESSAGES_KEYS = ("messages", "traj", "trajectory", "conversation")
 _RESPONSE_KEYS = ("response", "response_body", "output")
 _ID_KEYS = ("conversation_id", "session_id", "thread_id")
-_ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
 _LONGEST_FIELD = 200
 
 
@@ -34,36 +26,61 @@ class LogRow:
     """A whole conversation, or one request with its reply."""
 
     place: str  # For messages, as in "line 3".
-    messages: list[Message]
+    system: list[Json]  # If it was given apart from the messages.
+    messages: list[Json]
     tools: list[Any] | None
     conversation_id: str | None
     fields: dict[str, Any]  # Its other numbers and short texts, such as a reward.
+    # For a request that may leave its history to the server.
+    reply_id: str | None
+    previous_id: str | None
+    is_in_thread: bool  # Of Anthropic's.
+    kept_in: str | None  # The id of a conversation of OpenAI's.
+
+    @property
+    def asks_only_with_results(self) -> bool:
+        roles = [message["role"] for message in self.messages if message["role"] != "system"]
+        return set(roles[:-1]) == {"tool"}
 
 
-def log_rows(path: Path, encoding: str | None) -> Iterator[LogRow]:
-    rows = json_rows(read_lines(path, encoding=encoding), path, _rows_in)
-    for place, record in _conversations((f"{row.unit} {row.number}", row.value) for row in rows):
-        try:
-            yield _row(place, record)
-        except ValueError as error:
-            raise ValueError(f"{path}, {place}: {error}") from None
-        except (AttributeError, LookupError, TypeError) as error:
-            raise ValueError(
-                f"{path}, {place}: a message is not in OpenAI's or Anthropic's shape ({error!r}). Mend or remove it."
-            ) from None
+def log_rows(records: Records, source: object) -> Iterator[LogRow]:
+    for place, record in _conversations(records):
+        with _naming(f"{source}, {place}"):
+            yield from _rows_of(place, {"messages": record} if isinstance(record, list) else record)
 
 
-def _rows_in(whole: Any) -> list[Any]:
-    if isinstance(whole, dict):
-        whole = next((whole[key] for key in _ROWS_KEYS if isinstance(whole.get(key), list)), whole)
-    return whole if isinstance(whole, list) else [whole]
+def _rows_of(place: str, record: Any) -> Iterator[LogRow]:
+    if not isinstance(record, dict):
+        raise ValueError(f'a {type(record).__name__}. A row is an object with "messages", or a list of messages.')
+    if found := _request_in(record):
+        yield _row(place, record, *found)
+    elif otel.has_spans(record):
+        yield from (_row(place, request, request, request["input"]) for request in otel.requests_in(record))
+    elif inspect_logs.is_inspects(record):
+        for sample in inspect_logs.conversations_in(record):
+            yield _row(sample["conversation_id"], sample, sample, sample["messages"])
+    else:
+        raise ValueError(
+            f"no list of messages. Its fields are: {', '.join(record)[:200]}. A row is a conversation or a request in "
+            "Chat Completions, Responses or Anthropic's Messages, or has OpenTelemetry's spans or Inspect AI's samples."
+        )
 
 
-def _conversations(records: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+@contextlib.contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: it has {error}") from None
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"{place}: a message is in no shape that is read ({error!r}). Mend or remove it.") from None
+
+
+def _conversations(records: Records) -> Records:
     """Records that are single messages are gathered by their conversation's id."""
-    gathered: dict[str | None, tuple[str, dict[str, Any]]] = {}
+    gathered: dict[str | None, tuple[str, Json]] = {}
     for place, record in records:
-        if isinstance(record, dict) and "role" in record:
+        if _is_message(record):
             name = _conversation_id(record)
             _, row = gathered.setdefault(name, (f"the conversation from {place}", {"conversation_id": name}))
             row.setdefault("messages", []).append(record)
@@ -72,50 +89,67 @@ def _conversations(records: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, An
     yield from gathered.values()
 
 
-def _row(place: str, record: Any) -> LogRow:
-    record = {"messages": record} if isinstance(record, list) else record
-    if not isinstance(record, dict):
-        raise ValueError('a row is an object with "messages", or a list of messages.')
-    requests = [record, *(_decoded(record.get(key)) for key in _REQUEST_KEYS)]
-    request = next((request for request in requests if _messages_in(request) is not None), {})
-    if not request:
-        raise ValueError(
-            f"it has no list of messages. Its fields are: {', '.join(record)[:200]}. Put them under messages, in "
-            "the shape of OpenAI's Chat Completions or Anthropic's Messages."
-        )
-    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    messages: list[Message] = []
-    for given in [*system, *_messages_in(request), *_reply_in(record)]:
-        for message in _plain_messages(given):
-            _append(messages, message)
-    tools = _decoded(request.get("tools") or request.get("functions") or record.get("tools"))
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or (value.get("type") in ITEM_TYPES and not _request_in(value)))
+
+
+def _row(place: str, record: Json, request: Json, given: list[Any]) -> LogRow:
+    is_responses = _messages_in(request) is None
+    response = _response_in(record)
+    system = request.get("instructions" if is_responses else "system")
+    tools = decoded(request.get("tools") or request.get("functions") or record.get("tools"))
     if not isinstance(tools, list | None):
-        raise ValueError("its tools are no list.")
-    taken = (*_REQUEST_KEYS, *_MESSAGES_KEYS, *_RESPONSE_KEYS, *_ID_KEYS, "system", "tools")
-    fields = {
-        key: value
-        for key, value in record.items()
-        if key not in taken and isinstance(value, str | int | float) and len(str(value)) <= _LONGEST_FIELD
-    }
-    return LogRow(place, messages, tools or None, _conversation_id(record) or _conversation_id(request), fields)
+        raise ValueError("tools that are no list.")
+    if is_responses:
+        tools = logged_tools(tools or [], given)
+    taken = [*_REQUEST_KEYS, *_MESSAGES_KEYS, *_RESPONSE_KEYS, *_ID_KEYS, "system", "tools"]
+    taken += ["instructions", "previous_response_id"] if is_responses else []
+    is_in_thread = isinstance(request.get("thread"), dict)
+    kept_in = request.get("conversation") if is_responses else None
+    return LogRow(
+        place,
+        system=plain_messages([{"role": "system", "content": system}] if system else [], is_log=True),
+        messages=plain_messages(item_messages([*given, *_reply_in(response)]), is_log=True),
+        tools=tools or None,
+        conversation_id=_conversation_id(record) or _conversation_id(request),
+        fields={key: value for key, value in record.items() if key not in taken and _is_short(value)},
+        reply_id=_text(response.get("id")) if is_responses or is_in_thread else None,
+        previous_id=_text((Responses() if is_responses else Messages()).previous_id(request)),
+        is_in_thread=is_in_thread,
+        kept_in=_text(kept_in.get("id") if isinstance(kept_in, dict) else kept_in),
+    )
 
 
-def _decoded(value: Any) -> Any:
-    """Databases export a column of JSON as text."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            return json.loads(value)
-        except json.JSONDecodeError:
-            return value
-    return value
+def _is_short(value: Any) -> bool:
+    return isinstance(value, str | int | float) and len(str(value)) <= _LONGEST_FIELD
 
 
-def _messages_in(request: Any) -> Any:
-    values = [_decoded(request.get(key)) for key in _MESSAGES_KEYS] if isinstance(request, dict) else []
-    return next((value for value in values if isinstance(value, list)), None)
+def _text(value: Any) -> str | None:
+    return str(value) if value else None
 
 
-def _conversation_id(record: dict[str, Any]) -> str | None:
+def _request_in(record: Json) -> tuple[Json, list[Any]] | None:
+    """The request, and its messages or items."""
+    requests = [
+        each for each in (record, *(decoded(record.get(key)) for key in _REQUEST_KEYS)) if isinstance(each, dict)
+    ]
+    for request in requests:
+        if (messages := _messages_in(request)) is not None:
+            return request, messages
+    for request in reversed(requests):
+        items = decoded(request.get("input", request.get("items")))
+        if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+            return request, items
+        if isinstance(request.get("input"), str) and request.keys() & {"model", "tools", "instructions"}:
+            return request, items_in(request["input"])
+    return None
+
+
+def _messages_in(request: Json) -> list[Any] | None:
+    return next((value for key in _MESSAGES_KEYS if isinstance(value := decoded(request.get(key)), list)), None)
+
+
+def _conversation_id(record: Json) -> str | None:
     for holder in (record, record.get("metadata")):
         if not isinstance(holder, dict):
             continue
@@ -125,85 +159,27 @@ def _conversation_id(record: dict[str, Any]) -> str | None:
     return None
 
 
-def _reply_in(record: dict[str, Any]) -> list[Any]:
-    """The logged response as a message, or nothing if there is none or the request failed."""
-    response = next((_decoded(record[key]) for key in _RESPONSE_KEYS if record.get(key)), record)
-    if isinstance(response, dict) and "body" in response and response is not record:  # As in a batch's results.
-        response = _decoded(response["body"])
-    if isinstance(response, dict) and response.get("choices"):
+def _response_in(record: Json) -> Json:
+    """Empty if the request failed, or if only the text of its answer was logged."""
+    response = next((decoded(record[key]) for key in _RESPONSE_KEYS if record.get(key)), None)
+    if response is None:
+        return record if record.get("choices") else {}
+    if isinstance(response, dict) and "body" in response:  # As in a batch's results.
+        response = decoded(response["body"])
+    if isinstance(response, list) and all(map(_is_message, response)):  # The items stand beside the reply's id.
+        return {"id": record.get("id"), "output": response}
+    if isinstance(response, dict) and (response.get("choices") or "role" in response):
+        return response
+    if isinstance(response, dict) and response.get("error"):
+        return {}
+    if isinstance(response, dict) and isinstance(response.get("output"), list):
+        return response
+    if isinstance(response, str) and not response.lstrip().startswith(("data: {", "event: ")):
+        return {}
+    raise ValueError("a response that is no whole reply in a shape that is read. Log that, and not a stream's parts.")
+
+
+def _reply_in(response: Json) -> list[Any]:
+    if response.get("choices"):
         return [response["choices"][0]["message"]]
-    if isinstance(response, dict) and "role" in response:
-        return [response]
-    if response is record or isinstance(response, str) or (isinstance(response, dict) and response.get("error")):
-        return []
-    raise ValueError("its response is no Chat Completion and no message. Log the whole reply, not a stream's parts.")
-
-
-def _plain_messages(given: Any) -> Iterator[Message]:
-    """Without what a provider would refuse from another, such as signed reasoning."""
-    if not isinstance(given, dict) or given.get("role") not in _ROLES:
-        found = f"the role {given.get('role')!r}" if isinstance(given, dict) else "no role"
-        raise ValueError(f"a message has {found}. The roles are: {', '.join(_ROLES)}.")
-    role, content = _ROLES[given["role"]], given.get("content")
-    if role == "tool":
-        yield _result(given.get("tool_call_id"), content)
-        return
-    blocks = content if isinstance(content, list) else [content] if content else []
-    blocks = [block if isinstance(block, dict) else {"type": "text", "text": str(block)} for block in blocks]
-    calls = [_call(call.get("id"), call.get("function", call)) for call in _decoded(given.get("tool_calls")) or ()]
-    if given.get("function_call"):
-        calls.append(_call(None, given["function_call"]))
-    parts, has_results = [], False
-    for block in blocks:
-        if block["type"] == "tool_use":
-            calls.append(_call(block.get("id"), block))
-        elif block["type"] == "tool_result":
-            has_results = True
-            yield _result(block.get("tool_use_id"), block.get("content"))
-        elif block["type"] not in ("thinking", "redacted_thinking"):
-            parts.append(_part(block))
-    if calls and role != "assistant":
-        raise ValueError(f"a message with the role {role!r} calls a tool. Only the assistant's can.")
-    content = "\n".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts
-    if calls:
-        yield {"role": role, "content": content or None, "tool_calls": calls}
-    elif content or not has_results:
-        yield {"role": role, "content": content}
-
-
-def _part(block: dict[str, Any]) -> dict[str, Any]:
-    if block["type"] in ("text", "input_text", "output_text"):
-        return {"type": "text", "text": block["text"]}
-    if block["type"] == "image_url":
-        return block
-    if block["type"] == "image" and isinstance(source := block.get("source"), dict):
-        url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
-        return {"type": "image_url", "image_url": {"url": url}}
-    return {"type": "text", "text": f"[{block['type']}]"}
-
-
-def _call(call_id: Any, function: dict[str, Any]) -> dict[str, Any]:
-    arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
-    if arguments is None and function.keys() - {"name", "id", "type", "index", "arguments", "input", "args"}:
-        raise ValueError(f"a call has the fields {', '.join(function)}, and none is its arguments.")
-    if not function.get("name"):
-        raise ValueError("a call names no tool.")
-    text = arguments if isinstance(arguments, str) and arguments else json.dumps(arguments or {}, ensure_ascii=False)
-    return {"id": call_id, "type": "function", "function": {"name": str(function["name"]), "arguments": text}}
-
-
-def _result(call_id: Any, content: Any) -> Message:
-    content = readable("" if content is None else content, has_dict_blocks=True)
-    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-    return {"role": "tool", "tool_call_id": call_id, "content": text}
-
-
-def _append(messages: list[Message], message: Message) -> None:
-    """Some logs give one reply as several messages: its text, and then each call."""
-    if not messages or not messages[-1]["role"] == message["role"] == "assistant" or "tool_calls" not in message:
-        messages.append(message)
-        return
-    earlier = messages.pop()
-    texts = [part["content"] for part in (earlier, message) if isinstance(part["content"], str) and part["content"]]
-    calls = [*earlier.get("tool_calls", ()), *message["tool_calls"]]
-    messages.append({"role": "assistant", "content": "\n".join(texts) or None, "tool_calls": calls})
+    return [response] if "role" in response else response.get("output", [])

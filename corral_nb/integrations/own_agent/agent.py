@@ -23,8 +23,8 @@ TRIALS_WITHOUT_OUR_TOOLS = 8  # An agent may offer them for only some tasks.
 
 
 class _Reach(NamedTuple):
-    sent_our_tools: bool
-    failed_at_the_start: bool
+    sent_our_tools: bool = False
+    failed_at_the_start: bool = False
 
 
 class OwnAgent(Agent):
@@ -77,8 +77,9 @@ class ReachGuard(Guard):
 
     async def watch(self, job: Job, act: Act, run: RunTrial) -> Execution:
         execution = await run(job, act)
-        has_acted = execution.trial.status in ("ok", "max_steps", "agent_error") or execution.seen.failed_at_the_start
-        if execution.seen.sent_our_tools:
+        reach = execution.seen or _Reach()
+        has_acted = execution.trial.status in ("ok", "max_steps", "agent_error") or reach.failed_at_the_start
+        if reach.sent_our_tools:
             self._has_sent_our_tools = True
         elif has_acted and not execution.cut_short_by:
             self._unreached.append(execution.trial)
