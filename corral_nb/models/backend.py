@@ -36,6 +36,10 @@ class Backend(ABC):
         """Whether these parameters, which hold a temperature, are not known to be refused for it."""
         return True
 
+    def takes(self, parameter: str, value: Any) -> bool:
+        """Whether it is not known to be refused."""
+        return True
+
     def may_reason(self) -> bool:
         """Whether it may write reasoning that is paid for, which no estimate can foresee."""
         return False

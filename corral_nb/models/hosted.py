@@ -75,6 +75,13 @@ class LiteLLMBackend(RemoteBackend):
     def _bad_parameter(self, error: Exception) -> ModelError:
         return bad_parameter(self.name, str(error).partition("To drop")[0])
 
+    def takes(self, parameter: str, value: Any) -> bool:
+        try:
+            self._translate({parameter: value})
+        except ModelError:
+            return False
+        return True
+
     def takes_temperature(self, parameters: Mapping[str, Any]) -> bool:
         try:
             sent = self._translate(parameters)

@@ -37,6 +37,7 @@ from corral_nb.tools.signature import describe
 LONGEST_MESSAGE = 700
 _PROBE_WAITS = (0.5, 2.0)  # Seconds before each further try.
 _REPLY_LIMITS = {"max_tokens", "max_completion_tokens", "num_predict"}
+_FOR_SOME_MODELS = {"reasoning_effort", "verbosity"}  # An agent's client adds these for the model that it names.
 _SET_BY_STUDY = ("messages", "tools", "stream", "n", "timeout", "drop_params", "max_retries", "num_retries")
 
 
@@ -251,6 +252,9 @@ class Model:
             if chosen & synonyms:
                 chosen |= synonyms
         body = {name: value for name, value in request.items() if name not in chosen}
+        for name in body.keys() & _FOR_SOME_MODELS:
+            if not self.backend.takes(name, body[name]):
+                del body[name]
         has_limit = bool(body.keys() & _REPLY_LIMITS)
         for name, value in self.parameters.items():
             if not (has_limit and name in _REPLY_LIMITS):
