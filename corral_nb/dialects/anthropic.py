@@ -52,7 +52,7 @@ class Messages(Dialect):
         }
 
     def stream(self, reply: Json, body: Json) -> str:
-        opening = {**reply, "content": [], "stop_reason": None, "usage": {**reply["usage"], "output_tokens": 0}}
+        opening: Json = {**reply, "content": [], "stop_reason": None, "usage": {**reply["usage"], "output_tokens": 0}}
         events: list[Json] = [{"type": "message_start", "message": opening}]
         for index, block in enumerate(reply["content"]):
             events += [{**event, "index": index} for event in _block_events(block)]

@@ -67,7 +67,7 @@ class Responses(Dialect):
         return {**reply.model_dump(mode="json", exclude_none=True), "id": new_id("resp_"), "usage": usage}
 
     def stream(self, reply: Json, body: Json) -> str:
-        opening = {**reply, "status": "in_progress", "output": [], "usage": None}
+        opening: Json = {**reply, "status": "in_progress", "output": [], "usage": None}
         events = [{"type": f"response.{stage}", "response": opening} for stage in ("created", "in_progress")]
         for index, item in enumerate(reply["output"]):
             place = {"output_index": index, "item_id": item["id"]}

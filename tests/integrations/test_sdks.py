@@ -41,7 +41,7 @@ async def openai_agents(trial, stream):
     import agents
 
     config = agents.RunConfig(model_provider=agents.OpenAIProvider(**address(trial)), tracing_disabled=True)
-    agent = agents.Agent("grocer", instructions=SYSTEM, tools=[agents.function_tool(weigh)], model="any")
+    agent = agents.Agent("grocer", instructions=SYSTEM, tools=[agents.function_tool(weigh)])
     if not stream:
         return (await agents.Runner.run(agent, trial.prompt, run_config=config)).final_output
     result = agents.Runner.run_streamed(agent, trial.prompt, run_config=config, auto_previous_response_id=True)
@@ -143,6 +143,12 @@ def test_claude_gets_its_signed_thinking_back_behind_each_dialect(function):
     with serving(app) as url:
         model = cn.Model("anthropic/claude-sonnet-4-5", api_base=url, api_key="a-test-key", reasoning_effort="low", max_tokens=2000)  # fmt: skip
         assert make_study(model, make_suite(1), agent=as_agent(function)).run().trials["score"].tolist() == [1]
+
+
+def test_what_a_client_adds_for_its_default_model_is_left_out_for_one_that_takes_none(llm):
+    llm.script, model = (lambda request: "42"), cn.Model("openai/gpt-4o", api_base=llm.url, api_key="a-test-key")
+    results = make_study(model, make_suite(1), agent=as_agent(openai_agents)).run()
+    assert results.trials["score"].tolist() == [1] and "verbosity" not in results.methods()
 
 
 def test_a_result_that_is_newly_marked_as_an_error_is_not_paid_for(llm):
@@ -324,3 +330,18 @@ def test_spans_give_the_same_tasks_in_both_forms(from_chat):
 def test_inspects_logs_give_the_same_tasks(name, from_chat):
     assert gist(ROOT / "tests/data" / name) == from_chat
     assert cn.read_traces(ROOT / "tests/data" / name)[0].metadata["includes"] == "C"
+
+
+async def log_objects(trial, rows):
+    client, items = openai.OpenAI(**address(trial)), [{"role": "user", "content": trial.prompt}]
+    while True:
+        request = {"model": "any", "instructions": SYSTEM, "input": items, "tools": [FUNCTION]}
+        rows.append({"request": request, "response": (response := client.responses.create(**request))})
+        if (call := response.output[-1]).type != "function_call":
+            return
+        output = logged.weigh(**json.loads(call.arguments))
+        items = [*items, call, {"type": "function_call_output", "call_id": call.call_id, "output": output}]
+
+
+def test_rows_may_hold_an_sdks_own_objects(from_chat):
+    assert gist(log_of(log_objects), tools=[logged.weigh]) == from_chat

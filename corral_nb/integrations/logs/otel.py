@@ -39,7 +39,9 @@ def _spans(record: Json) -> list[Json]:
 
 def _from_otlp(value: Json) -> Any:
     """OTLP wraps each value in the name of its type."""
-    kind, inner = next(iter(value.items()), (None, None))
+    if not value:
+        return None
+    ((kind, inner),) = value.items()
     if kind == "kvlistValue":
         return {pair["key"]: _from_otlp(pair.get("value", {})) for pair in inner.get("values", ())}
     if kind == "arrayValue":
