@@ -22,6 +22,11 @@ class StudyFile:
         self.path = None if path is None else Path(path).expanduser().resolve()  # The working folder may change.
         self._memory, self._writing_memory = Store(None), threading.Lock()
 
+    @property
+    def identity(self) -> Path | Store:
+        """Equal for all that share their trials."""
+        return self.path or self._memory
+
     def at(self, path: str | os.PathLike[str] | None) -> StudyFile:
         """Another path. What is in memory is shared."""
         other = StudyFile(path)

@@ -78,7 +78,7 @@ class Explorer(View):
 
     def follow(self, results: Results) -> None:
         """Show a launcher's results. A plan that is picked during a run stays until the next."""
-        run = results.design and results.design.last_run
+        run = results.design.last_run if results.design else None
         is_new, self._followed_run = run != self._followed_run, run
         if is_new or self._pinned_plan is None or (results.origin and results.origin.plan == self._pinned_plan):
             self.show(results)
@@ -87,7 +87,7 @@ class Explorer(View):
         """A file's explorer goes to the new results. Any other keeps to its plan, and lists the new one."""
         if not (origin := self.results.origin):
             return
-        if self._polls:
+        if self._polls and origin.path:
             self.show(load_results(origin.path))
             return
         with origin.store.reader() as store:

@@ -67,7 +67,7 @@ class Launcher(View):
         with self.drawing():
             self._open_file()
             self._choose_again()
-        self.watch(study.file)
+        self.watch(self._file.identity)
 
     @property
     def run(self) -> Run | None:

@@ -6,9 +6,8 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -24,7 +23,7 @@ from corral_nb.widgets.stamp import Stamp, stamp_of
 
 STYLE = "\n".join(sheet.read_text(encoding="utf-8") for sheet in sorted(ASSETS.glob("*.css")))  # base.css is first.
 STILL_DELAY_SECONDS = 0.3
-_watching: weakref.WeakKeyDictionary[View, Path | None] = weakref.WeakKeyDictionary()  # Each one's study file.
+_watching: weakref.WeakKeyDictionary[View, Hashable] = weakref.WeakKeyDictionary()  # Each one's study file.
 
 
 class Screen(anywidget.AnyWidget):
@@ -81,12 +80,12 @@ class View(ipywidgets.VBox):
         """For the `stamped` macro, which every view of stored results shows. The view then watches their file."""
         if self._stamped is None or self._stamped[0] is not results:
             self._stamped = results, stamp_of(results, self._opened)
-            if results.origin and self not in _watching:
-                self.watch(results.origin.path)
+            if results.origin and results.origin.plan:
+                self.watch(results.origin.path or results.origin.store)
         return self._stamped[1]
 
-    def watch(self, file: Path | None) -> None:
-        """After any run on this study file, from any cell or view, call `run_ended` and draw again."""
+    def watch(self, file: Hashable) -> None:
+        """After any run on this study file, call `run_ended` and draw again. `file` is its `identity`."""
         _watching[self] = file
 
     def run_ended(self, run: Run) -> None:
@@ -162,16 +161,11 @@ class View(ipywidgets.VBox):
 
 
 def _tell_views(run: Run) -> None:
-    """From a thread of its own, since a view that is busy must not hold up the cell that ran."""
-
-    def tell(views: list[View]) -> None:
-        for view in views:
-            with suppress(Exception), view.drawing(), view.showing_errors():  # One view's fault must not stop the news.
+    for view, file in list(_watching.items()):
+        if file == run.first.settings.file.identity:
+            with suppress(Exception), view.drawing(), view.showing_errors():  # A view's fault must not fail the run.
                 view._stamped = None
                 view.run_ended(run)
-
-    if views := [view for view, file in list(_watching.items()) if file == run.first.settings.file.path]:
-        threading.Thread(target=tell, args=(views[::-1],), name="corral-nb-news", daemon=True).start()
 
 
 after_every_run.append(_tell_views)
