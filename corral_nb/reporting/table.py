@@ -27,9 +27,9 @@ _HTML_STYLES = {
     "plain": "{}",
     "code": "<code>{}</code>",
     "strong": "<b>{}</b>",
-    "quiet": '<span class="cn-quiet" style="opacity: 0.7">{}</span>',
-    "good": '<b style="color: #2a8a45">▲ {}</b>',
-    "bad": '<b style="color: #db4437">▼ {}</b>',
+    "quiet": '<span class="cn-quiet" style="opacity: 0.7; white-space: nowrap">{}</span>',
+    "good": '<b style="color: #2a8a45; white-space: nowrap">▲ {}</b>',
+    "bad": '<b style="color: #db4437; white-space: nowrap">▼ {}</b>',
 }
 
 
@@ -91,9 +91,7 @@ class Table:
 
     def html(self) -> str:
         """It needs no style sheet. GitHub keeps only `align`, and JupyterLab's own rules yield only to `style`."""
-        sides = self._by_column(
-            'align="left" style="text-align: left"', 'align="right" style="text-align: right; white-space: nowrap"'
-        )
+        sides = self._by_column('align="left" style="text-align: left"', 'align="right" style="text-align: right"')
 
         def line(tag: str, cells: list[str]) -> str:
             tagged = [f"<{tag} {side}>{cell}</{tag}>" for side, cell in zip(sides, cells, strict=True)]

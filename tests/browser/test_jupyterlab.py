@@ -318,3 +318,7 @@ def test_the_still_copy_follows_the_view_and_outlasts_restarts(notebook):
         expect(page.get_by_text("model not found")).to_have_count(1)
         expect(page.get_by_text("model not found")).to_be_hidden()
     notebook.look("still")
+    still.evaluate(
+        "still => { still.style.width = '410px'; still.querySelectorAll('details').forEach(fold => fold.open = true) }"
+    )
+    assert still.evaluate("still => still.scrollWidth <= still.clientWidth")  # As at 900 px beside the file browser.
