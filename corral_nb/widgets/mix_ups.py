@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from corral_nb.reporting.results import Results
-from corral_nb.results.calls import NO_CALL, CallLog
+from corral_nb.results.calls import CallLog
+from corral_nb.results.grid import offered_tools
 from corral_nb.widgets.task_grid import TaskGrid
 
 
@@ -20,7 +21,7 @@ class MixUp(NamedTuple):
 
 
 def read_mix_ups(results: Results, grid: TaskGrid) -> list[MixUp]:
-    """As `results.confusion()`, of the grid's trials that fell short. Only their transcripts are read."""
+    """As `results.confusion()`, of the grid's trials that fell short, and only between tools that exist."""
     origins = results.details["origin"].loc[grid.trials.index]
     failed = grid.trials[(grid.trials["score"] < 1) & (origins >= 0)]
     if failed.empty:
@@ -29,7 +30,8 @@ def read_mix_ups(results: Results, grid: TaskGrid) -> list[MixUp]:
     if not log.expects_calls:
         return []
     rows = log.confusion(results.conditions)
-    rows = rows[(rows["expected"] != rows["called"]) & (rows["expected"] != NO_CALL) & (rows["called"] != NO_CALL)]
+    tools = {tool for design in results.designs for offered in offered_tools(design) for tool in offered}
+    rows = rows[(rows["expected"] != rows["called"]) & rows["expected"].isin(tools) & rows["called"].isin(tools)]
     return [
         MixUp(expected, called, own.groupby(grid.across)["trials"].sum().to_dict())
         for (expected, called), own in rows.groupby(["expected", "called"])

@@ -25,8 +25,8 @@ class ModelForm:
     @classmethod
     def of(cls, model: Model) -> ModelForm:
         """For one that was made in Python."""
-        prices = [f"{dollars:.10g}" for dollars in model.price[:2]] if model.price else ["", ""]
-        return cls("", "", "", *prices, str(model.given("max_tokens") or ""))
+        for_input, for_output = [f"{dollars:.10g}" for dollars in model.price[:2]] if model.price else ["", ""]
+        return cls(input_price=for_input, output_price=for_output, max_tokens=str(model.given("max_tokens") or ""))
 
     def changes_to(self, given: Model) -> dict[str, Any]:
         """The arguments of `Model.replace` that make a model from Python what this form says."""

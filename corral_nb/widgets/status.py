@@ -46,7 +46,8 @@ def status_of(results: Results, run: Run | None, *, is_running: bool, spent: flo
         facts.append(_spending(spent, cap, is_partial=progress.unpriced))
     if is_running and not math.isnan(progress.seconds_left) and not progress.waiting:
         facts.append(f"about {_duration(progress.seconds_left)} left")
-    if progress.stopped_because and state not in ("Running", "Finished"):
+    is_at_cap = state == "Stopped" and cap is not None and spent >= cap
+    if progress.stopped_because and state not in ("Running", "Finished") and not is_at_cap:
         facts.append(progress.stopped_because)
     if not is_running and (saved := saved_by_stopping(results)):
         facts.append(saved)
@@ -54,9 +55,8 @@ def status_of(results: Results, run: Run | None, *, is_running: bool, spent: flo
     fault = next(filter(None, results.details["error"][unscored]), "")
     if progress.failed_replays and not fault:
         unchecked = counted(len(progress.failed_replays), "stored trial")
-        fault = f"{unchecked} could not be checked, so the earlier scores stand. {progress.failed_replays[0]}"
+        fault = f"{unchecked} could not be checked. {progress.failed_replays[0]}"
     waiting = progress.waiting if is_running else {}
-    is_at_cap = state == "Stopped" and cap is not None and spent >= cap
     return Status(state, scored, failed, planned, share_done, facts, waiting, redact(fault), is_at_cap)
 
 
