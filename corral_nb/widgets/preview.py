@@ -394,11 +394,14 @@ class Preview(View):
         self._drawn = self._values()
         return render("preview", **self._drawn)
 
+    def still(self) -> str:
+        """The map is asked first, and not under this view's lock: its actions reach this view under its own."""
+        heat_map = self.ablation.heat_map if self.ablation else None
+        of_map = heat_map.still() if heat_map else ""
+        return of_map if of_map and self._shows_ablation else super().still() + of_map
+
     def still_html(self) -> str:
-        heat_map = self.ablation.still() if self.ablation else ""
-        if heat_map and self._shows_ablation:
-            return heat_map
-        return render("still/preview", **self._drawn, still=self.level) + heat_map
+        return render("still/preview", **self._drawn, still=self.level)
 
     def close(self) -> None:
         if ablation := getattr(self, "ablation", None):

@@ -1,4 +1,5 @@
 import re
+import threading
 
 import corral_nb as cn
 from corral_nb.widgets.heat_map import HeatMap
@@ -98,3 +99,21 @@ def test_a_shortening_that_meets_the_cap_names_the_control(llm):
     panel = untagged(60, cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 1000)), max_cost=1)
     run_to_its_end(panel)
     assert "under Launch" in panel.screen.html and "max_cost" not in panel.screen.html and "Go on" in panel.screen.html
+
+
+def test_a_still_copy_that_waits_for_the_map_does_not_hold_up_the_map_s_action():
+    bench, panel = open_panel(reader)
+    run_to_its_end(panel)
+    panel.heat_map.by_hand = {0: True}
+    copying = threading.Thread(target=bench.static_html, daemon=True)
+
+    def add():
+        with panel.heat_map.drawing():
+            copying.start()
+            copying.join(0.5)  # By now it waits for the map.
+            panel.heat_map.act("add")
+
+    adding = threading.Thread(target=add, daemon=True)
+    adding.start()
+    adding.join(20)
+    assert not adding.is_alive() and len(bench.study.levels) == 2
