@@ -26,6 +26,7 @@ nav:
       - studies.md
       - workbench.md
       - results.md
+      - joining.md
       - study-file.md
       - compatibility.md
   - Methods and figures:
