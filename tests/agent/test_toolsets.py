@@ -185,9 +185,9 @@ def test_the_preview_hides_and_renames_and_shows_what_is_sent(format):
     preview.act("hide", "find")
     preview.act("add", "")
     variant = bench.study.levels[-1]
-    assert variant == cn.Variant("brief", hide="find", rename={"move_file": "relocate", "move_file.source": "src"})
+    assert variant == cn.Variant("full", hide="find", rename={"move_file": "relocate", "move_file.source": "src"})
     make_study(model, suite, levels=[variant], formats=[format]).run()
-    lines = preview._drawn["stops"][1].lines
+    lines = preview._drawn["stops"][-1].lines
     assert (
         "".join(line.text for line in lines if line.change != "removed") == model.requests[0]["messages"][0]["content"]
     )

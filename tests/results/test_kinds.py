@@ -119,7 +119,7 @@ def test_a_shortening_names_its_margin_and_loads_as_its_test_when_run_again():
 
 def test_explore_shows_a_conclusion_that_is_stored_after_the_last_trial(monkeypatch):
     views, conclude = [], Run.conclude
-    monkeypatch.setattr("corral_nb.study.run.after_every_run", [])  # As if the run were another process's.
+    monkeypatch.setattr("corral_nb.widgets.explorer.Explorer.run_ended", lambda *_: None)  # As in another process.
     monkeypatch.setattr(Run, "conclude", lambda *given: (views.append(cn.explorer("study.db")), conclude(*given)))
     ablate()
     (view,) = views
