@@ -66,6 +66,8 @@ class PromptCheck:
 
     async def check(self, body: Body, reply: Completion, send: Send) -> None:
         """Raise ModelError if the model did not read all of `body`."""
+        if reply.message.keys() & {"tool_calls", "malformed_call"}:
+            self._reads_tools = True
         tokens = reply.input_tokens
         if reply.status != "ok" or math.isnan(tokens) or tokens <= 0:
             return
@@ -73,8 +75,6 @@ class PromptCheck:
         is_stuck = words > self._longest_words + 3 and tokens <= self._longest_tokens
         if words > self._longest_words:
             self._longest_words, self._longest_tokens = words, tokens
-        if reply.message.keys() & {"tool_calls", "malformed_call"}:
-            self._reads_tools = True
 
         may_be_cut = is_stuck or tokens < words or _is_usual_window(tokens)
         may_lack_tools = may_lack_system = False
