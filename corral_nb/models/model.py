@@ -214,6 +214,7 @@ class Model:
         except AgentFault as fault:  # It has no counts of the server's, so there is nothing to check.
             completion = self._priced(from_fault(fault, body), body)
             completion.seconds = time.monotonic() - started
+            self._prompt_check.note_calls(completion)
             return completion
         if self.backend.may_drop_text:
             try:

@@ -64,10 +64,14 @@ class PromptCheck:
         """Each trial on a Dask worker has a copy of the model. They share what the worker has found."""
         return _shared_check, (self._model, self._name)
 
-    async def check(self, body: Body, reply: Completion, send: Send) -> None:
-        """Raise ModelError if the model did not read all of `body`."""
+    def note_calls(self, reply: Completion) -> None:
+        """A model that calls a tool, however badly, has read of it."""
         if reply.message.keys() & {"tool_calls", "malformed_call"}:
             self._reads_tools = True
+
+    async def check(self, body: Body, reply: Completion, send: Send) -> None:
+        """Raise ModelError if the model did not read all of `body`."""
+        self.note_calls(reply)
         tokens = reply.input_tokens
         if reply.status != "ok" or math.isnan(tokens) or tokens <= 0:
             return
