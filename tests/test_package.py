@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+import corral_nb as cn
 from corral_nb.cli import main
 
 from execute_notebook import execute
@@ -159,6 +161,17 @@ def test_lab_copies_the_bundle_but_never_over_an_edit(monkeypatch):
     assert "01_quickstart" in started[1][0] and started[1][-1] == "--no-browser"
 
 
+def right_on_bfcl():
+    suite = cn.load_suite("bfcl/live_multiple")
+    right = {task.messages[-1]["content"]: suite.right_calls(task)[0] for task in suite.tasks}
+
+    def reply(body):
+        call = right[body["messages"][-1]["content"]]
+        return {"tool_calls": [{"id": "1", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}]}
+
+    return reply
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")  # The kernel would inherit it, and show no plot.
@@ -167,8 +180,10 @@ def test_a_notebook_is_committed_executed_and_still_runs(path, llm, tmp_path, mo
     notebook = nbformat.read(path, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
-    cells[0].source += f"\nMODEL = WRITER = cn.Model('endpoint/mock', api_base={llm.url!r})"
+    cells[0].source += f"\nMODEL = cn.Model('endpoint/mock', api_base={llm.url!r})"
     if "mcp" in path.stem or "agent" in path.stem:  # Each trial starts a real server, or builds an agent.
         cells[0].source += "\nTASKS = 2"
+    if "shortening" in path.stem:  # Nothing is cut unless some calls are right.
+        llm.script = right_on_bfcl()
     execute(notebook, tmp_path)
     assert llm.requests and any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
