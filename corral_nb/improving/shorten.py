@@ -72,8 +72,12 @@ class ShorteningPlan:
             warn: It is told, after the first draws, if the tasks are too few or too noisy for the margin.
         """
 
+        def on_doubt() -> None:
+            if outlook := self.stored().outlook:  # The file may have this very test, which is then no further one.
+                warn(outlook)
+
         def shorten(work: Run) -> Shortening:
-            found = self._walk(steps.execute, warn)
+            found = self._walk(steps.execute, on_doubt)
             if not found.stopped_because:
                 work.conclude(found.conclusion())
             if len(found.results.trials):
@@ -142,7 +146,7 @@ class ShorteningPlan:
             replayed_calls=sum(part.replayed_calls for part in known),
         )
 
-    def _walk(self, obtain: Obtain, warn: Callable[[str], None] = lambda _: None) -> Shortening:
+    def _walk(self, obtain: Obtain, on_doubt: Callable[[], None] = lambda: None) -> Shortening:
         """Each step depends only on the stored trials before it, so running, reading and pricing take one path."""
         record = Record(self.split, self.sentences, self._sources, self.estimate)
         try:
@@ -155,7 +159,7 @@ class ShorteningPlan:
                     {tool for trial in sides[0].get(task.id, ()) for tool in trial.own_tools}
                     for task in self.split.open
                 ]
-                record.ladder = Ladder(self._measure(obtain, record, drawn, uses, warn))
+                record.ladder = Ladder(self._measure(obtain, record, drawn, uses, on_doubt))
                 self._choose(obtain, record, record.ladder)
                 self._run_ladder(obtain, record, record.ladder)
         except Unfinished as error:
@@ -163,7 +167,7 @@ class ShorteningPlan:
         return Shortening(record, None)
 
     def _measure(
-        self, obtain: Obtain, record: Record, drawn: Mask, uses: list[set[str]], warn: Callable[[str], None]
+        self, obtain: Obtain, record: Record, drawn: Mask, uses: list[set[str]], on_doubt: Callable[[], None]
     ) -> Measurement:
         """`uses` has each open task's tools."""
         drawing = Drawing(self._open, self.sentences, "search")
@@ -174,8 +178,8 @@ class ShorteningPlan:
         found, at_start = Measurement(drawing, rounds), self._open_scores(record)
         # A strong sentence hides its neighbours in half of the trials, so from now on it is always shown.
         always = ~drawn | (evidence_of(found.estimates) >= STRONG)
-        if outlook := self._take_noise(record, noise_in(found.arrays, at_start, always)):
-            warn(outlook)
+        if self._take_noise(record, noise_in(found.arrays, at_start, always)):
+            on_doubt()
         if always.all():
             return found
         times = second_times(found.arrays, at_start, always)
@@ -197,8 +201,8 @@ class ShorteningPlan:
         """Repeats remove only the part of the noise that shows between them."""
         assert record.at_start
         within = np.nan_to_num(record.at_start.trials.groupby("task")["score"].var().mean())
-        variance = max(noise - 2 * within * (1 - 1 / self.source.repeats), 0)
-        record.outlook = self.split.outlook(variance, self._next_test)
+        record.variance = max(noise - 2 * within * (1 - 1 / self.source.repeats), 0)
+        record.outlook = self.split.outlook(record.variance, self._next_test)
         return record.outlook
 
     @cached_property
@@ -228,6 +232,7 @@ class ShorteningPlan:
             winner = ladder.rungs[ladder.tested].level
             record.results = obtain(study.plan("sealed test", tested=winner.name), LADDER)
             record.test = self.split.judge(record.results, winner)
+            record.outlook = self.split.outlook(record.variance, record.test.number)
         ladder.take_scores(record.results)
 
 

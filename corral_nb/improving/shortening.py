@@ -36,6 +36,7 @@ class Record:
     sources: Sources
     estimate: Callable[[], Estimate]
     at_start: Results | None = None  # On the open tasks.
+    variance: float = 0.0  # Of a task's difference, where nothing that it needs is cut.
     outlook: str = ""
     ladder: Ladder | None = None
     tried: list[dict[str, Any]] = field(default_factory=list)

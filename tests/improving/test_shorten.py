@@ -138,6 +138,14 @@ def test_it_says_after_the_first_draws_if_the_tasks_are_too_noisy_for_the_margin
     assert len(requests) <= 32 + 2 * 6 * 10
 
 
+def test_reading_a_test_again_does_not_count_it_as_a_second_one():
+    study = study_of(counting(noisy(reader, right=0.7))[0], TOOLS[1:], 30)
+    with pytest.warns(UserWarning, match="too few"):
+        found = shorten(study)
+    assert found.outlook and found.ladder.tested is not None
+    assert shorten(study, run=False).outlook == found.outlook
+
+
 def test_text_that_the_start_hides_stays_in_the_file():
     source = '''def gate(code: str):
     """Ask gate.
