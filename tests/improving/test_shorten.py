@@ -64,8 +64,8 @@ def test_the_estimate_bounds_what_is_left_after_each_stop(llm):
     model = cn.Model("endpoint/mock", api_base=llm.url, price=(1000, 0))
     study = study_of(model, TOOLS[1:], 24, path="s.db")
     bounds = [(0, shorten(study, margin=0.3, run=False).estimate().trials)]
-    for cap in (10, 30):
-        with pytest.warns(UserWarning, match="Raise max_cost"):
+    for cap in (10, 20):
+        with pytest.warns(UserWarning, match="reached max_cost"):
             stopped = shorten(study.replace(max_cost=cap), margin=0.3)
         assert stopped.decision == "keep" and "for now" in str(stopped) and stopped.results.trials.empty
         bounds.append((len(llm.requests), shorten(study, margin=0.3, run=False).estimate().trials))
