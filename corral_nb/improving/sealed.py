@@ -115,7 +115,7 @@ class Split:
         """If a harmless cut would fail the test more than one time in five, what would do. Else it is empty."""
         assert self.margin
         needed = tasks_needed(variance, self.margin, tail_of(number))
-        if needed <= self.sealed_groups:
+        if needed <= self.sealed_groups or not variance:  # `shortage` is exact for scores that never vary.
             return ""
         wider = math.ceil(100 * detectable_effect(variance, self.sealed_groups, number * (number + 1) // 2)) / 100
         return (
