@@ -123,7 +123,7 @@ class Ablation(Measurement):
             return np.zeros(len(self.plan.units), bool)
         suite, units = self.plan.source.suite, self.plan.units
         asked = [call for task in suite.tasks for call in suite.right_calls(task) or ()]
-        made = [call for calls in self._calls.values() for call in calls]
+        made = [call for calls in self.calls.values() for call in calls]
         has_tasks = np.array([unit.tool not in self.evidence.untested for unit in units])
         return has_tasks & has_its_argument_in([*asked, *made], units) & ~np.isnan(self.estimates.effect[:, OWN])
 

@@ -54,7 +54,7 @@ class Measurement:
         # A long draw overflows because of its length, and a score of 0 would blame the sentences that it showed.
         usable = trials["score"].mask(trials["status"] == "context_overflow")
         scores = np.append(usable.to_numpy(float), np.nan)[self._rows]
-        self._calls = self._read_calls(plan.names_no_tool)
+        self.calls = self._read_calls(plan.names_no_tool)
         self.arrays = Trials(
             scores=scores,
             lost=np.isnan(scores) & (self._rows >= 0),
@@ -63,7 +63,7 @@ class Measurement:
             tool=plan.tool_of,
             offered=plan.offered,
             expected=plan.expected,
-            called=self._as_mask(self._calls),
+            called=self._as_mask(self.calls),
         )
 
     @cached_property
