@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from corral_nb.reporting import many_variants
+from corral_nb.reporting.nested_levels import ladder_tokens
 from corral_nb.reporting.results import Results
 from corral_nb.results.frame import LEVELS, varying, with_short_model_names
 from corral_nb.widgets.markup import render, shortened
@@ -48,7 +49,8 @@ def curve(results: Results) -> str:
         return _differences(results, apart)
     summary = results.summary()
     series = list(_series(summary, apart))
-    drawings = {kind: _drawing(series, list(summary[across].unique()), across, width) for kind, width in WIDTHS.items()}
+    names, tokens = list(summary[across].unique()), ladder_tokens(results) if across == "level" else {}
+    drawings = {kind: _drawing(series, names, across, width, tokens) for kind, width in WIDTHS.items()}
     rules = {score: _y(score) for score in (0, 0.25, 0.5, 0.75, 1)}
     return render("curve", drawings=drawings, series=series, across=across, rules=rules, left=LEFT)
 
@@ -75,12 +77,15 @@ def _differences(results: Results, apart: list[str]) -> str:
     )
 
 
-def _drawing(series: list[Series], names: list[str], across: str, width: int) -> dict[str, Any]:
+def _drawing(series: list[Series], names: list[str], across: str, width: int, tokens: dict[str, int]) -> dict[str, Any]:
+    """`tokens` is empty unless the levels are a ladder."""
     step = width / len(names)
     places = {name: LEFT + step * (index + 0.5) for index, name in enumerate(names)}
     labels = shortened(names, LONGEST_LABEL)
+    if tokens:
+        names, places, labels = list(tokens), *_along_tokens(tokens, LEFT + step / 2, width - step)
     widths = [len(label) * CHARACTER_WIDTH for label in labels]
-    is_slanted = any((one + other) / 2 + CHARACTER_WIDTH > step for one, other in pairwise(widths))
+    is_slanted = not tokens and any((one + other) / 2 + CHARACTER_WIDTH > step for one, other in pairwise(widths))
     lines = []
     for index, line in enumerate(series):
         dodge = (index - (len(series) - 1) / 2) * min(7, 0.5 * step / len(series))
@@ -88,7 +93,8 @@ def _drawing(series: list[Series], names: list[str], across: str, width: int) ->
             Point(places[getattr(row, across)] + dodge, _y(row.score), _y(row.low), _y(row.high), row)
             for row in line.rows.dropna(subset="score").itertuples()
         ]
-        lines.append((line, points, _links(points, across)))
+        links = list(pairwise(sorted(points, key=lambda point: point.x))) if tokens else _links(points, across)
+        lines.append((line, points, links))
     return {
         "lines": lines,
         "labels": zip(names, labels, places.values(), strict=True),
@@ -97,6 +103,20 @@ def _drawing(series: list[Series], names: list[str], across: str, width: int) ->
         "margin": max(0, math.cos(SLANT) * widths[0] - places[names[0]]) if is_slanted else 0,
         "height": _y(0) + 24 + (math.sin(SLANT) * max(widths) if is_slanted else 0),
     }
+
+
+def _along_tokens(tokens: dict[str, int], left: float, width: float) -> tuple[dict[str, float], list[str]]:
+    """Each level's place, and its label if there is room for one."""
+    fewest, most = min(tokens.values()), max(tokens.values())
+    places = {name: left + width * (count - fewest) / max(most - fewest, 1) for name, count in tokens.items()}
+    labels: dict[str, str] = {}
+    taken_from = math.inf
+    for name in reversed(tokens):
+        label = f"{tokens[name]:,}" if labels else f"{tokens[name]:,} tokens"
+        half = (len(label) + 1) * CHARACTER_WIDTH / 2
+        if places[name] + half <= taken_from:
+            labels[name], taken_from = label, places[name] - half
+    return places, [labels.get(name, "") for name in tokens]
 
 
 def _series(frame: pd.DataFrame, apart: list[str]) -> Iterator[Series]:

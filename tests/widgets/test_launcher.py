@@ -485,3 +485,11 @@ def test_the_library_still_says_each_phrase_that_the_workbench_rewords():
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
     said = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
     assert [phrase for phrase in IN_THE_WORKBENCH if phrase not in said] == []
+
+
+def test_a_ladders_curve_has_tokens_on_its_axis():
+    texts = {"short": "Weigh something.", "longer": "Weigh something. Puts an item on the scale."}
+    levels = ["full", *(cn.Variant("full", replace={"weigh": text}, name=name) for name, text in texts.items())]
+    drawn = curve(make_study(Scripted(), levels=levels).run())
+    counts = [int(count) for count in re.findall(r">(\d\d+)(?: tokens)?<title>", drawn.partition("</svg>")[0])]
+    assert " tokens<" in drawn and len(counts) == 3 and counts == sorted(counts)
