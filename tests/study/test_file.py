@@ -44,7 +44,7 @@ def check_sample(results):
     assert (asked["repairs"], observed["content"], answered["content"]) == (["stringified_value"], "42", "42")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_file_of_each_version_opens_whole_and_reading_leaves_it_as_it_is(version):
     shutil.copy(sample := DATA / f"study-v{version}.db", "s.db")
     check_sample(cn.load_results("s.db", plan=1))
@@ -178,3 +178,9 @@ def test_messages_that_tasks_share_are_stored_and_read_once():
     make_study(Scripted(), suite, path="s.db").run()
     design = cn.load_results("s.db").design
     assert design.task("3").messages == turns[:4] and design.to_json().count("Turn 0.") == 1
+
+
+def test_a_version_4_file_holds_a_methods_conclusion():
+    shutil.copy(DATA / "study-v4.db", "s.db")
+    results = cn.load_results("s.db")
+    assert results.plans()["kind"].tolist() == ["study", "ablation"] and "randomization" in results.methods()
