@@ -7,31 +7,36 @@ nav:
   - Home: README.md
   - Tutorial: tutorial.md
   - How to:
+      - Cut tokens with nothing broken: shortening.md
       - Study my MCP server: study-mcp-server.md
       - Run an MCP server's tools: mcp.md
+      - Guard a pull request: check.md
+      - Find which sentence matters: ablation.md
       - Start from my logs: logs.md
       - Use my own agent: own-agent.md
-      - Guard a pull request: check.md
       - Make a paper's figure: paper.md
-      - Find which sentence matters: ablation.md
-      - Cut tokens with nothing broken: shortening.md
-      - Improve my docstrings: improving.md
+      - Have a model write sentences: improving.md
   - Reference:
       - API: api.md
       - tools.md
-      - mcp-reference.md
       - suites.md
+      - drafts.md
       - models.md
       - formats.md
       - studies.md
+      - early-stopping.md
       - workbench.md
       - results.md
       - joining.md
       - study-file.md
+      - mcp-reference.md
+      - agents-reference.md
       - compatibility.md
-  - Methods and figures:
+  - Methods:
       - statistics.md
-      - early-stopping.md
+      - shortening-method.md
+      - ablation-method.md
+      - improving-method.md
       - benchmarks.md
   - Development:
       - CONTRIBUTING.md

@@ -6,18 +6,19 @@ import json
 import re
 import shutil
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import nbformat
+import pytest
 
 import corral_nb as cn
 from corral_nb.cli import main
 from corral_nb.tools.prose import sentences
 
-from helpers import ROOT, call
+from helpers import ROOT
 
 CODES = {"Germany": "DE", "Japan": "JP", "Mexico": "MX", "Spain": "ES"}
-INSTRUMENTS = {task.prompt: task.target for task in cn.load_suite("instruments").tasks}
 
 
 def native_call(name, /, **arguments):
@@ -38,29 +39,24 @@ def run_page(page, model, swaps=None):
 
 
 def tutorial_model(request):
-    first, prompt = (request["messages"][index]["content"] for index in (0, -1))
-    documentation = json.dumps(request.get("tools", first))
-    if "Write one sentence" in first:
-        return "Give the time in minutes."
+    prompt, documentation = request["messages"][-1]["content"], json.dumps(request["tools"])
     if country := re.search(r"parcel 7 to (\w+)", prompt):
         code = CODES.get(country[1], country[1][:2].upper())
         return native_call("ship", parcel=7, country=code if "ISO" in documentation else country[1])
-    if "tools" in request:  # The instruments, of which only dose needs its documentation here.
-        target = INSTRUMENTS[prompt]
-        is_lost = target["name"] == "dose" and "chemical symbol" not in documentation
-        return "I cannot." if is_lost else native_call(target["name"], **target["arguments"])
-    hours = int(re.search(r"(\d+) hours", prompt)[1])
-    return call("spin", tube=1, time=hours * 60 if "minutes" in documentation else hours)
+    room, day = re.fullmatch(r"Book room (\d+) for (.*)\.", prompt).groups()
+    if "DD.MM.YYYY" in documentation:
+        day = f"{datetime.strptime(day, '%B %d, %Y'):%d.%m.%Y}"
+    return native_call("book", room=int(room), day=day)
 
 
-def test_the_tutorial_leads_to_a_verdict_a_sentence_and_a_better_docstring():
-    names = run_page("tutorial.md", tutorial_model)
-    assert list(names["results"].summary()["score"]) == [0, 1, 1]
-    (helps,) = names["found"].effects.query("decision == 'helps'")["text"]
-    assert "chemical symbol" in helps
-    shortened = cn.load_results("instruments.db").summary()
-    assert dict(zip(shortened["level"], shortened["score"], strict=True))[names["shorter"].name] == 1
-    assert "Run the centrifuge. Give the time in minutes." in Path("tools.py").read_text()
+@pytest.mark.parametrize("page", ["tutorial.md", "../README.md"])
+def test_the_first_example_leads_to_a_shorter_docstring_that_keeps_the_fact_and_the_warning(page):
+    names = run_page(page, tutorial_model)
+    assert [rung.score for rung in names["found"].ladder.rungs] == [0, 1, 1, 1, 1, 1]
+    shortened = Path("rooms.py").read_text()
+    assert "DD.MM.YYYY" in shortened and "Never book" in shortened and "whiteboard" not in shortened
+    if page == "tutorial.md":
+        assert list(names["results"].summary()["score"]) == [0, 1, 1]
 
 
 def test_the_tutorials_table_is_what_the_real_model_gave_in_the_quickstart():
