@@ -16,6 +16,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
     "helps": {"marker": "^", "color": canvas.COLOURS[2]},
     "hurts": {"marker": "v", "color": canvas.COLOURS[4]},
     "undecided": {"marker": "o", "color": "0.45", "markerfacecolor": "white"},
+    "not tested": {"marker": "o", "color": "0.45", "markerfacecolor": "white"},
 }
 _RUNNERS_UP = 2  # The strongest undecided units get rows too, to show how far the findings stand out.
 _MOST_ROWS = 30
@@ -36,10 +37,13 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
     """What `cn.ablate` found: a row for each finding, with its text and interval, and one row of dots for the rest."""
     if not hasattr(found, "effects"):
         raise TypeError(f"effects plots what cn.ablate returns, not a {type(found).__name__}. Try cn.plot.forest.")
-    tested = found.effects.dropna(subset="effect").query("decision != 'not tested'")
-    if tested.empty:
+    measured = found.effects.dropna(subset="effect")
+    if measured.empty:
         raise ValueError("No effect has been measured yet, so there is nothing to plot. Run the ablation first.")
-    ranked = tested.assign(undecided=tested["decision"] == "undecided", weakness=-tested["effect"].abs())
+    tested = measured.query("decision != 'not tested'")
+    if tested.empty:  # As when every trial failed. The figure then says so.
+        tested = measured
+    ranked = tested.assign(undecided=~tested["decision"].isin(["helps", "hurts"]), weakness=-tested["effect"].abs())
     ranked = ranked.sort_values(["undecided", "weakness"], kind="stable")
     wanted = min(int((~ranked["undecided"]).sum()) + _RUNNERS_UP, len(ranked), _MOST_ROWS)
     (ax,) = canvas.axes(ax, 1, 6.0, 1.2 + 0.4 * (wanted + 1))
@@ -57,7 +61,7 @@ def effects(found: Found, *, ax: Any = None) -> Axes:
         ax.plot(row.effect, y, markersize=size, **_LOOKS[row.decision])
     if len(rest):
         hidden = int((~rest["undecided"]).sum())
-        kind = f"of them {hidden:,} with an effect" if hidden else "all undecided"
+        kind = f"of them {hidden:,} with an effect" if hidden else f"all {rest['decision'].iloc[0]}"
         _label(ax, rows, f"{len(rest):,} more, {kind}", room, "undecided")
         for decision, group in rest.groupby("decision"):
             heights = rows + np.resize([0.08, 0.16, 0], len(group))
@@ -88,6 +92,6 @@ def _label(ax: Axes, y: int, text: str, room: canvas.Room, decision: str) -> Non
         transform=ax.get_yaxis_transform(),
         va="bottom",
         size=room.font,
-        color="0.4" if decision == "undecided" else "0.1",
+        color="0.1" if decision in ("helps", "hurts") else "0.4",
         in_layout=False,
     )

@@ -373,3 +373,9 @@ def test_an_argument_that_no_task_gives_and_an_agent_that_always_fails_test_noth
     failing = cn.ablate(make_study(suite, lambda request: "No.", levels="full"))
     assert set(failing.effects["decision"]) == {"not tested"} and len(failing.levels) == 1
     assert "fails nearly every task" in str(failing) and "missed" not in str(failing)
+
+
+def test_the_figure_of_an_ablation_whose_trials_all_fail_says_that_nothing_was_tested():
+    found = cn.ablate(make_study(make_suite([make_tool("gate", 3)], 6), lambda request: "0"))
+    figure = cn.plot.effects(found).figure
+    assert "not tested" in [text.get_text() for text in figure.findobj(lambda part: hasattr(part, "get_text"))]
