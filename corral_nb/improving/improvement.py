@@ -53,14 +53,14 @@ class Improvement(ABC):
         tried: list[dict[str, Any]],
         stopped_because: str | None,
     ) -> None:
-        self._split, self._test, self._sources, self._start = split, test, sources, parts.level
+        self.split, self.sealed_test, self._sources, self.start = split, test, sources, parts.level
         self.variant, self.sealed, self.stopped_because = winner, [task.id for task in split.sealed], stopped_because
         self.tried = pd.DataFrame(tried, columns=["tool", "change", "gain", "tasks", "outcome"])
         self.results = test.results if test else Results(pd.DataFrame(columns=["task", "level", "score"]))
         self.difference = self.low = self.high = math.nan
         if test:
             self.difference, self.low, self.high = test.difference, test.low, test.high
-        self._tokens, self._changes = parts.tokens(self._start), parts.changes(winner)
+        self._tokens, self._changes = parts.tokens(self.start), parts.changes(winner)
         self.tokens_saved = self._tokens - parts.tokens(winner)
         self.decision = "adopt" if test and test.passes and self._is_worth_adopting() else "keep"
 
@@ -100,20 +100,20 @@ class Improvement(ABC):
     def _lines(self) -> Iterator[str]:
         if self.stopped_because:
             yield self.stopped_because
-        if not self._test:
+        if not self.sealed_test:
             yield from self._lines_on_the_search()
             return
-        before, after = number(self._score(self._start.name)), number(self._score(self.variant.name))
-        groups = self._split.sealed_groups
+        before, after = number(self._score(self.start.name)), number(self._score(self.variant.name))
+        groups = self.split.sealed_groups
         in_groups = f" in {counted(groups, 'group')}" if groups < len(self.sealed) else ""
         yield (
             f"From {before} to {after} on {counted(len(self.sealed), 'sealed task')}{in_groups}: "
             f"{number(self.difference, signed=True)} {interval(self.low, self.high)}, "
-            f"a {100 * (1 - 2 * tail_of(self._test.number)):.4g}% interval. "
+            f"a {100 * (1 - 2 * tail_of(self.sealed_test.number)):.4g}% interval. "
             f"The documentation goes from {self._tokens:,} to {self._tokens - self.tokens_saved:,} tokens a request."
         )
-        if self._test.number > 1:
-            yield f"This is test {self._test.number} on the same sealed tasks, so its interval is wider."
+        if self.sealed_test.number > 1:
+            yield f"This is test {self.sealed_test.number} on the same sealed tasks, so its interval is wider."
         if self.results.trials["score"].isna().any():
             yield f"{notes.unscored_note(self.results)} The decision counts them against the winner."
         yield crashes(self.results.trials)
@@ -124,9 +124,9 @@ class Improvement(ABC):
     def _score(self, level: str) -> float:
         return float(self.results.summary().set_index("level")["score"][level])
 
-    def _methods_with(self, search: str, at_start: Results | None, further_tests: str = "") -> str:
+    def methods_with(self, search: str, at_start: Results | None, further_tests: str = "") -> str:
         """`search` says what was done on the open tasks, whose trials with the start are `at_start`."""
-        split, test = self._split, self._test
+        split, test = self.split, self.sealed_test
         search = (
             f"We split the tasks into {len(split.open):,} open and {len(split.sealed):,} sealed ones, by a hash of "
             f"each one's prompt or group. {search}"

@@ -65,7 +65,7 @@ class Rewriting(Improvement):
         super().__init__(*outcome)
 
     def _headline(self) -> str:
-        if not self._test:
+        if not self.sealed_test:
             return "Keep: no change helped on the open tasks."
         if self.decision == "adopt":
             return f"Adopt: the rewrite scores {number(self.difference)} higher on the sealed tasks."
@@ -79,14 +79,14 @@ class Rewriting(Improvement):
         yield crashes(self._at_start.trials)
 
     def _lines_on_the_test(self) -> Iterator[str]:
-        by_task = trials_by_task(self.results, self._suite, self._split.sealed)
-        changed = [name for name, version in self.variant.replace.items() if version != self._start.replace.get(name)]
+        by_task = trials_by_task(self.results, self._suite, self.split.sealed)
+        changed = [name for name, version in self.variant.replace.items() if version != self.start.replace.get(name)]
         if untested := [name for name in changed if not tasks_that_use(by_task, name)]:
             yield f"No sealed task uses {listed(untested)}, so the test says little of that change."
 
     def _methods(self) -> str:
         search = (
-            f"On the open tasks, a search tried changes to the tools' documentation at {self._start.name}, with "
+            f"On the open tasks, a search tried changes to the tools' documentation at {self.start.name}, with "
             f"sentences that {self._writer} wrote."
         )
-        return self._methods_with(search, self._at_start)
+        return self.methods_with(search, self._at_start)

@@ -84,10 +84,10 @@ class Shortening(Improvement):
 
     @cached_property
     def _evidence(self) -> Evidence:
-        assert self._test and self._split.margin
-        start, *cuts = self._test.results.conditions
+        assert self.sealed_test and self.split.margin
+        start, *cuts = self.sealed_test.results.conditions
         (winner,) = (condition for condition in cuts if condition.level == self.variant.name)
-        return self._test.results.evidence(winner, [start], margin=self._split.margin)
+        return self.sealed_test.results.evidence(winner, [start], margin=self.split.margin)
 
     def _is_worth_adopting(self) -> bool:
         return self.tokens_saved > 0 and self._is_all_tested and not self.worse_tools
@@ -97,8 +97,8 @@ class Shortening(Improvement):
         return self._evidence.holds and not self._evidence.untested
 
     def _headline(self) -> str:
-        margin = self._split.margin
-        if not self._test:
+        margin = self.split.margin
+        if not self.sealed_test:
             return "Keep: no sentence could be spared."
         if self.decision == "adopt":
             return f"Adopt: {counted(self.tokens_saved, 'token')} fewer, at a loss of under {margin:g}."
@@ -141,7 +141,7 @@ class Shortening(Improvement):
 
     def _figures_of(self, tool: str) -> str:
         differences = self._by_tool[tool]
-        return f"{tool}: {number(differences.mean(), signed=True)} on {counted(len(differences), self._split.unit)}"
+        return f"{tool}: {number(differences.mean(), signed=True)} on {counted(len(differences), self.split.unit)}"
 
     def _table(self) -> tuple[list[str], list[list[Cell]]]:
         if not (self.ladder and self._record.results):
@@ -160,13 +160,13 @@ class Shortening(Improvement):
         states = Counter(unit.state for unit in self.ladder.units) if self.ladder else Counter[str]()
         if staying := [f"{states[state]:,} {why}" for state, why in _STAYING.items() if states[state]]:
             yield f"Sentences that no level cuts, beside each tool's first: {listed(staying)}."
-        if self._test:
+        if self.sealed_test:
             yield "Only one level was tested. To pick another by its sealed score would flatter it."
 
     def _methods(self) -> str:
         search = (
             "On the open tasks, we ranked the sentences of the tools' documentation at "
-            f"{self._start.name} by their effects in two rounds of random draws, the second of which always showed the "
+            f"{self.start.name} by their effects in two rounds of random draws, the second of which always showed the "
             "strong ones. Each tool's first sentence, warnings, and text that no task used were never cut. The ranking "
             f"gave {counted(len(self.levels), 'nested level')}, of which at most one was chosen there."
         )
@@ -174,4 +174,4 @@ class Shortening(Improvement):
             " No tool could be worse on its own tasks, by one-sided sign tests that Tarone's method held at 5% "
             "together. The other levels' scores are descriptive."
         )
-        return self._methods_with(search, self._record.at_start, of_tools)
+        return self.methods_with(search, self._record.at_start, of_tools)

@@ -61,7 +61,7 @@ class Explorer(View):
 
     @property
     def trials(self) -> pd.DataFrame:
-        with self._lock:
+        with self.lock:
             return self._grid.trials[np.isin(self._grid.row_of_trial, self._rows) & self._sought]
 
     @property

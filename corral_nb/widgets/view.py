@@ -43,7 +43,7 @@ class View(ipywidgets.VBox):
         self.screen = Screen(name=uuid.uuid4().hex)
         self.error = ""  # Of the latest action.
         self._actions = actions
-        self._lock = threading.RLock()  # A run draws from its own thread.
+        self.lock = threading.RLock()  # A run draws from its own thread.
         self._parent: View | None = None
         self._stills: list[DisplayHandle] = []
         self._still_timer: threading.Timer | None = None
@@ -69,7 +69,7 @@ class View(ipywidgets.VBox):
 
     def still(self) -> str:
         """`still_html`, taken between two changes."""
-        with self._lock:
+        with self.lock:
             return self.still_html()
 
     def static_html(self) -> str:
@@ -107,7 +107,7 @@ class View(ipywidgets.VBox):
     @contextmanager
     def drawing(self) -> Iterator[None]:
         """Change the view's state, then draw it."""
-        with self._lock:
+        with self.lock:
             yield
             self.screen.html = self.html()
 
