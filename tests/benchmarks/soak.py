@@ -55,7 +55,7 @@ def soak(trials, folder):
 
 if __name__ == "__main__" and sys.argv[1:]:
     url, path, trials, options = sys.argv[1:]
-    study(cn.Model(f"endpoint/mock@{options}", api_base=url), int(trials), path=path, timeout=1).start().join()
+    study(cn.Model(f"endpoint/mock@{options}", api_base=url), int(trials), path=path, timeout=3).start().join()
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         print(soak(10_000, Path(folder)))
