@@ -15,11 +15,12 @@ def instructions_of(tools: Iterable[Tool]) -> list[str]:
     return [text for resource in resources_of(tools) for text in resource.instructions]
 
 
+def snapshot_entry(schema: Schema) -> Schema:
+    return {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
+
+
 def snapshot_text(schemas: Iterable[Schema], instructions: list[str]) -> str:
-    listed = [
-        {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
-        for schema in schemas
-    ]
+    listed = [snapshot_entry(schema) for schema in schemas]
     return json.dumps({"tools": listed, "instructions": instructions}, indent=2)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from corral_nb.ablating.ladder import Ladder
-from corral_nb.checking.snapshot import instructions_of
+from corral_nb.checking.snapshot import instructions_of, snapshot_entry
 from corral_nb.credentials import redact
 from corral_nb.suites.suite import Suite
 from corral_nb.tools.levels import Variant
@@ -44,8 +44,7 @@ def tools_list(suite: Suite, variant: Variant) -> str:
     listed = []
     for tools in dict.fromkeys(tuple(suite.tools_for(task)) for task in suite.tasks):
         for tool in ToolSet(tools, variant).offered.values():
-            schema = tool.schema(variant)
-            entry = {"name": schema["name"], "description": schema["description"], "inputSchema": schema["parameters"]}
+            entry = snapshot_entry(tool.schema(variant))
             if entry not in listed:
                 listed.append(entry)
     # With its server's instructions, it is a snapshot that `corral-nb check` can confirm an edit against.
