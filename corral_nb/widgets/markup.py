@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,6 @@ ASSETS = Path(__file__).parent / "assets"
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
-
-
-def date_and_time(timestamp: float) -> str:
-    return time.strftime("%d %b %Y at %H:%M %Z", time.localtime(timestamp))
 
 
 def shortened(names: list[str], longest: int, *, abbreviate: bool = False) -> list[str]:
@@ -58,7 +53,6 @@ _templates = jinja2.Environment(
 _templates.globals.update(CUT=f"Claude Code cuts the description here, at {CLIENT_LIMIT:,} characters")
 _templates.filters.update(
     as_text=as_text,
-    date_and_time=date_and_time,
     counted=counted,
     dollars=dollars,
     grouped="{:,.0f}".format,

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from typing import Literal, NamedTuple
 
 from corral_nb.reporting.results import Results
 from corral_nb.results.formatting import counted
-from corral_nb.widgets.markup import date_and_time
 
 
 class Stamp(NamedTuple):
     state: Literal["checked", "unchecked", "outdated"]
     text: str  # It gives times, and never says "just now", so that a saved copy stays true.
+
+
+def date_and_time(timestamp: float) -> str:
+    return time.strftime("%d %b %Y at %H:%M %Z", time.localtime(timestamp))
 
 
 def stamp_of(results: Results, opened: float) -> Stamp | None:
