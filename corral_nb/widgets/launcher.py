@@ -323,9 +323,8 @@ class Launcher(View):
         return self._render("launcher", verdict=self._verdict_html, code=code)
 
     def still_html(self) -> str:
-        if (
-            self._verdict and not self._control.is_running and not self._curve_picture
-        ):  # It is too slow to draw during a run.
+        # The picture is too slow to draw during a run.
+        if self._verdict and not self._control.is_running and not self._curve_picture:
             self._curve_picture = curve_picture(self._shown)
         return self._render("still/launcher", verdict=self._verdict and self._verdict.html(), curve=self._curve_picture)
 
