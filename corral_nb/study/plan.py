@@ -95,6 +95,14 @@ class Plan:
         ]
         self._sharing = lru_cache(BLOCK_OF_TASKS)(self._find_sharing)
 
+    def renew_model_keys(self) -> None:
+        """A local model's key holds its weights, once they are fetched."""
+        if (keys := {model: model_key(model) for model in self.settings.models}) != self.model_keys:
+            self.model_keys = keys
+            self._sharing.cache_clear()
+            for made_from_keys in ("digest", "work"):
+                vars(self).pop(made_from_keys, None)
+
     def _find_secrets(self) -> Secrets:
         """Those of the study's models, tools and servers. Each tool has hidden its own, but knows no other's."""
         scorer = self.suite.scorer

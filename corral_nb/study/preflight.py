@@ -10,25 +10,22 @@ from corral_nb.results.formatting import counted, listed
 from corral_nb.study.estimate import VERSION_1_NOTE, caveats
 from corral_nb.study.ledger import require_price
 from corral_nb.study.plan import Plan
-from corral_nb.study.reply_cache import model_key
 from corral_nb.suites.judge import Judge
 from corral_nb.tools.lint import NATIVE_LIMIT
 
 
-def make_ready(plan: Plan) -> Plan:
-    """The plan to run. A first use of `local` downloads the model here."""
+def make_ready(plan: Plan) -> None:
+    """A first use of `local` downloads the model here."""
     plan.suite.check_runnable(executes_tools=plan.settings.agent.leaves_calls_to_us)
     with plan.settings.file.open() as earlier:  # A file that is no study is refused before any download.
         is_version_1, answered = earlier.version == 1, earlier.conversations()
     _prepare_models(plan, answered)
-    if any(model_key(model) != key for model, key in plan.model_keys.items()):
-        plan = Plan(plan.settings)  # A local model's key holds the weights, once they are fetched.
+    plan.renew_model_keys()
     notes = [*_lint_notes(plan), *_long_descriptions(plan), *caveats(plan), *_twins(plan)]
     if is_version_1:
         notes.append(f"{VERSION_1_NOTE} This run upgrades it, and its earlier plans stay whole.")
     for note in notes:
         warnings.warn(note, stacklevel=5)
-    return plan
 
 
 def _prepare_models(plan: Plan, answered: set[str]) -> None:

@@ -123,7 +123,7 @@ class Run:
                 self._cache.end(store, "finished" if is_finished else "capped")
 
     def _begin(self, plan: Plan) -> None:
-        plan = make_ready(plan)
+        make_ready(plan)
         if not self._starts:
             self.progress.started = time.monotonic()
         writer = plan.settings.file.open_to_write()

@@ -379,3 +379,13 @@ def test_the_figure_of_an_ablation_whose_trials_all_fail_says_that_nothing_was_t
     found = cn.ablate(make_study(make_suite([make_tool("gate", 3)], 6), lambda request: "0"))
     figure = cn.plot.effects(found).figure
     assert "not tested" in [text.get_text() for text in figure.findobj(lambda part: hasattr(part, "get_text"))]
+
+
+def test_the_trials_come_back_when_the_model_is_downloaded_on_the_way(monkeypatch):
+    def download(model, native):  # A local model's key holds its weights, once they are there.
+        model.parameters = {**model.parameters, "weights": "1130b81e"}
+
+    monkeypatch.setattr(cn.Model, "prepare", download)
+    found = cn.ablate(make_study(make_suite(TOOLS), cn.Model(reader, reuse=True)))
+    assert len(found.results.trials) == 60
+    assert found.estimate().trials == 0
