@@ -52,12 +52,11 @@ class Preamble(NamedTuple):
     json: str
     digest: str
     toolset: ToolSet | None  # If the level hides, renames or adds tools.
+    system: str | None  # The level's, if it is not the suite's.
 
     @property
     def is_cacheable(self) -> bool:
         return len(self.json) >= SHORTEST_CACHED_PREFIX
-
-    system: str | None  # The level's, if it is not the suite's.
 
 
 ScoreOf = Callable[[Slot], float | None]  # NaN for a trial with no score, and None for one that has not ended.
