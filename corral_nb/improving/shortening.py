@@ -99,7 +99,7 @@ class Shortening(Improvement):
     def _headline(self) -> str:
         margin = self.split.margin
         if not self.sealed_test:
-            return "Keep: no sentence could be spared."
+            return "Keep: no safe cut was found."
         if self.decision == "adopt":
             return f"Adopt: {counted(self.tokens_saved, 'token')} fewer, at a loss of under {margin:g}."
         if self.worse_tools:
@@ -114,7 +114,7 @@ class Shortening(Improvement):
         if self.stopped_because:
             yield self.outlook
         elif len(self.tried):
-            yield f"Each of the {counted(len(self.tried), 'level')} tried on the open tasks did harm there."
+            yield f"{counted(len(self.tried), 'level')} did harm on the open tasks. No other was checked."
         elif self.ladder:
             yield "Each one that was tested shows some sign of helping."
         else:

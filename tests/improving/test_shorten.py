@@ -123,6 +123,16 @@ def test_a_fact_that_is_said_many_times_is_not_cut_everywhere():
     assert list(found.tried["outcome"]) == ["does harm", "kept"]
 
 
+def test_a_keep_does_not_claim_that_every_sentence_is_needed():
+    facts = [f"Fact {number} is so." for number in range(8)]
+
+    def model(request):  # It can spare any two facts, and no three.
+        return reader(request) if sum(fact in read(request)[0] for fact in facts) >= 8 - 2 else "No."
+
+    found = shorten(study_of(model, [make_tool("gate", 10, extra=facts)], 30))
+    assert found.sealed_test is None and repr(found).startswith("Keep: no safe cut was found.")
+
+
 def test_facts_that_are_needed_together_all_stay():
     facts = [f"Fact {number} is so." for number in range(4)]
     tool = make_tool("gate", 9, extra=facts)

@@ -92,7 +92,7 @@ def test_untagged_tools_open_on_a_shortening_or_with_few_tasks_on_an_ablation():
 def test_a_shortening_that_can_cut_nothing_gives_its_verdict():
     panel = untagged(60, lambda request: "No idea.")
     run_to_its_end(panel)
-    assert "Keep: no sentence could be spared." in panel.screen.html and panel.heat_map is None
+    assert "Keep: no safe cut was found." in panel.screen.html and panel.heat_map is None
 
 
 def test_a_shortening_that_meets_the_cap_names_the_control(llm):
