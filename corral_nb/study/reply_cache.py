@@ -119,7 +119,7 @@ class ReplyCache:
         while self.ledger.must_wait:
             await self._until_one_ends()
         if not self.may_send():
-            raise Stopped
+            raise Stopped(self.ledger.refusal or "it was stopped")
         await self.post(hold)
 
     async def post(self, entry: Hold | Settlement) -> None:
@@ -233,8 +233,6 @@ class Writer:
 
     def ask(self, prompt: str, *, repeat: int = 0) -> Completion:
         """At the cap it raises Stopped, with the reason."""
-        if refusal := self._cache.ledger.refusal:
-            raise Stopped(refusal)
         request = {"messages": [{"role": "user", "content": prompt}]}
         return wait_for(self._cache.send(self.model, request, digest(repeat), SECONDS_WITHOUT_A_STUDY))
 

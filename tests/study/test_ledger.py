@@ -13,7 +13,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import corral_nb as cn
+from corral_nb.models.faults import TimedOut
 from corral_nb.models.tokens import count_request
+from corral_nb.study.ledger import Stopped
+from corral_nb.study.reply_cache import Writer
 
 from helpers import ROOT, Scripted, make_study, make_suite, serving, wait_until
 
@@ -171,6 +174,15 @@ def test_repeats_are_not_bought_or_promised_for_at_temperature_0():
     assert many.replace(seed=1).repeats == 10 and "repeats are copies" in str(many.estimate())
     assert many.estimate().detectable_effect == study.estimate().detectable_effect
     assert many.replace(models=warm).estimate().detectable_effect < study.estimate().detectable_effect
+
+
+def test_a_draft_names_the_cap_that_it_met_between_two_tries(monkeypatch):
+    async def time_out(*_):
+        raise TimedOut("No reply.")
+
+    monkeypatch.setattr("corral_nb.models.backend.CallableBackend.complete", time_out)
+    with pytest.raises(Stopped, match="reached max_cost"):
+        Writer(cn.Model(str, price=(1e6, 1e6)), max_cost=0.01).ask("Write a task.")
 
 
 def test_drafts_stop_at_their_cap_and_keep_what_was_paid_for():
