@@ -71,7 +71,7 @@ def verdict_of(found: Findings) -> Verdict:
 
 
 def methods_of(found: Findings) -> str:
-    """docs/ablation.md describes the same method at length."""
+    """docs/ablation-method.md describes the same method at length."""
     plan, results, noun = found.plan, found.results, noun_for(found.plan.unit)
     opening = (
         f"We ablated {counted(len(plan.units), noun)} of the tools' documentation at {plan.level.name}, on "

@@ -1,4 +1,4 @@
-"""Whether a shorter text loses, as pure functions of each task's difference from the start. See docs/shortening.md."""
+"""Whether a shorter text loses, from each task's difference from the start. See docs/shortening-method.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a shortening draws, as pure functions of the trials so far. See docs/shortening.md."""
+"""What a shortening draws, as pure functions of the trials so far. See docs/shortening-method.md."""
 
 from __future__ import annotations
 
