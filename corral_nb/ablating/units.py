@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from corral_nb.results.tool_records import ALL_TOOLS
 from corral_nb.tools.kept_sentences import removable
 from corral_nb.tools.levels import Variant
 from corral_nb.tools.prose import Sentence, as_shown, system_sentences, texts
 from corral_nb.tools.schemas import Place
+from corral_nb.tools.splitter import LIST_MARKER
 from corral_nb.tools.tool import Tool
 
 UNITS = ("sentence", "section", "tool")
-SYSTEM = ""  # In a tool's place, for the units of the system message.
-_LIST_MARKER = re.compile(r"(?:[-*+•]|\d{1,2}[.)]) ")
+SYSTEM = ALL_TOOLS  # In a tool's place, for the units of the system message.
+_LIST_MARKER = re.compile(LIST_MARKER)
 
 
 @dataclass(frozen=True)

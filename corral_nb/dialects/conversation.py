@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from corral_nb.dialects.base import Json, Untranslatable
-from corral_nb.tools.content_blocks import readable
+from corral_nb.tools.content_blocks import TEXT_TYPES, readable
 
 _ROLES = {
     "system": "system",
@@ -21,7 +21,6 @@ _ROLES = {
     "tool": "tool",
     "function": "tool",
 }
-_TEXTS = ("text", "input_text", "output_text")
 _CALLS = ("tool_use", "tool_call", "function_call")  # LangChain has all three.
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
 # Media, and the work of a provider's own tools. They hold no call of the agent's, so a log's task may just name them.
@@ -105,7 +104,7 @@ def _content(parts: list[Json]) -> str | list[Json]:
 
 def _part(block: Json, is_log: bool) -> Json:
     kind = block["type"]
-    if kind in _TEXTS:
+    if kind in TEXT_TYPES:
         return {"type": "text", "text": block["text"]}
     if kind == "image_url" or (kind in ("file", "input_audio") and not is_log):
         return block

@@ -11,7 +11,7 @@ import pydantic_core
 from corral_nb.lookup import framework_classes, look_up
 
 _INLINE_DATA = re.compile(r"data:([\w.+-]+/[\w.+-]+)")
-_TEXTS = ("text", "input_text", "output_text")
+TEXT_TYPES = ("text", "input_text", "output_text")
 
 
 class ToolError(Exception):
@@ -22,7 +22,7 @@ def text_of(content: Any, *, every_part: bool = False) -> str:
     """A message's content as text. Of a list of parts, those of other types, such as reasoning, need `every_part`."""
     if isinstance(content, list):
         parts = [part if isinstance(part, Mapping) else {"text": part} for part in content]
-        said = [part for part in parts if every_part or part.get("type", "text") in _TEXTS]
+        said = [part for part in parts if every_part or part.get("type", "text") in TEXT_TYPES]
         return "".join(part.get("text") or "" for part in said)
     if not isinstance(content, str | None):
         raise TypeError(f"A message's content is text or a list of parts, not {type(content).__name__}.")
