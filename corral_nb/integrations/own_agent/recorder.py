@@ -15,6 +15,7 @@ from corral_nb.agent.loop import Job, record_reply
 from corral_nb.credentials import redact
 from corral_nb.integrations.own_agent.documentation import hidden_sentences
 from corral_nb.integrations.own_agent.matching import Offer, offer_of
+from corral_nb.integrations.own_agent.replies import limits_the_reply
 from corral_nb.models.completion import Completion
 from corral_nb.store.records import Trial
 from corral_nb.suites.session import Session, clip
@@ -85,7 +86,7 @@ class Recorder:
         step = record_reply(self._trial, completion, reply)
         if own_calls:
             step["own_calls"] = own_calls
-        if not reply.calls and not request.keys() & {"max_tokens", "max_completion_tokens"}:
+        if not reply.calls and not limits_the_reply(request):
             self._job.model.check_reply_limit(completion)
         for index, (sent, call, record) in enumerate(zip(calls, reply.calls, step["calls"], strict=False)):
             self._open[sent["id"]] = _OpenCall(record, self._worked_before(len(self._trial.steps) - 1, index))

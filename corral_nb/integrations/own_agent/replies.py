@@ -21,6 +21,11 @@ from corral_nb.suites.volatile_ids import without_ids_or_dates
 _NO_SETTINGS = ("user", "safety_identifier", "store", "prompt_cache_key", "prompt_cache_retention")
 
 
+def limits_the_reply(request: Request) -> bool:
+    """Whether the agent set a limit itself, so that a cut-off reply is not the server's doing."""
+    return bool(request.keys() & {"max_tokens", "max_completion_tokens"})
+
+
 class AgentReplies:
     def __init__(self, job: Job, cache: ReplyCache, replies: Replies, *, pays_for_any_change: bool) -> None:
         self._job, self._cache, self._replies = job, cache, replies
@@ -73,7 +78,7 @@ class AgentReplies:
 
     def _was_lost(self, reply: Completion, request: Request) -> bool:
         """Whether the server's own limit cut it off before a whole call. That limit may have been raised since."""
-        if not self._job.model.is_cut_off_by_server(reply) or request.keys() & {"max_tokens", "max_completion_tokens"}:
+        if not self._job.model.is_cut_off_by_server(reply) or limits_the_reply(request):
             return False
         return not (reply.message.get("tool_calls") and self._job.format.read(reply.message, {}, cut_off=True).calls)
 
