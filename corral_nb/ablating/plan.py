@@ -15,7 +15,7 @@ from corral_nb.ablating.draws import BLOCK, DENSE, HALF
 from corral_nb.ablating.effects import OWN, weights_of
 from corral_nb.ablating.parts import Parts
 from corral_nb.ablating.regression import Mask
-from corral_nb.ablating.rounds import Drawing, Round, offered_at
+from corral_nb.ablating.rounds import Drawing, Round, offered_at, require_no_chain
 from corral_nb.ablating.units import UNITS, system_units, units_of
 from corral_nb.results.formatting import counted, listed
 from corral_nb.results.stats import ALPHA, POWER
@@ -128,8 +128,7 @@ def _check_arguments(study: Study, unit: str, draws: int, system: bool) -> None:
         raise TypeError(f"system is True or False, not {system!r}. For another text, use cn.Variant(system=...).")
     if system and not study.levels[0].system_message(study.suite.system).strip():
         raise ValueError(f"{study.suite.name} has no system message to ablate. Leave out system=True.")
-    if not study.suite.schedule.are_independent:
-        raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
+    require_no_chain(study.suite)
     if study.levels[0].pad_to:
         raise ValueError(f"{study.levels[0].name} has filler, which would replace what is left out. Ablate it without.")
 

@@ -112,6 +112,11 @@ class Drawing:
         return Round(study, study.plan(self._kind, panels=self._panels), shown)
 
 
+def require_no_chain(suite: Suite) -> None:
+    if not suite.schedule.are_independent:
+        raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
+
+
 def offered_at(tools: Iterable[Tool], level: Variant) -> list[Tool]:
     """Less those that the level hides, and with those that it adds, under their real names."""
     toolset = ToolSet(list(tools), level)
@@ -128,7 +133,7 @@ def _expected_tools(task: Task, suite: Suite) -> frozenset[str] | None:
 
 def _stored_panels(study: Study, expected: Expected) -> list[Mapping[str, str]]:
     """Those of the suite's draws in the study file: first any of these very tasks, and then the latest first."""
-    with study.plan().settings.file.open() as store:
+    with study.open_file() as store:
         designs = [design for design in map(store.design, store.starts()) if design.suite == study.suite.name]
     stored = [panels for design in designs for panels in _panels_in(design, expected)]
     return sorted(stored, key=lambda panels: list(panels) != list(expected))

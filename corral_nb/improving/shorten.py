@@ -15,7 +15,7 @@ from corral_nb.ablating.ladder import Ladder
 from corral_nb.ablating.measurement import Measurement
 from corral_nb.ablating.ranking import LEVELS, STRONG, evidence_of
 from corral_nb.ablating.regression import Floats, Mask
-from corral_nb.ablating.rounds import Draw, Drawing
+from corral_nb.ablating.rounds import Draw, Drawing, require_no_chain
 from corral_nb.improving.editable_tools import Documentation
 from corral_nb.improving.losses import shows_harm
 from corral_nb.improving.patch import Sources
@@ -61,8 +61,7 @@ class ShorteningPlan:
         documentation = Documentation(study.suite, study.levels[0], self.split.shared_tools())
         self._sources = Sources(documentation.own.values())
         self.sentences = Sentences(self._sealed.suite, documentation, keep)
-        if not study.suite.schedule.are_independent:
-            raise ValueError("These tasks run in a chain, so one trial's draw would change the next trial's score.")
+        require_no_chain(study.suite)
         self._first = self._open.plan("search")
 
     def run(self, warn: Callable[[str], None] = lambda _: None) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,6 +12,7 @@ from corral_nb.agent.formats.registry import get_format
 from corral_nb.models.model import as_model
 from corral_nb.results.formatting import listed
 from corral_nb.store.records import Kind
+from corral_nb.store.store import Store
 from corral_nb.store.writer import StudyFile
 from corral_nb.study.agents import agent_for
 from corral_nb.study.estimate import Estimate, estimate
@@ -134,6 +136,10 @@ class Study:
 
     def _count_conditions(self) -> int:
         return len(self.models) * len(self.formats) * len(self.levels)
+
+    def open_file(self) -> contextlib.closing[Store]:
+        """For a method to read, without the work of making a plan. It is empty if nothing has run."""
+        return self._file.open()
 
     def plan(self, kind: Kind = "study", **method: Any) -> Plan:
         """Its trials, for a `Run`. A method names the `kind` of work, and may add JSON data for `Design.method`."""

@@ -238,7 +238,7 @@ def _is_finished(found: Found) -> bool:
 
 def _last_choices(study: Study) -> dict[str, str]:
     """Those of the latest run on this suite that a panel started."""
-    with study.plan().settings.file.open() as store:
+    with study.open_file() as store:
         for design in map(store.design, store.starts()):
             if design.suite == study.suite.name and "what matters" in (design.note or {}):
                 return dict(design.note["what matters"])
